@@ -1,0 +1,41 @@
+"""One suite, run once for each backend: Paddle and MindSpore cannot share a process.
+
+With `--backend NAME` only the tests that use the `backend` fixture run; without it, only the others.
+"""
+
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("seeded")
+
+SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--backend", choices=["torch", "mindspore", "paddle"])
+    parser.addoption("--device", default="cpu")
+
+
+def pytest_collection_modifyitems(config, items):
+    on_backend = config.getoption("--backend") is not None
+    others = [item for item in items if ("backend" in item.fixturenames) != on_backend]
+    config.hook.pytest_deselected(items=others)
+    items[:] = [item for item in items if ("backend" in item.fixturenames) == on_backend]
+
+
+@pytest.fixture(scope="session")
+def backend(request):
+    """The backend under test. One that cannot start is a failure, never a skip."""
+    from seqport.backends import get_backend
+
+    return get_backend(request.config.getoption("--backend"), request.config.getoption("--device"))
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    if not SHARED_DATA.is_dir():
+        pytest.skip("the SciTLDR and CSL files are not beside the checkout, in ../shared/data")
+    return SHARED_DATA
