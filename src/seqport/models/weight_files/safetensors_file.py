@@ -1,0 +1,57 @@
+"""Safetensors files as NumPy arrays."""
+
+import os
+import re
+import stat
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+
+import ml_dtypes  # noqa: F401  (teaches NumPy the name "bfloat16", which safetensors looks up)
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+
+from seqport.models.weight_files.lazy import LazyArrays, check_present, damaged
+
+
+def read_safetensors(path: str | os.PathLike[str]) -> Mapping[str, np.ndarray]:
+    """The file's tensors, each read when it is asked for, in the dtype it has on disk."""
+    path = Path(path)
+    check_present(path)
+    try:
+        with safe_open(path, framework="numpy") as file:
+            names = file.keys()
+    except (SafetensorError, OSError) as error:
+        raise damaged(path, error) from None
+    return LazyArrays({name: partial(_read_tensor, path, name) for name in names})
+
+
+def _read_tensor(path: Path, name: str) -> np.ndarray:
+    # An open file is mapped, and every page read from it would stay resident until it was closed.
+    try:
+        with safe_open(path, framework="numpy") as file:
+            return file.get_tensor(name)
+    except (SafetensorError, OSError) as error:
+        raise damaged(path, error) from None
+
+
+def write_safetensors(path: str | os.PathLike[str], arrays: Mapping[str, np.ndarray]) -> None:
+    """Write a file that transformers opens. If writing fails, a file already at `path` stays as it was."""
+    path = Path(path)
+    # The library writes an array's memory as it lies, which would scramble a transposed one.
+    contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    unfinished = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    try:
+        # Some versions make the file private to its owner; an empty one shows what the umask allows.
+        unfinished.touch()
+        ordinary_mode = stat.S_IMODE(unfinished.stat().st_mode)
+        save_file(contiguous, unfinished, metadata={"format": "pt"})
+        unfinished.chmod(ordinary_mode)
+        unfinished.replace(path)
+    except SafetensorError as error:
+        if code := re.search(r"(?:os error|code:) (\d+)", str(error)):
+            raise OSError(int(code[1]), os.strerror(int(code[1])), str(path)) from None
+        raise
+    finally:
+        unfinished.unlink(missing_ok=True)

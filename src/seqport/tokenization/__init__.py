@@ -1,0 +1,6 @@
+"""Tokenizers chosen from a model's files, and clean text from generated ids."""
+
+from seqport.tokenization.auto import AutoTokenizer
+from seqport.tokenization.decoding import decode_summaries
+
+__all__ = ["AutoTokenizer", "decode_summaries"]
