@@ -1,0 +1,59 @@
+"""A cell of any format as the text that was typed into it."""
+
+import ast
+import datetime
+import json
+import re
+import warnings
+from typing import Any
+
+from seqport.data.tables import is_blank
+
+_STRING = r"""(?:"[^"\\]*(?:\\.[^"\\]*)*"|'[^'\\]*(?:\\.[^'\\]*)*')"""
+_WRITTEN_LIST = re.compile(rf"\[\s*(?:{_STRING}[\s,]*)*\]")
+
+
+class NotTextError(ValueError):
+    """The cell holds a structure that has no one reading as text."""
+
+
+def as_text(value: Any) -> str:
+    """A list is a document's sentences."""
+    if isinstance(value, str):
+        return value.replace("\r\n", "\n").replace("\r", "\n").strip()
+    if is_blank(value):
+        return ""
+    if isinstance(value, list | tuple):
+        return " ".join(filter(None, map(as_text, value)))
+    if isinstance(value, dict):
+        raise NotTextError
+    if isinstance(value, bytes):
+        return as_text(value.decode(errors="surrogateescape"))
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float) and value.is_integer():  # One missing value makes a column of years floats.
+        return str(int(value))
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+        return str(value.date())
+    return str(value)
+
+
+def as_references(value: Any) -> list[str]:
+    """A list is several references, also when it was written out into a cell of a CSV file."""
+    if isinstance(value, str) and _WRITTEN_LIST.fullmatch(value.strip()):
+        value = _parse_list(value)
+    return [text for text in map(as_text, value if isinstance(value, list | tuple) else [value]) if text]
+
+
+def _parse_list(written: str) -> list[str] | str:
+    try:
+        return json.loads(written)
+    except ValueError:
+        pass
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Of unknown escapes.
+            # One by one: NumPy writes no commas, and Python would join the strings.
+            return [ast.literal_eval(string) for string in re.findall(_STRING, written)]
+    except (SyntaxError, ValueError):
+        return written

@@ -1,0 +1,151 @@
+"""Decide by their names which columns hold the document, the summaries and the id."""
+
+import logging
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from seqport.errors import UsageError
+
+logger = logging.getLogger(__name__)
+
+
+def _tiers(*tiers: str) -> list[set[str]]:
+    return [set(tier.split()) for tier in tiers]
+
+
+# A name of an earlier tier wins: beside "text" and "summary", "source" is a newspaper and "title" a title.
+_TEXT_NAMES = _tiers(
+    "text texts article articles document documents dialogue dialog content contents body fulltext"
+    " sourcetext inputtext articletext articlebody maintext originaltext"
+    " 正文 文本 原文 内容 內容 文章 文档 文檔 全文 对话 對話 文章内容 文章內容"
+    " 新闻内容 新聞內容 新闻正文 新聞正文",
+    "source src input inputs doc story passage transcript conversation report 新闻 新聞 输入 輸入",
+)
+_SUMMARY_NAMES = _tiers(
+    "summary summaries highlights highlight target targets tgt tldr summarization targettext summarytext"
+    " referencesummary 摘要 总结 總結 概要 简介 簡介 参考摘要 參考摘要",
+    "abstract abst",
+    "title headline label labels output reference references 标题 標題 题目 題目 标签 標籤 输出 輸出"
+    " 新闻标题 新聞標題 文章标题 文章標題",
+)
+_ID_NAMES = _tiers("id 编号 編號", "uid uuid guid docid documentid articleid paperid fname idx 序号 序號")
+# Papers come as an abstract and a title, and then the abstract is the document.
+_ABSTRACT_NAMES = _tiers("abstract abst 摘要")
+
+
+@dataclass(frozen=True)
+class Columns:
+    text: str
+    summaries: tuple[str, ...]
+    id: str | None
+
+    def __str__(self) -> str:
+        summaries = ", ".join(map(repr, self.summaries))
+        parts = [
+            f"text from {self.text!r}",
+            f"summaries from {summaries}" if summaries else "no summaries",
+            f"ids from {self.id!r}" if self.id else "",
+        ]
+        return ", ".join(filter(None, parts))
+
+
+@dataclass(frozen=True)
+class ColumnRequest:
+    """The columns that the user named. The others are found by their usual names."""
+
+    text: str | None = None
+    summary: str | None = None
+    id: str | None = None
+    need_summaries: bool = True
+
+    def header_score(self, cells: Sequence[str]) -> int:
+        """How much a row looks like the header: 0 unless it names a text column."""
+        names = [cell for cell in cells if cell and len(cell) < 200]
+        texts, summaries, ids = self._candidates(names)
+        return 1 + bool(summaries) + bool(ids) if texts else 0
+
+    def choose(self, names: Sequence[str], source: str) -> Columns:
+        texts, summaries, ids = self._candidates(names)
+        if len(texts) != 1:
+            raise _unsettled(source, "text", self.text, texts, names)
+        if self.id and len(ids) != 1:
+            raise _unsettled(source, "id", self.id, ids, names)
+        if texts == summaries:
+            raise UsageError(
+                f"--text_column and --summary_column both name {texts[0]!r} in {source}. Change one."
+            )
+        if len(summaries) != 1 and not _are_numbered(summaries):
+            problem = _unsettled(source, "summary", self.summary, summaries, names)
+            if self.need_summaries:
+                raise problem
+            if summaries or self.summary:
+                logger.warning("%s Until then it is read without references.", problem)
+            summaries = []
+        return Columns(texts[0], tuple(summaries), ids[0] if len(ids) == 1 else None)
+
+    def _candidates(self, names: Sequence[str]) -> tuple[list[str], list[str], list[str]]:
+        named_text, named_summary, named_id = (
+            _named(names, wanted) for wanted in (self.text, self.summary, self.id)
+        )
+        free = [name for name in names if name not in named_text + named_summary + named_id]
+        ids = named_id if self.id else _usual(free, _ID_NAMES)
+        texts = named_text if self.text else _usual(free, _TEXT_NAMES)
+        may_be_abstract = not texts and not self.text
+        if may_be_abstract:
+            texts = _usual(free, _ABSTRACT_NAMES)
+        rest = [name for name in free if name not in texts + ids]
+        summaries = named_summary if self.summary else _usual(rest, _SUMMARY_NAMES)
+        if may_be_abstract and rest and not summaries:
+            texts = []  # It may as well be the summary of a column that we do not know.
+        return texts, summaries, ids
+
+
+def _plain(name: str) -> str:
+    """A name without its case, width, spaces and punctuation."""
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def _stem(name: str) -> str:
+    """Also without a remark or a number: 'Text (required)' and 'summary_2'."""
+    return _plain(re.split(r"[(（\[]", name)[0]).rstrip("0123456789")
+
+
+def _named(names: Sequence[str], wanted: str | None) -> list[str]:
+    if not wanted:
+        return []
+    if wanted in names:
+        return [wanted]
+    return [name for name in names if _plain(name) == _plain(wanted) != ""]
+
+
+def _usual(names: Sequence[str], tiers: list[set[str]]) -> list[str]:
+    stems = {name: _stem(name) for name in names}
+    for tier in tiers:
+        if found := [name for name in names if stems[name] in tier]:
+            return found
+    return []
+
+
+def _are_numbered(names: Sequence[str]) -> bool:
+    """Whether these are several references, as summary1 and summary2 are."""
+    return len(set(map(_stem, names))) == 1 and all(name[-1].isdigit() for name in names[1:])
+
+
+def _listed(names: Iterable[str], most: int = 12) -> str:
+    shown = [repr(name if len(name) <= 30 else name[:30] + "…") for name in names]
+    return ", ".join(shown[:most]) + (", …" if len(shown) > most else "")
+
+
+def _unsettled(
+    source: str, role: str, wanted: str | None, candidates: Sequence[str], names: Sequence[str]
+) -> UsageError:
+    flag = f"--{role}_column"
+    if candidates:
+        return UsageError(
+            f"{source} has several columns that may hold the {role}: {_listed(candidates)}. "
+            f"Choose one with {flag}."
+        )
+    lack = f"no column {wanted!r}" if wanted else f"no column with a usual name for the {role}"
+    return UsageError(f"{source} has {lack}. Its columns are {_listed(names)}. Name one with {flag}.")

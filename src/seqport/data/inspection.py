@@ -1,0 +1,155 @@
+"""What tokenizing did to the data: the account for --dry_run, and the warnings of a real run."""
+
+import functools
+import itertools
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from seqport import seeding
+from seqport.data.tokenized import TokenColumn, TokenizedDataset
+from seqport.errors import UsageError
+
+logger = logging.getLogger(__name__)
+
+_ROWS_SHOWN = 2
+_CHARACTERS_SHOWN = 400
+_UNKNOWN_SAMPLE_ROWS = 2000
+_WARN_TRUNCATED = 0.05
+_WARN_UNKNOWN = 0.02
+_STOP_UNKNOWN = 0.5
+_UNKNOWN_CURE = (
+    "Add the missing characters with `seqport extend-vocabulary`, or choose a model made for this language."
+)
+
+
+@dataclass(frozen=True)
+class _Side:
+    """The documents or the summaries of one split. Lengths are taken before truncation."""
+
+    split: str
+    name: str
+    flag: str
+    rows: int
+    percentiles: list[int]  # 50, 90, 99 and 100
+    max_length: int
+    truncated: float
+    unknown: float
+
+
+@dataclass(frozen=True)
+class DataReport:
+    _sides: list[_Side]
+    _shared: dict[tuple[str, str], int]  # Rows of the second split whose document is also in the first.
+    _samples: list[str]
+
+    def describe(self) -> str:
+        """The whole account, as text for a terminal."""
+        table = [["", "rows", "median", "90%", "99%", "longest", "limit", "truncated", "unknown"]]
+        for side in self._sides:
+            counts = (f"{count:,}" for count in (side.rows, *side.percentiles, side.max_length))
+            table.append(
+                [f"{side.split} {side.name}", *counts, f"{side.truncated:.1%}", f"{side.unknown:.1%}"]
+            )
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        lines = ["Lengths in tokens, before truncation"]
+        for label, *cells in table:
+            lines.append("  ".join(["", label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]))
+        if self._shared:
+            lines += ["", "Rows shared between splits"]
+            lines += [f"  {first} and {second}: {count:,}" for (first, second), count in self._shared.items()]
+        return "\n".join([*lines, "", "As the model will see them", *self._samples])
+
+    def check(self) -> None:
+        """Warn of what deserves a look, and stop a run that could learn or score nothing."""
+        for side in self._sides:
+            # Summaries to predict for are only scored, and ROUGE reads them as text.
+            if side.name == "summaries" and side.split != "predict" and side.unknown > _STOP_UNKNOWN:
+                raise UsageError(
+                    f"{side.unknown:.0%} of the tokens in the {side.split} summaries are unknown to this "
+                    f"tokenizer, so the model cannot write them. {_UNKNOWN_CURE}"
+                )
+        for warning in self._warnings():
+            logger.warning("%s", warning)
+
+    def _warnings(self) -> Iterator[str]:
+        for side in self._sides:
+            rows = f"the {side.split} {side.name}"
+            if side.truncated > _WARN_TRUNCATED:
+                yield (
+                    f"{side.truncated:.0%} of {rows} are cut to {side.max_length:,} tokens; the longest has "
+                    f"{side.percentiles[-1]:,}. {side.flag} sets the limit."
+                )
+            if side.unknown > _WARN_UNKNOWN:
+                yield f"{side.unknown:.0%} of the tokens in {rows} are unknown. {_UNKNOWN_CURE}"
+        for (first, second), count in self._shared.items():
+            if count and "train" in (first, second):
+                yield (
+                    f"Rows of {second} whose document is also in {first}: {count:,}. "
+                    "Scores will flatter the model unless you remove them."
+                )
+
+
+def inspect_data(datasets: Mapping[str, TokenizedDataset], tokenizer: Any) -> DataReport:
+    @functools.cache
+    def is_unknown(character: str) -> bool:
+        return tokenizer.unk_token_id in tokenizer.encode(character, add_special_tokens=False)
+
+    sides = [side for split, rows in datasets.items() for side in _measure(split, rows, is_unknown)]
+    documents = {
+        split: [hash(example.text) for example in rows.examples if example.text]
+        for split, rows in datasets.items()
+    }
+    shared = {
+        (first, second): sum(map(set(documents[first]).__contains__, documents[second]))
+        for first, second in itertools.combinations(datasets, 2)
+    }
+    samples = [line for split, rows in datasets.items() for line in _show(split, rows, tokenizer)]
+    return DataReport(sides, shared, samples)
+
+
+def _measure(split: str, dataset: TokenizedDataset, is_unknown: Callable[[str], bool]) -> Iterator[_Side]:
+    examples = dataset.examples
+    target_flag = "--max_target_length" if split == "train" else "--val_max_target_length"
+    sides: list[tuple[str, str, TokenColumn, Callable[[int], str]]] = [
+        ("documents", "--max_source_length", dataset.sources, lambda row: examples[row].text),
+        ("summaries", target_flag, dataset.targets, lambda row: examples[row].references[0]),
+    ]
+    for name, flag, column, text_of in sides:
+        rows = np.flatnonzero(column.full_lengths) if name == "summaries" else np.arange(len(dataset))
+        if not len(rows):
+            continue
+        lengths = np.asarray(column.full_lengths)[rows]
+        percentiles = np.percentile(lengths, [50, 90, 99, 100], method="inverted_cdf").astype(int).tolist()
+        truncated = float(np.mean(lengths > column.max_length))
+        sample = rows[seeding.permutation(len(rows), "inspection")[:_UNKNOWN_SAMPLE_ROWS]].tolist()
+        unknown = _unknown_share(column, {row: text_of(row) for row in sample}, is_unknown)
+        yield _Side(split, name, flag, len(rows), percentiles, column.max_length, truncated, unknown)
+
+
+def _unknown_share(column: TokenColumn, texts: Mapping[int, str], is_unknown: Callable[[str], bool]) -> float:
+    """SentencePiece folds a whole run of unknown characters into one token. Here each of them counts."""
+    known = unknown = 0
+    for row, text in texts.items():
+        tokens = column.unknown_counts[row]
+        known += column.full_lengths[row] - column.special_tokens - tokens
+        if tokens:
+            characters = sum(count for character, count in Counter(text).items() if is_unknown(character))
+            unknown += max(tokens, characters)
+    return unknown / max(1, known + unknown)
+
+
+def _show(split: str, dataset: TokenizedDataset, tokenizer: Any) -> Iterator[str]:
+    for row, features in enumerate(dataset[:_ROWS_SHOWN]):
+        yield f"  {split}, id {dataset.examples[row].id!r}"
+        for label, key in (("input: ", "input_ids"), ("target:", "labels")):
+            if key in features:
+                text = tokenizer.decode(features[key].tolist())
+                if len(text) > _CHARACTERS_SHOWN:  # The end stays, to show where truncation fell.
+                    text = f"{text[: _CHARACTERS_SHOWN - 100]} […] {text[-100:]}"
+                # A file's control characters must not reach the terminal.
+                yield f"    {label} {''.join(c if c.isprintable() else ascii(c)[1:-1] for c in text)}"

@@ -1,0 +1,36 @@
+"""Bounds far above real use, so that a damaged file is refused before it exhausts memory."""
+
+from seqport.errors import UsageError
+
+MAX_FIELD_CHARACTERS = 10_000_000
+MAX_ROW_CHARACTERS = 30_000_000
+MAX_NESTING = 32
+# Prose compresses about 3 times. A small file may always grow to FREE_UNPACKED_BYTES.
+MAX_COMPRESSION_RATIO = 100
+FREE_UNPACKED_BYTES = 256_000_000
+
+
+def check_unpacked_size(name: str, unpacked: int, packed: int) -> None:
+    limit = max(FREE_UNPACKED_BYTES, MAX_COMPRESSION_RATIO * packed)
+    if unpacked > limit:
+        raise UsageError(
+            f"{name} unpacks to more than {limit:,} bytes, the limit for a file of its size. "
+            "If it is sound, save it as uncompressed CSV or JSON Lines."
+        )
+
+
+def row_too_long(place: str) -> UsageError:
+    return UsageError(
+        f"{place}: the row is longer than the limit of {MAX_ROW_CHARACTERS:,} characters. "
+        "Look for a quote that is never closed, or shorten the row."
+    )
+
+
+def field_too_long(place: str) -> UsageError:
+    return UsageError(
+        f"{place}: a field is longer than the limit of {MAX_FIELD_CHARACTERS:,} characters. Shorten it."
+    )
+
+
+def nested_too_deeply(place: str) -> UsageError:
+    return UsageError(f"{place}: values are nested deeper than the limit of {MAX_NESTING}. Flatten them.")

@@ -1,0 +1,166 @@
+"""Turn tables into examples, and account for every row that is not a good one."""
+
+import itertools
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from seqport.data import limits
+from seqport.data.cells import NotTextError, as_references, as_text
+from seqport.data.columns import ColumnRequest, Columns
+from seqport.data.encodings import DAMAGE, choose_encoding
+from seqport.data.examples import Example, ExampleList
+from seqport.data.formats import read_lines, read_table
+from seqport.data.sources import Paths, Source, find_sources
+from seqport.data.tables import Row, Table, is_blank
+from seqport.errors import UsageError
+
+logger = logging.getLogger(__name__)
+
+_COLUMN_SEARCH_ROWS = 1000  # JSON rows need not all have the same fields.
+_PLACES_SHOWN = 10
+
+
+def read_examples(
+    paths: Paths,
+    *,
+    text_column: str | None = None,
+    summary_column: str | None = None,
+    id_column: str | None = None,
+    encoding: str | None = None,
+    delimiter: str | None = None,
+    need_summaries: bool = True,
+) -> Sequence[Example]:
+    """The rows of one or more files or globs, in order.
+
+    With `need_summaries`, a bad row is named in a warning and left out. Without it, every row that is
+    not wholly empty gives one example, so that predictions line up with their input.
+    """
+    request = ColumnRequest(text_column, summary_column, id_column, need_summaries)
+    return collect_examples(read_tables(paths, request, encoding, delimiter), request)
+
+
+def read_documents(content: bytes, *, encoding: str | None = None) -> Sequence[Example]:
+    """One example for each line of standard input that is not blank."""
+    source = Source("standard input", content)
+    with source.open() as stream:
+        table = read_lines(source, choose_encoding(stream, source.name, encoding))
+    return collect_examples([table], ColumnRequest(need_summaries=False))
+
+
+def read_tables(
+    paths: Paths, request: ColumnRequest, encoding: str | None, delimiter: str | None
+) -> Iterator[Table]:
+    return (read_table(source, request, encoding, delimiter) for source in find_sources(paths))
+
+
+def collect_examples(tables: Iterable[Table], request: ColumnRequest, most: int | None = None) -> ExampleList:
+    """The examples of one split. Reading stops after `most` of them."""
+    places = itertools.count()
+    names = []
+    examples: list[ExampleList] = []
+    for table in tables:
+        names.append(table.name)
+        room = None if most is None else most - sum(map(len, examples))
+        examples.append(_read(table, request, places, room))
+        if len(examples[-1]) == room:
+            break
+    if not any(examples):
+        raise UsageError(f"There are no rows in {', '.join(names)}. Check that this is the right file.")
+    return ExampleList.join(examples)
+
+
+def _read(table: Table, request: ColumnRequest, places: Iterator[int], most: int | None) -> ExampleList:
+    rows = (row for row in table.rows if row.fault or not all(map(is_blank, row.cells.values())))
+    head = list(itertools.islice(rows, _COLUMN_SEARCH_ROWS))
+    if not head:
+        logger.warning("%s has no rows.", table.name)
+        return ExampleList()
+    faults = _Faults(table.unit)
+    if all(row.fault for row in head):
+        for row in head:
+            faults.add(str(row.fault), row.number)
+        raise faults.refusal(table.name)
+    columns = request.choose(list(dict.fromkeys(name for row in head for name in row.cells)), table.name)
+
+    def usable() -> Iterator[Example]:
+        for row in itertools.chain(head, rows):
+            example, fault = _convert(row, columns, next(places), f"{table.name}, {table.unit} {row.number}")
+            if request.need_summaries and not (fault or example.references):
+                fault = "no summary"
+            if fault:
+                faults.add(fault, row.number)
+            if not (fault and request.need_summaries):
+                yield example
+
+    examples = ExampleList(itertools.islice(usable(), most))
+    if not examples:
+        raise faults.refusal(table.name)
+    logger.info("%s: %s rows (%s); %s.", table.name, f"{len(examples):,}", table.description, columns)
+    if faults.total:
+        fate = "left out" if request.need_summaries else "kept, so that outputs line up"
+        logger.warning("%s: bad rows %s: %s. %s.", table.name, fate, f"{faults.total:,}", faults)
+    return examples
+
+
+def _convert(row: Row, columns: Columns, place: int, where: str) -> tuple[Example, str | None]:
+    """What can be made of a row, and what is wrong with it."""
+    identifier = row.cells.get(columns.id) if columns.id else None
+    fault = row.fault
+    try:
+        if type(identifier) is not int:
+            identifier = DAMAGE.sub("\ufffd", as_text(identifier)) or place
+    except NotTextError:
+        identifier = place
+    try:
+        fields = [as_text(row.cells.get(columns.text))]
+        fields += [text for name in columns.summaries for text in as_references(row.cells.get(name))]
+    except NotTextError:
+        fields, fault = [""], "an object where text should be"
+    if max(map(len, fields)) > limits.MAX_FIELD_CHARACTERS:
+        raise limits.field_too_long(where)
+    if not all(map(_is_sound, fields)):
+        fields = [DAMAGE.sub("\ufffd", field) for field in fields]
+        fault = "characters that do not decode (is --encoding needed?)"
+    text, *references = fields
+    return Example(identifier, text, tuple(references)), fault or (None if text else "no text")
+
+
+def _is_sound(text: str) -> bool:
+    try:
+        text.encode()  # Many times faster than a search for surrogates.
+    except UnicodeEncodeError:
+        return False
+    return True
+
+
+class _Faults:
+    """How many rows are bad for each reason, and where the first of them are."""
+
+    def __init__(self, unit: str) -> None:
+        self._unit = unit
+        self._counts: Counter[str] = Counter()
+        self._numbers: defaultdict[str, list[int]] = defaultdict(list)
+
+    @property
+    def total(self) -> int:
+        return self._counts.total()
+
+    def add(self, reason: str, number: int) -> None:
+        self._counts[reason] += 1
+        if self._counts[reason] <= _PLACES_SHOWN:
+            self._numbers[reason].append(number)
+
+    def refusal(self, name: str) -> UsageError:
+        return UsageError(
+            f"{name} has no usable row. {self}. Correct the file, or choose other columns with "
+            "--text_column and --summary_column."
+        )
+
+    def __str__(self) -> str:
+        parts = []
+        for reason, count in self._counts.items():
+            numbers = ", ".join(map(str, self._numbers[reason]))
+            more = f" and {count - _PLACES_SHOWN:,} more" if count > _PLACES_SHOWN else ""
+            parts.append(f"{self._unit.title()}{'s' * (count > 1)} {numbers}{more}: {reason}")
+        return ". ".join(parts)

@@ -1,0 +1,99 @@
+"""Find the files that a flag names, and open them as bytes or text."""
+
+import glob
+import gzip
+import io
+import re
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import IO, cast
+
+from seqport.data import limits
+from seqport.data.encodings import MARK_DAMAGE
+from seqport.errors import UsageError
+
+Paths = str | Path | Sequence[str | Path]
+
+
+class Source:
+    """Bytes that can be read more than once, unpacked if they are gzip."""
+
+    def __init__(self, name: str, content: Path | bytes, sheet: str | None = None) -> None:
+        self.name = name
+        self.sheet = sheet
+        self.suffix = Path(name.lower().removesuffix(".gz")).suffix
+        self._content = content
+        self.size = len(content) if isinstance(content, bytes) else content.stat().st_size
+        self.is_gzip = False
+        if self.first_bytes().startswith(b"\x1f\x8b"):
+            self.is_gzip = True
+            self._check_gzip()
+
+    def open(self) -> IO[bytes]:
+        if self.is_gzip:
+            packed = io.BytesIO(self._content) if isinstance(self._content, bytes) else self._content
+            return cast(IO[bytes], gzip.open(packed))
+        return io.BytesIO(self._content) if isinstance(self._content, bytes) else self._content.open("rb")
+
+    def first_bytes(self) -> bytes:
+        with self.open() as stream:
+            return stream.read(8)
+
+    def open_text(self, encoding: str) -> IO[str]:
+        """Every kind of line end reads as a line feed."""
+        return io.TextIOWrapper(self.open(), encoding=encoding, errors=MARK_DAMAGE)
+
+    def lines(self, encoding: str) -> Iterator[tuple[int, str]]:
+        """Lines with their numbers. Files that were joined end to end have byte-order marks inside."""
+        with self.open_text(encoding) as stream:
+            for number, line in enumerate(
+                iter(lambda: stream.readline(limits.MAX_ROW_CHARACTERS + 1), ""), 1
+            ):
+                if len(line) > limits.MAX_ROW_CHARACTERS:
+                    raise limits.row_too_long(f"{self.name}, line {number}")
+                yield number, line.lstrip("\ufeff").rstrip("\x1a")  # DOS tools end a file with Ctrl-Z.
+
+    def _check_gzip(self) -> None:
+        unpacked = 0
+        try:
+            with self.open() as stream:
+                while chunk := stream.read(1 << 20):
+                    unpacked += len(chunk)
+                    limits.check_unpacked_size(self.name, unpacked, self.size)
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise UsageError(f"{self.name} is a damaged gzip file ({error}). Copy it again.") from None
+
+
+def find_sources(paths: Paths) -> list[Source]:
+    """Files in the order given, and a glob's files in natural order."""
+    sources = []
+    for pattern in map(str, [paths] if isinstance(paths, str | Path) else paths):
+        sheet = None
+        if named_sheet := re.fullmatch(r"(.*\.xls[xm])#(.+)", pattern, re.IGNORECASE):
+            pattern, sheet = named_sheet.groups()
+        try:
+            # A pipe can be read only once.
+            sources += [
+                Source(str(path), path if path.is_file() else path.read_bytes(), sheet)
+                for path in _expand(pattern)
+            ]
+        except OSError as error:
+            raise UsageError(f"Cannot read {error.filename or pattern}: {error.strerror}.") from None
+    if not sources:
+        raise UsageError("No file was given. Name at least one.")
+    return sources
+
+
+def _expand(pattern: str) -> list[Path]:
+    path = Path(pattern).expanduser() if pattern.startswith("~/") else Path(pattern)
+    if path.is_dir():
+        raise UsageError(f"{path} is a folder. Name its files, as in '{path / '*.csv'}'.")
+    if path.exists():
+        return [path]
+    matches = map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207 (Path.glob needs a root)
+    # Excel keeps a lock file, ~$name.xlsx, beside an open workbook.
+    files = [match for match in matches if match.is_file() and not match.name.startswith("~$")]
+    if not files:
+        raise UsageError(f"No file matches {pattern}. Check the path; the working folder is {Path.cwd()}.")
+    return sorted(files, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)))

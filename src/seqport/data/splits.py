@@ -1,0 +1,102 @@
+"""The examples to train on, evaluate on and predict for, as the flags describe them."""
+
+import functools
+import logging
+from collections.abc import Callable, Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from seqport import seeding
+from seqport.data.arguments import DataArguments
+from seqport.data.columns import ColumnRequest
+from seqport.data.examples import Example, ExampleList
+from seqport.data.hub_datasets import dataset_table, open_dataset
+from seqport.data.reading import collect_examples, read_tables
+from seqport.errors import UsageError
+
+logger = logging.getLogger(__name__)
+
+
+class _Split(NamedTuple):
+    purpose: str
+    file_flag: str
+    cure: str
+    hub_names: tuple[str, ...]
+
+
+_SPLITS = {
+    "train": _Split("train on", "train_file", "--train_file", ("train",)),
+    "eval": _Split(
+        "evaluate on",
+        "validation_file",
+        "--validation_file or --validation_split",
+        ("validation", "valid", "val", "dev"),
+    ),
+    "predict": _Split("predict for", "test_file", "--test_file", ("test",)),
+}
+
+
+def load_splits(
+    arguments: DataArguments,
+    splits: Collection[str],
+    *,
+    seed: int,
+    cache_dir: str | Path | None = None,
+    token: str | bool | None = None,
+) -> dict[str, Sequence[Example]]:
+    """The wanted ones of "train", "eval" and "predict", each cut to its --max_*_samples."""
+    if unknown := set(splits) - set(_SPLITS):
+        raise ValueError(f"Unknown splits {sorted(unknown)}: choose from {list(_SPLITS)}.")
+    holds_out = arguments.validation_split is not None
+    wanted = [name for name in _SPLITS if name in splits]
+    for name in wanted:  # Before any long read.
+        split = _SPLITS["train" if name == "eval" and holds_out else name]
+        if not (getattr(arguments, split.file_flag) or arguments.dataset_name):
+            raise UsageError(
+                f"There is nothing to {_SPLITS[name].purpose}. Pass {split.cure}, or --dataset_name."
+            )
+
+    @functools.cache
+    def dataset() -> Mapping[str, Any]:
+        return open_dataset(str(arguments.dataset_name), arguments.dataset_config_name, cache_dir, token)
+
+    parts = {}
+    if arguments.validation_split is not None and wanted != ["predict"] and wanted:
+        # Also when only one part is wanted: a later evaluation must not meet rows that were trained on.
+        parts = _hold_out(_load(arguments, "train", dataset, None), arguments.validation_split, seed)
+    loaded: dict[str, Sequence[Example]] = {}
+    for name in wanted:
+        most = getattr(arguments, f"max_{name}_samples")
+        loaded[name] = parts[name][:most] if name in parts else _load(arguments, name, dataset, most)
+    return loaded
+
+
+def _load(
+    arguments: DataArguments, name: str, dataset: Callable[[], Mapping[str, Any]], most: int | None
+) -> ExampleList:
+    split = _SPLITS[name]
+    # Training shows no ids, so its files need not have the column.
+    id_column = None if name == "train" and arguments.validation_split is None else arguments.id_column
+    request = ColumnRequest(arguments.text_column, arguments.summary_column, id_column, name != "predict")
+    if paths := getattr(arguments, split.file_flag):
+        tables = read_tables(paths, request, arguments.encoding, arguments.delimiter)
+        return collect_examples(tables, request, most)
+    for hub_name in split.hub_names:
+        if hub_name in dataset():
+            table = dataset_table(dataset()[hub_name], f"{arguments.dataset_name} ({hub_name})")
+            return collect_examples([table], request, most)
+    raise UsageError(
+        f"{arguments.dataset_name} has no {split.hub_names[0]} split to {split.purpose}, "
+        f"only {', '.join(dataset())}. Pass {split.cure}."
+    )
+
+
+def _hold_out(examples: ExampleList, size: float, seed: int) -> dict[str, ExampleList]:
+    count = int(size) if size >= 1 else max(1, round(size * len(examples)))
+    if count >= len(examples):
+        raise UsageError(
+            f"--validation_split {size:g} leaves none of the {len(examples):,} rows to train on. Lower it."
+        )
+    order = seeding.permutation(len(examples), "validation split", seed).tolist()
+    logger.info("Holding out %d of %d training rows for evaluation.", count, len(examples))
+    return {"train": examples.select(sorted(order[count:])), "eval": examples.select(sorted(order[:count]))}

@@ -1,0 +1,119 @@
+"""The shape that every format is read into, and the search for a grid's header."""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from seqport.data.columns import ColumnRequest
+from seqport.errors import UsageError
+
+HEADER_SEARCH_ROWS = 30
+_UNNAMED = re.compile(r"column\d+")
+
+
+class Row(NamedTuple):
+    number: int
+    cells: Mapping[str, Any]
+    fault: str | None = None  # Why the row could not be split into cells.
+
+
+class GridRow(NamedTuple):
+    """A row whose cells have no names yet."""
+
+    number: int
+    cells: Sequence[Any]
+    fault: str | None = None
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    description: str  # What was detected, for the log.
+    unit: str  # What a row's number counts: "line" or "row".
+    rows: Iterator[Row]
+
+
+def is_blank(value: Any) -> bool:
+    if isinstance(value, str):
+        return not value.strip()
+    if isinstance(value, list | tuple):
+        return all(map(is_blank, value))
+    return value is None or value != value  # pandas writes NaN for a missing value.
+
+
+def without_blank_rows(grid: Iterable[GridRow]) -> Iterator[GridRow]:
+    return (row for row in grid if row.fault or not all(map(is_blank, row.cells)))
+
+
+def labels(row: GridRow) -> list[str]:
+    return ["" if cell is None else str(cell).strip() for cell in row.cells]
+
+
+def find_header(head: Sequence[GridRow], request: ColumnRequest) -> tuple[int, int]:
+    """The score and the index of the first row that looks most like a header."""
+    scores = [request.header_score(labels(row)) for row in head] or [0]
+    return max(scores), scores.index(max(scores))
+
+
+def name_cells(grid: Iterable[GridRow], request: ColumnRequest, source: str) -> Iterator[Row]:
+    """The rows below the header. What stands above it is a title."""
+    grid = without_blank_rows(grid)
+    head = list(itertools.islice(grid, HEADER_SEARCH_ROWS))
+    if not head:
+        return
+    score, index = find_header(head, request)
+    if score:
+        header, body = labels(head[index]), head[index + 1 :]
+    elif request.text and _UNNAMED.fullmatch(request.text):
+        header, body = [""] * _usual_width(head), head
+    else:
+        raise _no_header(head, request, source)
+    names = _unique_names(["", *header] if _has_row_names(header, body) else header)
+    for row in itertools.chain(body, grid):
+        if row.fault:
+            yield Row(row.number, {}, row.fault)
+        elif not is_blank(row.cells[len(names) :]):
+            yield Row(row.number, {}, "more cells than the header has (is a separator left unquoted?)")
+        elif labels(row) != header:  # Files that were joined end to end repeat their header.
+            yield Row(row.number, dict(itertools.zip_longest(names, row.cells[: len(names)])))
+
+
+def _usual_width(head: Sequence[GridRow]) -> int:
+    return Counter(len(row.cells) for row in reversed(head)).most_common(1)[0][0]
+
+
+def _has_row_names(header: Sequence[str], body: Sequence[GridRow]) -> bool:
+    """R numbers its rows, and gives that column no cell in the header."""
+    return bool(body) and all(
+        len(row.cells) == len(header) + 1 and labels(row)[0].isdigit() and not is_blank(row.cells[-1])
+        for row in body
+    )
+
+
+def _unique_names(header: Sequence[str]) -> list[str]:
+    seen: Counter[str] = Counter()
+    names = []
+    for position, label in enumerate(header, 1):
+        seen[label] += 1
+        names.append(
+            f"column{position}" if not label else label if seen[label] == 1 else f"{label}.{seen[label]}"
+        )
+    return names
+
+
+def _no_header(head: Sequence[GridRow], request: ColumnRequest, source: str) -> UsageError:
+    width = _usual_width(head)
+    likeliest = max(head, key=lambda row: min(width, sum(map(bool, labels(row)))))
+    try:
+        request.choose([label for label in labels(likeliest) if label], source)
+    except UsageError as problem:
+        cause = str(problem)
+    else:
+        cause = f"{source} has no header."
+    return UsageError(
+        f"{cause} If the file has no header, call its columns column1, column2 and so on; "
+        "if they are split wrongly, pass --delimiter."
+    )

@@ -1,0 +1,148 @@
+"""Examples as token ids, stored end to end."""
+
+import functools
+import hashlib
+from array import array
+from collections.abc import Iterator, Sequence
+from typing import Any, overload
+
+import numpy as np
+
+from seqport.data.examples import Example
+from seqport.errors import UsageError
+
+# A fast tokenizer holds some hundred bytes a token while it works, so a batch is bounded by its size too.
+_BATCH_ROWS = 256
+_BATCH_CHARACTERS = 1_000_000
+
+Features = dict[str, np.ndarray]
+
+
+class TokenColumn:
+    """The sources or the targets of a data set: truncated ids, and counts taken before truncation."""
+
+    def __init__(self, tokenizer: Any, argument: str, max_length: int, flag: str) -> None:
+        self.max_length = max_length
+        self._encode = functools.partial(_encode, tokenizer, argument)
+        self._unknown_id = tokenizer.unk_token_id
+        self._cuts_left = tokenizer.truncation_side == "left"
+        self._leading, self._trailing = self._count_special_tokens()
+        self.special_tokens = self._leading + self._trailing
+        if max_length <= self.special_tokens:
+            raise UsageError(
+                f"{flag} {max_length} leaves no room for text beside the tokenizer's special tokens. "
+                f"Raise it above {self.special_tokens}."
+            )
+        self._ids = array("H")
+        self._offsets = array("q", [0])
+        self.full_lengths = array("q")
+        self.unknown_counts = array("q")
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        return np.array(self._ids[self._offsets[index] : self._offsets[index + 1]], dtype=np.int64)
+
+    def lengths(self) -> np.ndarray:
+        return np.diff(self._offsets)
+
+    def extend(self, texts: Sequence[str | None]) -> None:
+        """None stands for a row without this side."""
+        present = [text for text in texts if text is not None]
+        encoded = iter(self._encode(present) if present else [])
+        for text in texts:
+            self._append([] if text is None else next(encoded))
+
+    def digest(self) -> bytes:
+        digest = hashlib.sha256(np.asarray(self._offsets, dtype="<i8").tobytes())
+        for start in range(0, len(self._ids), 1 << 20):
+            digest.update(np.asarray(self._ids[start : start + (1 << 20)], dtype="<u4").tobytes())
+        return digest.digest()
+
+    def _append(self, ids: list[int]) -> None:
+        body_end = len(ids) - self._trailing
+        self.full_lengths.append(len(ids))
+        self.unknown_counts.append(ids[self._leading : body_end].count(self._unknown_id))
+        # Cutting here, not in the tokenizer, gives both lengths for one pass and leaves it no settings.
+        if (excess := len(ids) - self.max_length) > 0:
+            start = self._leading if self._cuts_left else body_end - excess
+            del ids[start : start + excess]
+        try:
+            self._ids.fromlist(ids)
+        except OverflowError:  # Two bytes an id serve until a larger one comes.
+            self._ids = array("I", self._ids)
+            self._ids.fromlist(ids)
+        self._offsets.append(len(self._ids))
+
+    def _count_special_tokens(self) -> tuple[int, int]:
+        """How many the tokenizer puts before a text, and how many after it."""
+        [framed], [bare] = self._encode(["a b"]), self._encode(["a b"], add_special_tokens=False)
+        added = len(framed) - len(bare)
+        leading = next(start for start in range(added + 1) if framed[start : start + len(bare)] == bare)
+        return leading, added - leading
+
+
+def _encode(tokenizer: Any, argument: str, texts: list[str], **options: Any) -> list[list[int]]:
+    quiet = {"return_attention_mask": False, "return_token_type_ids": False, "verbose": False}
+    return tokenizer(**{argument: texts}, **quiet, **options)["input_ids"]
+
+
+class TokenizedDataset(Sequence[Features]):
+    """Rows of `input_ids`, `attention_mask` and, from the first reference if there is one, `labels`.
+
+    `source_lengths` and `target_lengths` are taken after truncation; a row without labels has 0.
+    """
+
+    def __init__(
+        self,
+        examples: Sequence[Example],
+        tokenizer: Any,
+        *,
+        prefix: str = "",
+        max_source_length: int,
+        max_target_length: int,
+    ) -> None:
+        from tqdm import tqdm
+
+        self.examples = examples
+        self.sources = TokenColumn(tokenizer, "text", max_source_length, "--max_source_length")
+        self.targets = TokenColumn(tokenizer, "text_target", max_target_length, "--max_target_length")
+        with tqdm(desc="Tokenizing", total=len(examples), unit=" rows", delay=2, disable=None) as progress:
+            for batch in _batches(examples):
+                self.sources.extend([prefix + example.text for example in batch])
+                self.targets.extend([next(iter(example.references), None) for example in batch])
+                progress.update(len(batch))
+        self.source_lengths = self.sources.lengths()
+        self.target_lengths = self.targets.lengths()
+
+    def __len__(self) -> int:
+        return len(self.source_lengths)
+
+    @overload
+    def __getitem__(self, index: int) -> Features: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Features]: ...
+    def __getitem__(self, index: int | slice) -> Features | list[Features]:
+        if isinstance(index, slice):
+            return [self[row] for row in range(len(self))[index]]
+        row = range(len(self))[index]
+        input_ids = self.sources[row]
+        features = {"input_ids": input_ids, "attention_mask": np.ones_like(input_ids)}
+        if self.target_lengths[row]:
+            features["labels"] = self.targets[row]
+        return features
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """A digest of every row's ids, the same on every machine."""
+        return hashlib.sha256(self.sources.digest() + self.targets.digest()).hexdigest()
+
+
+def _batches(examples: Sequence[Example]) -> Iterator[list[Example]]:
+    batch, characters = [], 0
+    for example in examples:
+        batch.append(example)
+        characters += len(example.text)
+        if len(batch) == _BATCH_ROWS or characters >= _BATCH_CHARACTERS:
+            yield batch
+            batch, characters = [], 0
+    if batch:
+        yield batch
