@@ -1,0 +1,121 @@
+"""rouge-score's arithmetic over our tokens and sentences."""
+
+import re
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+from typing import Any
+
+from seqport.errors import UsageError
+from seqport.metrics.intervals import Interval, mean_interval
+from seqport.metrics.sentences import split_sentences
+from seqport.version import __version__
+
+ROUGE_TYPES = ("rouge1", "rouge2", "rougeL", "rougeLsum")
+
+References = Iterable[str | Iterable[str]]
+
+
+class Rouge:
+    """ROUGE F1 with the interface of `evaluate`'s rouge. Chinese counts by "char" or by "word"."""
+
+    def __init__(self, chinese_tokens: str = "char") -> None:
+        if chinese_tokens not in ("char", "word"):
+            raise UsageError(f"ROUGE counts Chinese by 'char' or by 'word', not by {chinese_tokens!r}.")
+        self.chinese_tokens = chinese_tokens
+
+    def compute(
+        self,
+        *,
+        predictions: Iterable[str],
+        references: References,
+        use_stemmer: bool = False,
+        use_aggregator: bool = True,
+        rouge_types: Sequence[str] | None = None,
+    ) -> dict[str, Any]:
+        """Each type's mean score in 0..1, or its list of row scores if `use_aggregator` is false.
+
+        A row with several references gets, for each type, its best score against any of them.
+        """
+        from rouge_score.rouge_scorer import RougeScorer
+
+        from seqport.metrics.tokens import Tokenizer
+
+        types = _checked_types(ROUGE_TYPES if rouge_types is None else rouge_types)
+        tokenizer = Tokenizer(chinese_words=self.chinese_tokens == "word", stem=use_stemmer)
+        scorer = RougeScorer(types, tokenizer=tokenizer)
+        rows = [
+            scorer.score_multi([_sentence_lines(text) for text in targets], _sentence_lines(prediction))
+            for prediction, targets in _checked_rows(predictions, references)
+        ]
+        scores = {name: [float(row[name].fmeasure) for row in rows] for name in types}
+        return {name: fmean(values) for name, values in scores.items()} if use_aggregator else scores
+
+    def intervals(
+        self,
+        *,
+        predictions: Iterable[str],
+        references: References,
+        use_stemmer: bool = False,
+        rouge_types: Sequence[str] | None = None,
+        confidence: float = 0.95,
+        seed: int = 0,
+    ) -> dict[str, Interval]:
+        """The means of `compute`, each with its bootstrap confidence interval."""
+        scores = self.compute(
+            predictions=predictions,
+            references=references,
+            use_stemmer=use_stemmer,
+            use_aggregator=False,
+            rouge_types=rouge_types,
+        )
+        return {name: mean_interval(rows, confidence=confidence, seed=seed) for name, rows in scores.items()}
+
+    def signature(self, use_stemmer: bool = False) -> str:
+        """All that a score depends on besides the text. Scores compare only where this agrees."""
+        stemmer = "porter" if use_stemmer else "none"
+        return (
+            f"tokens:unicode+zh-{self.chinese_tokens}|stem:{stemmer}|sentences:rules"
+            f"|refs:best|agg:mean-f1|seqport:{__version__}"
+        )
+
+
+def _sentence_lines(text: str) -> str:
+    return "\n".join(split_sentences(text))
+
+
+def _checked_types(types: Sequence[str]) -> list[str]:
+    names = [types] if isinstance(types, str) else list(types)
+    for name in names:
+        if not re.fullmatch(r"rouge([1-9]|L|Lsum)", name):
+            raise UsageError(f"{name!r} is not a ROUGE type. Use rouge1 to rouge9, rougeL or rougeLsum.")
+    return names
+
+
+def _checked_rows(predictions: Iterable[str], references: References) -> list[tuple[str, list[str]]]:
+    if isinstance(predictions, str) or isinstance(references, str):
+        raise UsageError("ROUGE takes lists of predictions and references. Put a single text in a list.")
+    outputs = list(predictions)
+    targets = [_as_list(row) for row in references]
+    if len(outputs) != len(targets):
+        raise UsageError(
+            f"There are {len(outputs)} predictions but {len(targets)} references. "
+            "Give one reference, or one list of references, for each prediction."
+        )
+    if not outputs:
+        raise UsageError("There is nothing to score: ROUGE needs at least one prediction.")
+    rows = list(zip(outputs, targets, strict=True))
+    for index, (output, texts) in enumerate(rows):
+        if not texts:
+            raise UsageError(f"The row at index {index} has no reference. Leave such rows out.")
+        for text in (output, *texts):
+            if not isinstance(text, str):
+                raise UsageError(
+                    f"ROUGE scores text, but the row at index {index} holds {type(text).__name__}. "
+                    "Decode token ids first, and give a missing prediction as ''."
+                )
+    return rows
+
+
+def _as_list(references: str | Iterable[str]) -> list[str]:
+    several = isinstance(references, Iterable) and not isinstance(references, str)
+    return list(references) if several else [references]  # type: ignore[list-item]
