@@ -1,5 +1,6 @@
 """Turn a model's name or path into a local folder, downloading only the files that are needed."""
 
+import json
 import logging
 import os
 from collections.abc import Collection
@@ -101,10 +102,10 @@ def _is_hub_name(name: str) -> bool:
 def _download(
     name: str, weights: bool, cache: Path | None, revision: str | None, token: str | bool | None
 ) -> Path:
-    from huggingface_hub import constants, hf_hub_download, model_info
+    from huggingface_hub import HfApi, constants, hf_hub_download
 
     # One request with a time limit comes first, because downloads retry for a long time.
-    info = model_info(name, revision=revision, token=token, timeout=constants.HF_HUB_ETAG_TIMEOUT)
+    info = HfApi().model_info(name, revision=revision, token=token, timeout=constants.HF_HUB_ETAG_TIMEOUT)
     files = needed_files({file.rfilename for file in info.siblings or ()}, weights=weights)
     if not files:
         raise UsageError(f"The hub repository {name} has no config.json, tokenizer or weights.")
@@ -145,7 +146,8 @@ def _explain(error: Exception, revision: str | None) -> str:
     if isinstance(error, OSError) and error.errno is not None:
         return f"it could not be stored ({error}). Free some space, or give another --cache_dir."
     # Depending on its version the hub's client raises the errors of requests (all OSError) or of httpx.
-    if isinstance(error, OSError) or type(error).__module__.startswith("httpx"):
+    # A proxy's login page fails as JSON.
+    if isinstance(error, OSError | json.JSONDecodeError) or type(error).__module__.startswith("httpx"):
         return (
             f"the hub could not be reached ({f'HTTP {status}' if status else type(error).__name__}). "
             "Check the network, set HF_ENDPOINT to a mirror, or give a local folder."

@@ -1,20 +1,136 @@
 """Choose a tokenizer from the files in a model's folder."""
 
+import json
+import logging
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
+from seqport.errors import UsageError
 from seqport.hub import model_folder
+from seqport.tokenization.decoding import is_bert, with_clean_decoding
 
 _HUB_OPTIONS = ("cache_dir", "revision", "token", "local_files_only")
 
+_RANDENG = "RandengPegasusTokenizer"
+_CLASS_OF_MODEL_TYPE = {
+    "t5": "T5Tokenizer",
+    "mt5": "T5Tokenizer",
+    "pegasus": "PegasusTokenizer",
+    "bart": "BartTokenizer",
+}
+# What each class needs where there is no tokenizer.json.
+_VOCABULARY_FILES = {
+    "T5Tokenizer": ("spiece.model",),
+    "PegasusTokenizer": ("spiece.model",),
+    "BartTokenizer": ("vocab.json", "merges.txt"),
+    "RobertaTokenizer": ("vocab.json", "merges.txt"),
+    "BertTokenizer": ("vocab.txt",),
+}
+
 
 class AutoTokenizer:
+    """Like transformers' class of this name, but it also opens Chinese Pegasus and decodes clean text."""
+
     @staticmethod
     def from_pretrained(name_or_path: str | os.PathLike[str], **kwargs: Any) -> Any:
         """A transformers tokenizer. Takes the arguments of `transformers.AutoTokenizer.from_pretrained`."""
         hub_options = {name: kwargs.pop(name) for name in _HUB_OPTIONS if name in kwargs}
-        folder = model_folder(name_or_path, weights=False, **hub_options)
+        folder = model_folder(name_or_path, weights=False, **hub_options) / kwargs.pop("subfolder", "")
+        try:
+            with _no_warning_about_the_class():
+                tokenizer = _load(folder, kwargs)
+        except UsageError:
+            raise
+        except Exception as error:  # the tokenizers library raises Exception itself
+            cause = " ".join(str(error).split())[:300]
+            raise UsageError(
+                f"The tokenizer in {folder} cannot be opened ({type(error).__name__}: {cause}). "
+                "Download or copy its files again, or give another with --tokenizer_name."
+            ) from error
+        return with_clean_decoding(tokenizer)
 
-        import transformers
 
-        return transformers.AutoTokenizer.from_pretrained(str(folder), **kwargs)
+def _load(folder: Path, options: dict[str, Any]) -> Any:
+    import transformers
+
+    settings = _read_json(folder / "special_tokens_map.json") | _read_json(folder / "tokenizer_config.json")
+    name = _class_name(folder, settings)
+    if transformers.__version__.startswith("4.") and isinstance(settings.get("extra_special_tokens"), list):
+        # Saved by transformers 5, which reused this name for the list.
+        extra = {"extra_special_tokens": {}, "additional_special_tokens": settings["extra_special_tokens"]}
+        options = extra | options
+
+    if name != _RANDENG and (name not in _VOCABULARY_FILES or "auto_map" in settings):
+        return transformers.AutoTokenizer.from_pretrained(str(folder), **options)
+
+    # The classes are used directly because transformers' AutoTokenizer imports torch if it is installed.
+    options.pop("trust_remote_code", None)
+    use_fast = options.pop("use_fast", True)
+    if name == _RANDENG:
+        from seqport.tokenization.randeng import RandengPegasusTokenizer
+
+        return RandengPegasusTokenizer.from_pretrained(str(folder), **options)
+
+    has_vocabulary = all((folder / file).is_file() for file in _VOCABULARY_FILES[name])
+    if not (has_vocabulary or (folder / "tokenizer.json").is_file()):
+        # transformers 5 would return a tokenizer that knows no word.
+        raise _no_tokenizer(folder, f"tokenizer.json, or {' and '.join(_VOCABULARY_FILES[name])}")
+    if name == "BertTokenizer":
+        options.setdefault("model_input_names", ["input_ids", "attention_mask"])
+    if name == "PegasusTokenizer" and "mask_token" in settings and "mask_token_sent" not in settings:
+        # Told of one mask alone, transformers 5 makes room for one, and every word's id is off by one.
+        options.setdefault("mask_token_sent", "<mask_1>")
+    # transformers 5 has the fast classes alone, under the plain names.
+    suffix = "Fast" if transformers.__version__.startswith("4.") and (use_fast or not has_vocabulary) else ""
+    tokenizer = getattr(transformers, name + suffix).from_pretrained(str(folder), **options)
+    if is_bert(tokenizer) and tokenizer.eos_token is None:
+        tokenizer.bos_token, tokenizer.eos_token = tokenizer.cls_token, tokenizer.sep_token
+    return tokenizer
+
+
+def _class_name(folder: Path, settings: dict[str, Any]) -> str:
+    """The files decide: Chinese checkpoints keep the model type, and often the class, of English ones."""
+    config = _read_json(folder / "config.json")
+    declared = settings.get("tokenizer_class") or config.get("tokenizer_class")
+    name = (declared or _CLASS_OF_MODEL_TYPE.get(config.get("model_type", ""), "")).removesuffix("Fast")
+    present = {entry.name for entry in folder.iterdir()}
+    if "vocab.txt" in present and not present & {"spiece.model", "vocab.json"}:
+        if "Pegasus" in name and "tokenizer.json" not in present:
+            return _RANDENG
+        if name in _VOCABULARY_FILES:
+            return "BertTokenizer"
+    if not (name or config):
+        raise _no_tokenizer(folder, "a vocabulary, with a config.json or tokenizer_config.json beside it")
+    return name
+
+
+def _no_tokenizer(folder: Path, expected: str) -> UsageError:
+    return UsageError(
+        f"{folder} has no tokenizer: expected {expected}. "
+        "Copy the files there, or name the original model with --tokenizer_name."
+    )
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_text(encoding="utf-8"))) if path.is_file() else {}
+    except (ValueError, TypeError) as error:
+        raise UsageError(f"{path} is not a JSON object ({error}). Repair it or copy it again.") from None
+
+
+@contextmanager
+def _no_warning_about_the_class() -> Iterator[None]:
+    """transformers 4 warns when the class is not the one that the folder names. Here that is meant."""
+
+    def keep(record: logging.LogRecord) -> bool:
+        return "is not the same type as the class" not in record.getMessage()
+
+    logger = logging.getLogger("transformers.tokenization_utils_base")
+    logger.addFilter(keep)
+    try:
+        yield
+    finally:
+        logger.removeFilter(keep)

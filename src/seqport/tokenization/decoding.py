@@ -1,29 +1,68 @@
 """Generated ids to the text that is scored and saved."""
 
+import functools
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from seqport.tokenization.chinese import remove_stray_spaces
+from seqport.tokenization.wordpiece import close_up_punctuation
 
 _PEGASUS_LINE_BREAK = "<n>"
 
 
 def decode_summaries(tokenizer: Any, rows: Iterable[Sequence[int]]) -> list[str]:
-    """Clean text for each row of ids, with any transformers tokenizer.
+    """Clean text for each row of ids, with any transformers tokenizer. Ids that are no token are skipped."""
+    texts = (tokenizer.decode(_real_ids(tokenizer, row), skip_special_tokens=True) for row in rows)
+    return [_clean(tokenizer, text).strip() for text in texts]
 
-    Ids that are not tokens are skipped: -100 pads labels and predictions, and a model may have more
-    embedding rows than its tokenizer has tokens.
-    """
-    size = len(tokenizer)
-    marks_line_breaks = tokenizer.convert_tokens_to_ids(_PEGASUS_LINE_BREAK) not in (
-        None,
-        tokenizer.unk_token_id,
-    )
-    summaries = []
-    for row in rows:
-        text = tokenizer.decode([int(i) for i in row if 0 <= i < size], skip_special_tokens=True)
-        if marks_line_breaks:
-            text = re.sub(f" *{_PEGASUS_LINE_BREAK} *", "\n", text)
-        summaries.append(remove_stray_spaces(text).strip())
-    return summaries
+
+class CleanDecoding:
+    """Mixed into a tokenizer: `decode` skips -100, and gives clean text when it skips special tokens."""
+
+    def _decode(self, token_ids: int | list[int], skip_special_tokens: bool = False, **kwargs: Any) -> str:
+        if isinstance(token_ids, list | tuple):
+            token_ids = _real_ids(self, token_ids)
+        text = super()._decode(token_ids, skip_special_tokens=skip_special_tokens, **kwargs)  # type: ignore[misc]
+        return _clean(self, text) if skip_special_tokens else text
+
+
+def with_clean_decoding(tokenizer: Any) -> Any:
+    """Move this one tokenizer to a subclass with `CleanDecoding`. Its own class is left as it is."""
+    if not isinstance(tokenizer, CleanDecoding):
+        tokenizer.__class__ = _clean_subclass(type(tokenizer))
+    return tokenizer
+
+
+@functools.cache
+def _clean_subclass(base: type) -> type:
+    def reduce(tokenizer: Any) -> tuple[Any, ...]:
+        # Pickle cannot import a class made here, so it is told how to make it again.
+        state = tokenizer.__getstate__() if hasattr(tokenizer, "__getstate__") else vars(tokenizer)
+        return _blank_tokenizer, (base,), state
+
+    # `save_pretrained` records the class's name, which must remain one that transformers knows.
+    return type(base.__name__, (CleanDecoding, base), {"__reduce__": reduce, "__module__": base.__module__})
+
+
+def _blank_tokenizer(base: type) -> Any:
+    return object.__new__(_clean_subclass(base))
+
+
+def _real_ids(tokenizer: Any, ids: Iterable[int]) -> list[int]:
+    """-100 pads labels and predictions, and a model may have more rows than its tokenizer has tokens."""
+    # A fast tokenizer skips ids that it does not know, and is slow to count those that it does.
+    limit = 1 << 32 if tokenizer.is_fast else max(len(tokenizer), tokenizer.vocab_size)
+    return [index for index in map(int, ids) if 0 <= index < limit]
+
+
+def _clean(tokenizer: Any, text: str) -> str:
+    if tokenizer.convert_tokens_to_ids(_PEGASUS_LINE_BREAK) not in (None, tokenizer.unk_token_id):
+        text = re.sub(f" *{_PEGASUS_LINE_BREAK} *", "\n", text)
+    if is_bert(tokenizer):
+        text = close_up_punctuation(text)
+    return remove_stray_spaces(text)
+
+
+def is_bert(tokenizer: Any) -> bool:
+    return type(tokenizer).__name__.removesuffix("Fast") == "BertTokenizer"

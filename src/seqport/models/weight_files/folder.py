@@ -11,12 +11,14 @@ import numpy as np
 from seqport.errors import UsageError
 from seqport.models.weight_files.lazy import LazyArrays, damaged
 from seqport.models.weight_files.safetensors_file import read_safetensors
+from seqport.models.weight_files.torch_bin import read_torch_bin
 
 Reader = Callable[[Path], Mapping[str, np.ndarray]]
 
 # In order of preference.
 _READERS: dict[str, Reader] = {
     "model.safetensors": read_safetensors,
+    "pytorch_model.bin": read_torch_bin,
 }
 
 

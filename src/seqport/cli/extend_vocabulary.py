@@ -1,0 +1,54 @@
+"""`seqport extend-vocabulary`"""
+
+import argparse
+
+HELP = "Add a corpus's frequent missing characters and words to a model"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--model_name_or_path", required=True, help="a model's folder or hub name")
+    add("--train_file", required=True, nargs="+", help="the corpus; its texts and summaries are both counted")
+    add("--output_dir", required=True, help="a new or empty folder for the extended model")
+    add("--text_column", help="detected when not given")
+    add("--summary_column", help="detected when not given")
+    add("--encoding", help="of the corpus; detected when not given")
+    add("--min_count", type=int, default=2, help="skip tokens rarer than this (default: %(default)s)")
+    add("--max_characters", type=int, default=8000, help="new characters at most (default: %(default)s)")
+    add("--max_words", type=int, default=2000, help="new words at most (default: %(default)s)")
+    add("--seed", type=int, default=42, help="for the new embedding rows (default: %(default)s)")
+    add("--cache_dir", help="where downloaded models are kept")
+    add("--model_revision", help="a branch, tag or commit of a hub model")
+    add("--token", help="for a private hub model")
+
+
+def run(args: argparse.Namespace) -> None:
+    from seqport.data import read_examples
+    from seqport.models.vocabulary import extend_vocabulary
+
+    examples = read_examples(
+        args.train_file,
+        text_column=args.text_column,
+        summary_column=args.summary_column,
+        encoding=args.encoding,
+        need_summaries=False,
+    )
+    added = extend_vocabulary(
+        args.model_name_or_path,
+        (text for example in examples for text in (example.text, *example.references)),
+        args.output_dir,
+        min_count=args.min_count,
+        max_characters=args.max_characters,
+        max_words=args.max_words,
+        seed=args.seed,
+        cache_dir=args.cache_dir,
+        revision=args.model_revision,
+        token=args.token,
+    )
+    print(
+        f"New characters: {len(added.characters):,}\n"
+        f"New words: {len(added.words):,}\n"
+        f"Vocabulary: {added.old_size:,} -> {added.new_size:,}\n"
+        f"Unknown tokens: {added.unknown_share_before:.1%} -> {added.unknown_share_after:.1%}\n"
+        f"Fine-tune it with --model_name_or_path {args.output_dir}"
+    )

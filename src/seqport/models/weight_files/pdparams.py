@@ -1,0 +1,64 @@
+"""Read what `paddle.save` wrote (model_state.pdparams) without Paddle: a pickle of NumPy arrays."""
+
+import math
+import os
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from seqport.models.weight_files import inert_pickle
+from seqport.models.weight_files.inert_pickle import Call, Refused, Span
+from seqport.models.weight_files.lazy import LazyArrays
+from seqport.models.weight_files.stored_array import StoredArray, check_counts
+
+_ARRAY = {"numpy.core.multiarray._reconstruct", "numpy._core.multiarray._reconstruct"}
+_ALLOWED = {*_ARRAY, "numpy.ndarray", "numpy.dtype", "_codecs.encode", "__builtin__.bytes"}
+_DTYPES: dict[str, Any] = {
+    **{code: code for code in ("f8", "f4", "f2", "i8", "i4", "i2", "i1", "u1", "b1")},
+    # Paddle has no uint16 of its own: that is how it hands bfloat16 to NumPy.
+    "u2": ml_dtypes.bfloat16,
+}
+_INTERNAL_NAMES = "StructuredToParameterName@@"
+
+
+def read_pdparams(path: str | os.PathLike[str]) -> Mapping[str, np.ndarray]:
+    """A state dict's arrays, named and laid out as in the file. No code from the file is run."""
+    path = Path(path)
+    with inert_pickle.open_pickled(path) as file:
+        state_dict = inert_pickle.load(file, _ALLOWED)
+        if not isinstance(state_dict, dict):
+            raise Refused("something other than a dictionary of tensors")
+        state_dict.pop(_INTERNAL_NAMES, None)
+        return LazyArrays({str(name): _reader(path, name, value) for name, value in state_dict.items()})
+
+
+def _reader(path: Path, name: str, value: Any) -> Callable[[], np.ndarray]:
+    if not (isinstance(value, Call) and value.name in _ARRAY):
+        raise Refused(f"the entry {name!r}, not a tensor")
+    _version, shape, pickled_dtype, is_column_major, data = value.state
+    check_counts(shape)
+    dtype = _dtype(name, pickled_dtype)
+    size = math.prod(shape) * dtype.itemsize
+    match data:
+        case Span() if data.size == size:
+            axes = range(len(shape))
+            strides = [math.prod(shape[:i] if is_column_major else shape[i + 1 :]) for i in axes]
+            return StoredArray(path, data, dtype, tuple(shape), tuple(strides)).read
+        # Protocol 2, the default of older Paddle, writes bytes as text. That has to stay in memory.
+        case Call("_codecs.encode", (str(text), "latin1")) if len(text) == size:
+            flat = np.frombuffer(text.encode("latin1"), dtype)
+            return partial(np.array, flat.reshape(shape, order="F" if is_column_major else "C"), order="C")
+        case Call("__builtin__.bytes", ()) if size == 0:
+            return np.empty(shape, dtype).copy
+    raise ValueError(f"the data of {name!r} does not fit its shape")
+
+
+def _dtype(name: str, pickled: Any) -> np.dtype:
+    match pickled:
+        case Call("numpy.dtype", (str(code), *_), (_, "<" | "|", *_)) if code in _DTYPES:
+            return np.dtype(_DTYPES[code])
+    raise Refused(f"the entry {name!r}, not an array of little-endian real numbers")
