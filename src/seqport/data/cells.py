@@ -4,6 +4,7 @@ import ast
 import datetime
 import json
 import re
+import unicodedata
 import warnings
 from typing import Any
 
@@ -13,20 +14,15 @@ _STRING = r"""(?:"[^"\\]*(?:\\.[^"\\]*)*"|'[^'\\]*(?:\\.[^'\\]*)*')"""
 _WRITTEN_LIST = re.compile(rf"\[\s*(?:{_STRING}[\s,]*)*\]")
 
 
-class NotTextError(ValueError):
-    """The cell holds a structure that has no one reading as text."""
-
-
 def as_text(value: Any) -> str:
-    """A list is a document's sentences."""
+    """A list is a document's sentences. An object has no one reading as text, and counts as missing."""
     if isinstance(value, str):
-        return value.replace("\r\n", "\n").replace("\r", "\n").strip()
-    if is_blank(value):
+        text = value.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "").strip()
+        return unicodedata.normalize("NFC", text)  # macOS stores an accent apart from its letter.
+    if is_blank(value) or isinstance(value, dict):
         return ""
     if isinstance(value, list | tuple):
         return " ".join(filter(None, map(as_text, value)))
-    if isinstance(value, dict):
-        raise NotTextError
     if isinstance(value, bytes):
         return as_text(value.decode(errors="surrogateescape"))
     if isinstance(value, bool):

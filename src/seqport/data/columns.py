@@ -33,6 +33,7 @@ _SUMMARY_NAMES = _tiers(
 _ID_NAMES = _tiers("id 编号 編號", "uid uuid guid docid documentid articleid paperid fname idx 序号 序號")
 # Papers come as an abstract and a title, and then the abstract is the document.
 _ABSTRACT_NAMES = _tiers("abstract abst 摘要")
+_LONGEST_NAME = 500  # A survey names its columns with whole questions.
 
 
 @dataclass(frozen=True)
@@ -62,8 +63,9 @@ class ColumnRequest:
 
     def header_score(self, cells: Sequence[str]) -> int:
         """How much a row looks like the header: 0 unless it names a text column."""
-        names = [cell for cell in cells if cell and len(cell) < 200]
-        texts, summaries, ids = self._candidates(names)
+        if any(len(cell) > _LONGEST_NAME for cell in cells):
+            return 0
+        texts, summaries, ids = self._candidates([cell for cell in cells if cell])
         return 1 + bool(summaries) + bool(ids) if texts else 0
 
     def choose(self, names: Sequence[str], source: str) -> Columns:
@@ -81,7 +83,7 @@ class ColumnRequest:
             if self.need_summaries:
                 raise problem
             if summaries or self.summary:
-                logger.warning("%s Until then it is read without references.", problem)
+                logger.warning("%s Going on without references.", problem)
             summaries = []
         return Columns(texts[0], tuple(summaries), ids[0] if len(ids) == 1 else None)
 
@@ -97,8 +99,8 @@ class ColumnRequest:
             texts = _usual(free, _ABSTRACT_NAMES)
         rest = [name for name in free if name not in texts + ids]
         summaries = named_summary if self.summary else _usual(rest, _SUMMARY_NAMES)
-        if may_be_abstract and rest and not summaries:
-            texts = []  # It may as well be the summary of a column that we do not know.
+        if may_be_abstract and not summaries:
+            texts = []  # It may as well be the summary of a column that is missing or that we do not know.
         return texts, summaries, ids
 
 

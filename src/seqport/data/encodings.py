@@ -29,7 +29,10 @@ _SAMPLE_BYTES = 32_000
 _CHUNK_BYTES = 1 << 20
 _LEAST_PLAUSIBILITY = 0.7
 _LEAST_LEAD = 0.1
-_USUAL_SIGNS = frozenset("\xa0\u3000‘’“”„«»–—―…•·€£¥©®™°±×÷§µ²³½¼¿¡‰℃→≤≥、。《》〈〉【】「」『』〔〕")
+_USUAL_SIGNS = frozenset(
+    "\xa0‘’“”„«»–—―…•·€£¥©®™°±×÷§µ²³½¼¿‰ﬁﬂ℃→≤≥\u3000、。，；：？！（）［］％＋－．／＝～《》〈〉【】「」『』〔〕"
+)
+_USUAL_LETTER = re.compile("[À-žα-ω０-９Ａ-Ｚａ-ｚ]")
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
 _CONTROL_BYTES = re.compile(rb"[\x00-\x08\x0e-\x19]")
 
@@ -78,9 +81,9 @@ def _unmarked_utf16(start: bytes) -> str | None:
     best = max(plain, key=plain.__getitem__)
     text = readings[best]
     is_sound = "\0" not in text and text.count("\ufffd") <= 1 + len(text) // 1000
-    # A stray zero in a file of single bytes leaves its line ends single too.
-    has_lines = "\n" in text or "\r" in text or b"\n" not in start
-    return best if is_sound and has_lines and plain[best] > 2 * min(plain.values()) else None
+    # A file of single bytes may hold a stray zero, but then its line ends are single bytes too.
+    is_wide = "\n" in text or "\r" in text or start.count(0) > len(start) / 10
+    return best if is_sound and is_wide and plain[best] > 2 * min(plain.values()) else None
 
 
 def _lines_beyond_ascii(stream: IO[bytes]) -> bytes:
@@ -121,7 +124,8 @@ def _legacy_encoding(sample: bytes, name: str) -> str:
 def _plausibility(text: str) -> float:
     """The share of the characters beyond ASCII that Chinese or Western prose would have there.
 
-    General detectors choose among dozens of encodings, and often err on a few rows.
+    charset-normalizer is not enough here: it takes English in GB18030, curly quotes and all, for
+    something else, and it never says that it cannot tell.
     """
     plausible = total = 0
     for run in _NOT_ASCII.findall(text):
@@ -132,9 +136,8 @@ def _plausibility(text: str) -> float:
             if _is_common_hanzi(character):
                 plausible += len(run) > 1
             elif not is_garbled:
-                is_letter = "À" <= character <= "ž" or "α" <= character <= "ω"
-                plausible += is_letter or character in _USUAL_SIGNS or "！" <= character <= "～"
-    return plausible / total
+                plausible += character in _USUAL_SIGNS or bool(_USUAL_LETTER.match(character))
+    return plausible / (total + 2 * text.count("\ufffd"))
 
 
 @functools.cache

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from seqport.data import limits
-from seqport.data.cells import NotTextError, as_references, as_text
+from seqport.data.cells import as_references, as_text
 from seqport.data.columns import ColumnRequest, Columns
 from seqport.data.encodings import DAMAGE, choose_encoding
 from seqport.data.examples import Example, ExampleList
@@ -81,7 +81,8 @@ def _read(table: Table, request: ColumnRequest, places: Iterator[int], most: int
         for row in head:
             faults.add(str(row.fault), row.number)
         raise faults.refusal(table.name)
-    columns = request.choose(list(dict.fromkeys(name for row in head for name in row.cells)), table.name)
+    names = list(dict.fromkeys(name for row in head for name in row.cells))
+    columns = table.columns or request.choose(names, table.name)
 
     def usable() -> Iterator[Example]:
         for row in itertools.chain(head, rows):
@@ -106,17 +107,13 @@ def _read(table: Table, request: ColumnRequest, places: Iterator[int], most: int
 def _convert(row: Row, columns: Columns, place: int, where: str) -> tuple[Example, str | None]:
     """What can be made of a row, and what is wrong with it."""
     identifier = row.cells.get(columns.id) if columns.id else None
-    fault = row.fault
-    try:
-        if type(identifier) is not int:
-            identifier = DAMAGE.sub("\ufffd", as_text(identifier)) or place
-    except NotTextError:
-        identifier = place
-    try:
-        fields = [as_text(row.cells.get(columns.text))]
-        fields += [text for name in columns.summaries for text in as_references(row.cells.get(name))]
-    except NotTextError:
-        fields, fault = [""], "an object where text should be"
+    if type(identifier) is not int:
+        identifier = DAMAGE.sub("\ufffd", as_text(identifier)) or place
+    if row.fault:
+        return Example(identifier, ""), row.fault
+    fields = [as_text(row.cells.get(columns.text))]
+    fields += [text for name in columns.summaries for text in as_references(row.cells.get(name))]
+    fault = None
     if max(map(len, fields)) > limits.MAX_FIELD_CHARACTERS:
         raise limits.field_too_long(where)
     if not all(map(_is_sound, fields)):

@@ -15,6 +15,8 @@ from seqport.errors import UsageError
 
 Paths = str | Path | Sequence[str | Path]
 
+_CODE_FENCE = re.compile(r"```\w*\s*")
+
 
 class Source:
     """Bytes that can be read more than once, unpacked if they are gzip."""
@@ -25,9 +27,9 @@ class Source:
         self.suffix = Path(name.lower().removesuffix(".gz")).suffix
         self._content = content
         self.size = len(content) if isinstance(content, bytes) else content.stat().st_size
-        self.is_gzip = False
-        if self.first_bytes().startswith(b"\x1f\x8b"):
-            self.is_gzip = True
+        self.is_gzip = False  # So that the first bytes are read as they are.
+        self.is_gzip = self.first_bytes().startswith(b"\x1f\x8b")
+        if self.is_gzip:
             self._check_gzip()
 
     def open(self) -> IO[bytes]:
@@ -38,7 +40,7 @@ class Source:
 
     def first_bytes(self) -> bytes:
         with self.open() as stream:
-            return stream.read(8)
+            return stream.read(32)
 
     def open_text(self, encoding: str) -> IO[str]:
         """Every kind of line end reads as a line feed."""
@@ -47,12 +49,16 @@ class Source:
     def lines(self, encoding: str) -> Iterator[tuple[int, str]]:
         """Lines with their numbers. Files that were joined end to end have byte-order marks inside."""
         with self.open_text(encoding) as stream:
-            for number, line in enumerate(
-                iter(lambda: stream.readline(limits.MAX_ROW_CHARACTERS + 1), ""), 1
-            ):
-                if len(line) > limits.MAX_ROW_CHARACTERS:
+            bounded_lines = iter(lambda: stream.readline(limits.MAX_ROW_CHARACTERS + 1), "")
+            fenced = False  # Text copied from Markdown comes with its code fence.
+            for number, raw_line in enumerate(bounded_lines, 1):
+                if len(raw_line) > limits.MAX_ROW_CHARACTERS:
                     raise limits.row_too_long(f"{self.name}, line {number}")
-                yield number, line.lstrip("\ufeff").rstrip("\x1a")  # DOS tools end a file with Ctrl-Z.
+                line = raw_line.lstrip("\ufeff").rstrip("\x1a")  # DOS tools end a file with Ctrl-Z.
+                if (number == 1 or fenced) and _CODE_FENCE.fullmatch(line):
+                    fenced = True
+                else:
+                    yield number, line
 
     def _check_gzip(self) -> None:
         unpacked = 0

@@ -61,7 +61,7 @@ def load_splits(
         return open_dataset(str(arguments.dataset_name), arguments.dataset_config_name, cache_dir, token)
 
     parts = {}
-    if arguments.validation_split is not None and wanted != ["predict"] and wanted:
+    if arguments.validation_split is not None and {"train", "eval"} & set(wanted):
         # Also when only one part is wanted: a later evaluation must not meet rows that were trained on.
         parts = _hold_out(_load(arguments, "train", dataset, None), arguments.validation_split, seed)
     loaded: dict[str, Sequence[Example]] = {}

@@ -7,11 +7,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from seqport.data.columns import ColumnRequest
+from seqport.data.columns import ColumnRequest, Columns
 from seqport.errors import UsageError
 
 HEADER_SEARCH_ROWS = 30
-_UNNAMED = re.compile(r"column\d+")
 
 
 class Row(NamedTuple):
@@ -34,6 +33,7 @@ class Table:
     description: str  # What was detected, for the log.
     unit: str  # What a row's number counts: "line" or "row".
     rows: Iterator[Row]
+    columns: Columns | None = None  # Where the format leaves no choice.
 
 
 def is_blank(value: Any) -> bool:
@@ -53,9 +53,22 @@ def labels(row: GridRow) -> list[str]:
 
 
 def find_header(head: Sequence[GridRow], request: ColumnRequest) -> tuple[int, int]:
-    """The score and the index of the first row that looks most like a header."""
-    scores = [request.header_score(labels(row)) for row in head] or [0]
-    return max(scores), scores.index(max(scores))
+    """The score and the index of the first row that looks most like a header. A score of 0 means none."""
+    width = _usual_width(head)
+    ranks, fullest_above = [], 0
+    for row in head:
+        cells = labels(row)
+        score, filled = request.header_score(cells), sum(map(bool, cells))
+        # Below a row just as full, a lone "article" is a value in a table whose header we do not know.
+        if score == 1 and fullest_above >= max(filled, 2):
+            score = 0
+        ranks.append((score, len(cells) == width))
+        fullest_above = max(fullest_above, filled)
+    return max(ranks)[0], ranks.index(max(ranks))
+
+
+def names_columns_by_place(request: ColumnRequest) -> bool:
+    return bool(re.fullmatch(r"column\d+", request.text or ""))
 
 
 def name_cells(grid: Iterable[GridRow], request: ColumnRequest, source: str) -> Iterator[Row]:
@@ -67,7 +80,7 @@ def name_cells(grid: Iterable[GridRow], request: ColumnRequest, source: str) -> 
     score, index = find_header(head, request)
     if score:
         header, body = labels(head[index]), head[index + 1 :]
-    elif request.text and _UNNAMED.fullmatch(request.text):
+    elif names_columns_by_place(request):
         header, body = [""] * _usual_width(head), head
     else:
         raise _no_header(head, request, source)
@@ -76,8 +89,9 @@ def name_cells(grid: Iterable[GridRow], request: ColumnRequest, source: str) -> 
         if row.fault:
             yield Row(row.number, {}, row.fault)
         elif not is_blank(row.cells[len(names) :]):
-            yield Row(row.number, {}, "more cells than the header has (is a separator left unquoted?)")
-        elif labels(row) != header:  # Files that were joined end to end repeat their header.
+            first_cell = {names[0]: row.cells[0]}  # It is still in its place, and often the id.
+            yield Row(row.number, first_cell, "more cells than the header has (an unquoted separator?)")
+        elif len(header) == 1 or labels(row) != header:  # Files joined end to end repeat their header.
             yield Row(row.number, dict(itertools.zip_longest(names, row.cells[: len(names)])))
 
 
@@ -98,9 +112,8 @@ def _unique_names(header: Sequence[str]) -> list[str]:
     names = []
     for position, label in enumerate(header, 1):
         seen[label] += 1
-        names.append(
-            f"column{position}" if not label else label if seen[label] == 1 else f"{label}.{seen[label]}"
-        )
+        numbered = label if seen[label] == 1 else f"{label}.{seen[label]}"
+        names.append(numbered if label else f"column{position}")
     return names
 
 

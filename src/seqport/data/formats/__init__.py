@@ -2,18 +2,19 @@
 
 import re
 
-from seqport.data.columns import ColumnRequest
+from seqport.data.columns import ColumnRequest, Columns
 from seqport.data.encodings import choose_encoding
 from seqport.data.formats.delimited import detect_layout, read_delimited
 from seqport.data.formats.excel import read_workbook
 from seqport.data.formats.json_rows import read_json
 from seqport.data.formats.parquet import read_parquet
 from seqport.data.sources import Source
-from seqport.data.tables import Row, Table
+from seqport.data.tables import Row, Table, names_columns_by_place
 from seqport.errors import UsageError
 
 _UNSUPPORTED = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Office file. Save it as plain xlsx or CSV",
+    b"version https://git-lfs": "a Git LFS pointer, not the data. Run `git lfs pull`",
     b"%PDF-": "a PDF file. Export its text, one document a line",
     b"BZh91AY": "compressed with bzip2. Unpack it first",
     b"\xfd7zXZ": "compressed with xz. Unpack it first",
@@ -26,11 +27,11 @@ def read_table(source: Source, request: ColumnRequest, encoding: str | None, del
     first_bytes = source.first_bytes()
     if first_bytes.startswith(b"PK\x03\x04"):
         return read_workbook(source, request)
-    if first_bytes.startswith(b"PAR1\x15") or source.suffix == ".parquet":
-        return read_parquet(source)
     for magic, what in _UNSUPPORTED.items():
         if first_bytes.startswith(magic):
             raise UsageError(f"{source.name} is {what}.")
+    if first_bytes.startswith(b"PAR1\x15") or source.suffix == ".parquet":
+        return read_parquet(source)
 
     with source.open() as stream:
         encoding = choose_encoding(stream, source.name, encoding)
@@ -38,20 +39,19 @@ def read_table(source: Source, request: ColumnRequest, encoding: str | None, del
         start = text.read(4096).lstrip("\ufeff").lstrip()
     if source.suffix in (".json", ".jsonl", ".ndjson") or _JSON_START.match(start):
         return read_json(source, encoding, request)
-    if start.startswith("version https://git-lfs"):
-        raise UsageError(f"{source.name} is a Git LFS pointer, not the data. Run `git lfs pull`.")
     layout = detect_layout(source, encoding, request, delimiter)
-    if layout.is_plainly_a_table or delimiter or request.text or source.suffix in (".csv", ".tsv", ".tab"):
+    is_called_a_table = source.suffix in (".csv", ".tsv", ".tab") or names_columns_by_place(request)
+    if is_called_a_table or layout.is_plainly_a_table:
         return read_delimited(source, encoding, request, layout)
     if request.need_summaries and start:
         raise UsageError(
             f"{source.name} has no header, so it reads as one document a line, without summaries. "
             "If it is a table, name its columns with --text_column and --summary_column "
-            "(column1, column2 and so on where it has no header)."
+            "(column1, column2 and so on where it has no header), and pass --delimiter if need be."
         )
     return read_lines(source, encoding)
 
 
 def read_lines(source: Source, encoding: str) -> Table:
     rows = (Row(number, {"text": line}) for number, line in source.lines(encoding))
-    return Table(source.name, f"one document a line, {encoding}", "line", rows)
+    return Table(source.name, f"one document a line, {encoding}", "line", rows, Columns("text", (), None))

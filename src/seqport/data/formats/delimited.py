@@ -1,11 +1,12 @@
 """CSV, TSV and their relatives."""
 
+import contextlib
 import csv
-import itertools
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from seqport.data import limits
 from seqport.data.columns import ColumnRequest
@@ -23,6 +24,7 @@ from seqport.errors import UsageError
 _DELIMITERS = {",": "comma", "\t": "tab", ";": "semicolon", "|": "pipe", "，": "full-width comma"}
 _NO_DELIMITER = "\x1f"  # For a single column, whose commas belong to its text.
 _SAMPLE_LINES = 300
+_SAMPLE_CHARACTERS = 500_000
 
 
 @dataclass(frozen=True)
@@ -50,40 +52,56 @@ def read_delimited(source: Source, encoding: str, request: ColumnRequest, layout
 
 def detect_layout(source: Source, encoding: str, request: ColumnRequest, delimiter: str | None) -> Layout:
     """The layout under which a header appears and the most rows fit it."""
-    sample = list(
-        itertools.islice((line for line in source.lines(encoding) if line[1].strip()), _SAMPLE_LINES)
-    )
-    delimiters = [check_delimiter(delimiter)] if delimiter else list(_DELIMITERS)
-    # Spark and MySQL write a quote inside a cell as \" where others double it.
-    escapes = [None, "\\"] if any('\\"' in line for _, line in sample) else [None]
-    trials = (
-        _try_layout(sample, Layout(character, escape), request, source.name)
-        for character in delimiters
-        for escape in escapes
-    )
+    sample, characters = [], 0
+    for number, line in source.lines(encoding):
+        if len(sample) == _SAMPLE_LINES or characters > _SAMPLE_CHARACTERS:
+            break
+        if line.strip():
+            sample.append((number, line))
+            characters += len(line)
+    delimiters = [check_delimiter(delimiter)] if delimiter else _DELIMITERS
+    trials = (_try_delimiter(character, sample, request, source.name) for character in delimiters)
     return max(trials, key=lambda trial: trial[0])[1]
 
 
-def _try_layout(
-    sample: list[tuple[int, str]], layout: Layout, request: ColumnRequest, name: str
-) -> tuple[tuple[int, ...], Layout]:
-    head = list(itertools.islice(without_blank_rows(_split(sample, layout, name)), _SAMPLE_LINES))
-    if not head:
-        return (0,), layout
-    score, index = find_header(head[:HEADER_SEARCH_ROWS], request)
-    width = len(head[index].cells)
-    if score and width == 1:
-        return (score, 0), Layout(_NO_DELIMITER, layout.escape, is_plainly_a_table=index == 0)
-    fitting = sum(len(row.cells) == width > 1 for row in head[index:])
-    stray_quotes = sum(cell.count('\\"') + cell.startswith('"') for row in head for cell in row.cells)
-    # A line of prose can hold the word "text" between commas, but the lines below it will not line up.
-    lines_up = fitting > 0.8 * len(head[index:]) and (
-        layout.delimiter == "\t" or (index == 0 and fitting > 1)
+def _try_delimiter(
+    delimiter: str, sample: list[tuple[int, str]], request: ColumnRequest, name: str
+) -> tuple[tuple[float, ...], Layout]:
+    """How well a delimiter does, and the layout that goes with it."""
+    # Spark and MySQL write a quote inside a cell as \" where others double it.
+    escapes = [None, "\\"] if any('\\"' in line for _, line in sample) else [None]
+    escape = max(escapes, key=lambda escape: _lines_before_error(sample, Layout(delimiter, escape)))
+    rows = list(without_blank_rows(_split(sample, Layout(delimiter, escape), name)))
+    if not rows:
+        return (0,), Layout(delimiter)
+    score, index = find_header(rows[:HEADER_SEARCH_ROWS], request)
+    header, body = rows[index].cells, rows[index + 1 :]
+    if score and len(header) == 1:
+        opens_with_a_name = index == 0 and header[0].strip().isidentifier()
+        return (score, 0), Layout(_NO_DELIMITER, escape, opens_with_a_name)
+    fit = sum(len(row.cells) == len(header) > 1 for row in body) / max(1, len(body))
+    if delimiter == "\t":
+        is_table = fit > 0.5 if score else fit == 1
+    else:  # Prose can hold the word "text" between commas, but its lines will not line up.
+        is_table = score > 1 or (score == 1 and index == 0 and fit > 0.8)
+    return (score, len(header) > 1, fit, delimiter == "\t"), Layout(delimiter, escape, is_table)
+
+
+def _lines_before_error(sample: list[tuple[int, str]], layout: Layout) -> int:
+    reader = _reader((line for _, line in sample), layout)
+    sound_lines = 0
+    with contextlib.suppress(csv.Error):
+        for _ in reader:
+            sound_lines = reader.line_num
+    return sound_lines
+
+
+def _reader(lines: Iterable[str], layout: Layout) -> Any:
+    # The csv module has one limit for the whole process, so only ever raise it.
+    csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_ROW_CHARACTERS))
+    return csv.reader(
+        lines, delimiter=layout.delimiter, escapechar=layout.escape, skipinitialspace=True, strict=True
     )
-    is_table = score > 0 and (lines_up or (score > 1 and fitting > len(head[index:]) / 2))
-    is_tab = layout.delimiter == "\t"
-    rank = (score, 100 * fitting // len(head), is_tab, -stray_quotes)
-    return rank, Layout(layout.delimiter, layout.escape, is_table)
 
 
 class _Lines:
@@ -121,12 +139,8 @@ class _Lines:
 
 
 def _split(numbered_lines: Iterable[tuple[int, str]], layout: Layout, name: str) -> Iterator[GridRow]:
-    # The csv module has one limit for the whole process, so only ever raise it.
-    csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_ROW_CHARACTERS))
     lines = _Lines(numbered_lines, name)
-    reader = csv.reader(
-        lines, delimiter=layout.delimiter, escapechar=layout.escape, skipinitialspace=True, strict=True
-    )
+    reader = _reader(lines, layout)
     while True:
         lines.start_row()
         try:

@@ -17,7 +17,7 @@ from seqport.errors import UsageError
 _DECODER = json.JSONDecoder(parse_float=str, strict=False)
 _CHUNK_CHARACTERS = 1 << 20
 _SPACE = re.compile(r"[\s\ufeff\x1a\x1e]*")
-_COMMENT = ("//", "#")
+_COMMENT_STARTS = ("/", "#", "`")  # The last is a Markdown code fence.
 
 Values = Iterator[tuple[int, Any]]
 
@@ -34,22 +34,23 @@ def read_json(source: Source, encoding: str, request: ColumnRequest) -> Table:
         kind, unit, values = "JSON", "line", _document_values(source, encoding)
         head = list(itertools.islice(values, 2))
         values = itertools.chain(head, values)
-        if len(head) == 1 and (records := _unwrap(head[0][1], request)) is not None:
+        if len(head) == 1 and (records := _unwrap(head[0][1], request, source.suffix)) is not None:
             unit, values = "row", enumerate(records, 1)
     return Table(source.name, f"{kind}, {encoding}", unit, _rows(values, request, source.name, unit))
 
 
-def flatten(record: dict[str, Any], place: str, depth: int = 1) -> dict[str, Any]:
+def flatten(record: dict[str, Any], place: str) -> dict[str, Any]:
     """A nested field becomes a column with a dotted name."""
-    if depth == 1:
-        _check_nesting(record, place)
-    cells = {}
+    _check_nesting(record, place)
+    return dict(_leaves(record, ""))
+
+
+def _leaves(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
     for key, value in record.items():
         if isinstance(value, dict):
-            cells.update({f"{key}.{name}": cell for name, cell in flatten(value, place, depth + 1).items()})
+            yield from _leaves(value, f"{prefix}{key}.")
         else:
-            cells[key] = value
-    return cells
+            yield f"{prefix}{key}", value
 
 
 def _check_nesting(value: Any, place: str) -> None:
@@ -86,24 +87,23 @@ def _grid(values: Values, name: str, unit: str) -> Iterator[GridRow]:
             yield GridRow(number, [], "not a JSON array like the first row")
 
 
-def _unwrap(document: Any, request: ColumnRequest) -> Iterable[Any] | None:
+def _unwrap(document: Any, request: ColumnRequest, suffix: str) -> Iterable[Any] | None:
     """The rows inside a file's only object, or None if that object is itself a row."""
     if not isinstance(document, dict) or not document:
         return None
     names, parts = list(document), list(document.values())
     if isinstance(document.get("columns"), list) and isinstance(document.get("data"), list):
         return [document["columns"], *document["data"]]
-    if request.header_score(names):
+    if request.header_score(names) and suffix != ".jsonl":
         if all(isinstance(part, dict) for part in parts):  # Columns, each by row label.
             row_labels = dict.fromkeys(itertools.chain.from_iterable(parts))
             return ({name: document[name].get(label) for name in names} for label in row_labels)
         if all(isinstance(part, list) and len(part) == len(parts[0]) for part in parts):
             return (dict(zip(names, cells, strict=True)) for cells in zip(*parts, strict=True))
-    lists = {name: part for name, part in document.items() if _is_list_of_records(part)}
-    if len(lists) == 1 and not any(
-        isinstance(document[name], str) and request.header_score([name]) for name in names
-    ):
-        return next(iter(lists.values()))
+    lists = [part for part in parts if _is_list_of_records(part)]
+    has_own_text = request.header_score([name for name in names if isinstance(document[name], str)])
+    if len(lists) == 1 and not has_own_text:
+        return lists[0]
     if all(isinstance(part, dict) and request.header_score(list(part)) for part in parts):  # Rows by id.
         return ({"id": name} | part for name, part in document.items())
     return None
@@ -126,7 +126,11 @@ def _has_a_value_a_line(source: Source, encoding: str) -> bool:
 
 def _content(line: str) -> str:
     line = line.strip().lstrip("\ufeff")
-    return "" if line.startswith(_COMMENT) else line.removesuffix(",")
+    if line.startswith(_COMMENT_STARTS):
+        return ""
+    line = line.removesuffix(",")
+    before_brace = line[:-1].rstrip()
+    return before_brace[:-1] + "}" if line.endswith("}") and before_brace.endswith(",") else line
 
 
 def _parse_line(line: str, place: str) -> Any:
@@ -172,9 +176,9 @@ class _Scanner:
         while True:
             self._advance(_SPACE.match(self._buffer, self._position).end())  # type: ignore[union-attr]
             character = self._buffer[self._position : self._position + 1]
-            if character in ("/", "#") and (line_end := self._buffer.find("\n", self._position)) >= 0:
+            if character in _COMMENT_STARTS and (line_end := self._buffer.find("\n", self._position)) >= 0:
                 self._advance(line_end)
-            elif character not in ("", "/", "#"):
+            elif character and character not in _COMMENT_STARTS:
                 return character
             elif not self._read_more():
                 return ""
