@@ -88,6 +88,11 @@ def test_a_file_without_a_header_is_read_by_place_only_on_request(read):
     assert read("a.tsv", content, text_column="column1", summary_column="column2") == ENGLISH
 
 
+def test_broken_rows_do_not_set_the_width_of_a_file_without_a_header(read):
+    rows = read("a.csv", 'a,b\n"open\nx"y"z,"\n', text_column="column1", summary_column="column2")
+    assert rows == [("a", "b")]
+
+
 def test_excels_unicode_text_is_a_table(read):
     assert read("a.txt", delimited(SIMPLIFIED, ("正文", "摘要"), delimiter="\t"), "utf-16") == SIMPLIFIED
 

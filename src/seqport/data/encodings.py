@@ -11,7 +11,7 @@ from seqport.errors import UsageError
 # can be named and the rest of its file read.
 MARK_DAMAGE = "seqport.mark_damage"
 DAMAGE = re.compile("[\ud800-\udfff]")
-codecs.register_error(MARK_DAMAGE, lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
+codecs.register_error(MARK_DAMAGE, lambda error: ("\udcff", error.end))
 
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF8: "utf-8",
@@ -58,8 +58,8 @@ def choose_encoding(stream: IO[bytes], name: str, requested: str | None) -> str:
             return encoding
     if codec and codec != "utf-16":
         return codec
-    if encoding := _unmarked_utf16(start):
-        return encoding
+    if utf16 := _unmarked_utf16(start):
+        return utf16
     if codec:
         return "utf-16-le"
     if len(_CONTROL_BYTES.findall(start)) > 2 + len(start) // 50:

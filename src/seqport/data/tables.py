@@ -96,7 +96,8 @@ def name_cells(grid: Iterable[GridRow], request: ColumnRequest, source: str) -> 
 
 
 def _usual_width(head: Sequence[GridRow]) -> int:
-    return Counter(len(row.cells) for row in reversed(head)).most_common(1)[0][0]
+    widths = Counter(len(row.cells) for row in reversed(head) if not row.fault)
+    return max(widths, key=widths.__getitem__, default=1)
 
 
 def _has_row_names(header: Sequence[str], body: Sequence[GridRow]) -> bool:

@@ -52,7 +52,8 @@ def read_delimited(source: Source, encoding: str, request: ColumnRequest, layout
 
 def detect_layout(source: Source, encoding: str, request: ColumnRequest, delimiter: str | None) -> Layout:
     """The layout under which a header appears and the most rows fit it."""
-    sample, characters = [], 0
+    sample: list[tuple[int, str]] = []
+    characters = 0
     for number, line in source.lines(encoding):
         if len(sample) == _SAMPLE_LINES or characters > _SAMPLE_CHARACTERS:
             break
