@@ -4,7 +4,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from huggingface_hub import constants
+from huggingface_hub import constants, file_download
 
 from seqport.errors import UsageError
 from seqport.hub import model_folder, needed_files
@@ -45,17 +45,29 @@ class FakeHub(BaseHTTPRequestHandler):
         pass
 
 
+@pytest.fixture(autouse=True)
+def stay_on_this_machine(monkeypatch):
+    resolve = socket.getaddrinfo
+
+    def resolve_loopback(host, *args, **kwargs):
+        assert host == "127.0.0.1", f"a request for {host} escaped the fake hub"
+        return resolve(host, *args, **kwargs)
+
+    monkeypatch.setattr(socket, "getaddrinfo", resolve_loopback)
+    monkeypatch.setenv("no_proxy", "*")
+
+
 @pytest.fixture
 def use_port(monkeypatch):
     def use(port):
         endpoint = f"http://127.0.0.1:{port}"
         template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, endpoint)
-        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        for module in (constants, file_download):  # older versions keep a copy
+            monkeypatch.setattr(module, "HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)
         monkeypatch.setattr(constants, "ENDPOINT", endpoint)
 
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
     return use
 
 

@@ -30,7 +30,8 @@ class CleanDecoding:
 def with_clean_decoding(tokenizer: Any) -> Any:
     """Move this one tokenizer to a subclass with `CleanDecoding`. Its own class is left as it is."""
     if not isinstance(tokenizer, CleanDecoding):
-        tokenizer.__class__ = _clean_subclass(type(tokenizer))
+        base: type = type(tokenizer)
+        tokenizer.__class__ = _clean_subclass(base)
     return tokenizer
 
 

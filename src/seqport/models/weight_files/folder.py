@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable, Mapping
 from functools import partial
-from operator import getitem
 from pathlib import Path
 
 import numpy as np
@@ -47,4 +46,4 @@ def _read_shards(index: Path, read: Reader) -> Mapping[str, np.ndarray]:
     for name, file in shard_of.items():
         if name not in shards[file]:
             raise damaged(index.parent / file, f"it lacks {name}, which {index.name} lists")
-    return LazyArrays({name: partial(getitem, shards[file], name) for name, file in shard_of.items()})
+    return LazyArrays({name: partial(shards[file].__getitem__, name) for name, file in shard_of.items()})
