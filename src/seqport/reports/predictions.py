@@ -1,0 +1,61 @@
+"""Predictions with their references: how they are scored, and how two lists of them line up."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from seqport.errors import UsageError
+from seqport.metrics import Rouge
+
+ROUGE_LABELS = {"rouge1": "ROUGE-1", "rouge2": "ROUGE-2", "rougeL": "ROUGE-L", "rougeLsum": "ROUGE-Lsum"}
+
+RowScores = dict[str, list[float]]
+
+
+@dataclass(frozen=True, slots=True)
+class Prediction:
+    id: str | None
+    text: str
+    references: tuple[str, ...] = ()
+    hit_limit: bool = False
+
+
+def score_rows(rouge: Rouge, rows: Sequence[Prediction], use_stemmer: bool = True) -> RowScores:
+    """Each row's scores times 100, as the results files give them."""
+    scores = rouge.compute(
+        predictions=[row.text for row in rows],
+        references=[row.references for row in rows],
+        use_stemmer=use_stemmer,
+        use_aggregator=False,
+    )
+    return {name: [100 * value for value in values] for name, values in scores.items()}
+
+
+def count_empty(rows: Sequence[Prediction]) -> int:
+    return sum(not row.text.strip() for row in rows)
+
+
+def line_up(
+    first: Sequence[Prediction], second: Sequence[Prediction], first_name: str, second_name: str
+) -> Sequence[Prediction]:
+    """The rows of `second` in the order of `first`: by id where both have ids, else as they stand."""
+    if len(first) != len(second):
+        raise UsageError(
+            f"{first_name} has {len(first):,} rows but {second_name} has {len(second):,}. "
+            "Both must cover the same rows."
+        )
+    pairs = zip(first, second, strict=True)
+    if all(a.id == b.id or a.id is None or b.id is None for a, b in pairs):
+        return second
+    by_id = {row.id: row for row in second}
+    for row in first:
+        if row.id not in by_id:
+            raise UsageError(
+                f"{first_name} has the id {row.id!r} and {second_name} does not. "
+                "Both must cover the same rows."
+            )
+    if len({row.id for row in first}) < len(first):
+        raise UsageError(
+            f"{first_name} and {second_name} repeat ids and are not in the same order, so their rows "
+            "cannot be matched. Give each row an id of its own."
+        )
+    return [by_id[row.id] for row in first]

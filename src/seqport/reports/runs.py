@@ -1,0 +1,95 @@
+"""A run's output folder, read back. Any of its files may be absent."""
+
+import json
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from seqport.errors import UsageError
+from seqport.metrics import Rouge
+from seqport.reports.predictions import Prediction
+
+SPLIT_TITLES = {"eval": "Validation set", "predict": "Test set"}
+
+_PREDICTION_FILES = {"eval": "eval_predictions.jsonl", "predict": "predictions.jsonl"}
+_SECRET_SETTINGS = ("token", "hub_token")
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    settings: dict[str, Any]
+    results: dict[str, Any]
+    history: list[dict[str, Any]]
+    predictions: dict[str, list[Prediction]]  # By split, for the splits that have any.
+
+    @classmethod
+    def load(cls, folder: Path) -> "Run":
+        if not folder.is_dir():
+            raise UsageError(f"{folder} is not a folder. Give the --output_dir of a run.")
+        settings = _read_object(folder / "run_settings.json")
+        results: dict[str, Any] = {}
+        for phase in ("all", "train", "eval", "predict"):
+            results |= _read_object(folder / f"{phase}_results.json")
+        history = _read_object(folder / "trainer_state.json").get("log_history", [])
+        splits = {split: _read_predictions(folder / name) for split, name in _PREDICTION_FILES.items()}
+        if not (settings or results or history or any(splits.values())):
+            raise UsageError(
+                f"{folder} is not a run: it has no run_settings.json, trainer_state.json, results or "
+                "predictions. Give the --output_dir of a run."
+            )
+        shareable = {name: value for name, value in settings.items() if name not in _SECRET_SETTINGS}
+        return cls(folder, shareable, results, history, {name: rows for name, rows in splits.items() if rows})
+
+    @property
+    def rouge(self) -> Rouge:
+        return Rouge(self.settings.get("rouge_chinese_tokens") or "char")
+
+    def curve(self, key: str) -> dict[int, float]:
+        """A logged value by step, with NaN for null."""
+        return {row["step"]: _number(row[key]) for row in self.history if key in row}
+
+    def result(self, key: str) -> float | None:
+        """A final value: None if the run has no such key, NaN for null."""
+        return _number(self.results[key]) if key in self.results else None
+
+
+def show_setting(value: Any) -> str:
+    """JSON's spelling shows a prefix's trailing space, and tells null from "None"."""
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _number(value: float | None) -> float:
+    return math.nan if value is None else float(value)
+
+
+def _read_object(path: Path) -> dict[str, Any]:
+    return _parse_object(path.read_bytes(), str(path)) if path.is_file() else {}
+
+
+def _read_predictions(path: Path) -> list[Prediction]:
+    rows = []
+    for number, line in enumerate(path.read_bytes().splitlines() if path.is_file() else [], 1):
+        if line.strip():
+            place = f"{path}, line {number}"
+            row = _parse_object(line, place)
+            if "id" not in row or not isinstance(row.get("prediction"), str):
+                raise _damaged(place, "it lacks an id or a prediction")
+            references = tuple(row.get("references") or ())
+            rows.append(Prediction(str(row["id"]), row["prediction"], references, bool(row.get("hit_limit"))))
+    return rows
+
+
+def _parse_object(content: bytes, place: str) -> dict[str, Any]:
+    try:
+        value = json.loads(content)
+    except ValueError:
+        raise _damaged(place, "it is not valid JSON") from None
+    if not isinstance(value, dict):
+        raise _damaged(place, "it is not a JSON object")
+    return value
+
+
+def _damaged(place: str, cause: str) -> UsageError:
+    return UsageError(f"{place} is not as a run writes it: {cause}. Copy the file again, or repeat the run.")

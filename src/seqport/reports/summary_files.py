@@ -1,0 +1,156 @@
+"""Predictions and references from the files that people have: lines of text, or any table.
+
+Unlike a document, a bad row is never left out here, since that would shift every later pair.
+"""
+
+import logging
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from seqport.data.cells import as_references, as_text
+from seqport.data.columns import ColumnRequest, Columns
+from seqport.data.encodings import DAMAGE
+from seqport.data.formats import read_table
+from seqport.data.sources import Source, find_sources
+from seqport.data.tables import Row, is_blank
+from seqport.errors import UsageError
+from seqport.reports.predictions import Prediction, line_up
+
+logger = logging.getLogger(__name__)
+
+_PREDICTION_NAME = re.compile(
+    r"(pred(s|icted|ictions?)?|generated|hypothesis|candidate)([ _-]?(summary|text))?"
+    r"|(预测|預測|生成)(摘要|结果|結果)?",
+    re.IGNORECASE,
+)
+_PLAIN_LINES = ["text"]  # The columns that the readers give to a file of one text a line.
+_NO_DOCUMENTS = "column0"  # Stands in for the column of documents, which the usual search insists on.
+
+
+@dataclass(frozen=True)
+class _Request(ColumnRequest):
+    """The search for columns where documents are optional. It gives predictions as the `text`."""
+
+    prediction: str | None = None
+    need_predictions: bool = True
+    need_references: bool = True
+
+    def header_score(self, cells: Sequence[str]) -> int:
+        return super().header_score(cells) + bool(self._predictions(cells)) + bool(self._summaries(cells))
+
+    def choose(self, names: Sequence[str], source: str) -> Columns:
+        if list(names) == _PLAIN_LINES:
+            if self.need_predictions and self.need_references:
+                raise UsageError(f"{source} holds only predictions. Name a file of references after it.")
+            return Columns(names[0], tuple(names), None)
+
+        def unsettled(role: str, cure: str) -> UsageError:
+            listed = ", ".join(repr(name[:30]) for name in names[:12])
+            return UsageError(
+                f"Cannot tell which column of {source} holds the {role}. Its columns are {listed}. {cure}."
+            )
+
+        predictions, summaries = self._predictions(names), self._summaries(names)
+        if not (predictions or self.prediction or self.need_references):
+            predictions = list(summaries)
+        if self.need_predictions and len(predictions) != 1:
+            raise unsettled("predictions", "Name one with --prediction_column")
+        if self.need_references and not summaries:
+            or_file = ", or give a file of references" if self.need_predictions else ""
+            raise unsettled("references", f"Name one with --summary_column{or_file}")
+        # Only the references must have the named id column: a run's predictions call theirs "id".
+        if self.need_references and self.id and self.id not in names:
+            raise unsettled("ids", "Name one with --id_column")
+        return Columns("".join(predictions[:1]), summaries, self._id(names))
+
+    def _predictions(self, names: Sequence[str]) -> list[str]:
+        if self.prediction:
+            return [name for name in names if name.strip().casefold() == self.prediction.casefold()]
+        return [name for name in names if _PREDICTION_NAME.fullmatch(name.strip())]
+
+    def _summaries(self, names: Sequence[str]) -> tuple[str, ...]:
+        taken = self._predictions(names) if self.need_predictions else []
+        free = [name for name in names if name and name not in taken]
+        # With documents first: beside a title, an abstract is the document and not the summary.
+        for text in (None, _NO_DOCUMENTS):
+            with suppress(UsageError):
+                return ColumnRequest(text, self.summary).choose([*free, text] if text else free, "").summaries
+        return ()
+
+    def _id(self, names: Sequence[str]) -> str | None:
+        if self.id in names:
+            return self.id
+        # Naming a stand-in for the summaries too leaves the id as the only thing to search for.
+        return ColumnRequest(_NO_DOCUMENTS, "column00").choose([*names, _NO_DOCUMENTS, "column00"], "").id
+
+
+@dataclass(frozen=True)
+class SummaryReader:
+    prediction_column: str | None = None
+    summary_column: str | None = None
+    id_column: str | None = None
+    encoding: str | None = None
+    delimiter: str | None = None
+
+    def read(self, predictions: str, references: Sequence[str]) -> list[Prediction]:
+        """Each file of references adds to every row. With none, the predictions' table holds them."""
+        source, *others = find_sources(predictions)
+        if others:
+            raise UsageError(f"{predictions} matches several files. Give one file of predictions.")
+        rows = self._read_file(source, need_predictions=True, need_references=not references)
+        for other in find_sources(references) if references else []:
+            targets = self._read_file(other, need_predictions=False, need_references=True)
+            rows, targets = _without_blank_tail(rows, len(targets)), _without_blank_tail(targets, len(rows))
+            matched = line_up(rows, targets, source.name, other.name)
+            rows = [
+                replace(row, references=row.references + target.references)
+                for row, target in zip(rows, matched, strict=True)
+            ]
+        return rows
+
+    def _read_file(self, source: Source, need_predictions: bool, need_references: bool) -> list[Prediction]:
+        # Columns named by place must not turn the plain lines beside a CSV file into a table.
+        is_csv = source.suffix in (".csv", ".tsv", ".tab")
+        named = (self.prediction_column, self.summary_column)
+        has_no_header = is_csv and any(re.fullmatch(r"column\d+", name or "") for name in named)
+        request = _Request(
+            text=_NO_DOCUMENTS if has_no_header else None,
+            summary=self.summary_column,
+            id=self.id_column,
+            need_summaries=False,
+            prediction=self.prediction_column,
+            need_predictions=need_predictions,
+            need_references=need_references,
+        )
+        table = read_table(source, request, self.encoding, self.delimiter)
+        rows = [row for row in table.rows if len(row.cells) < 2 or not is_blank(list(row.cells.values()))]
+        if not rows:
+            raise UsageError(f"There are no rows in {source.name}. Check that this is the right file.")
+        if bad := next((row for row in rows if row.fault), None):
+            raise UsageError(f"{source.name}, {table.unit} {bad.number}: {bad.fault}. Correct it there.")
+        names = list(dict.fromkeys(name for row in rows for name in row.cells))
+        columns = request.choose(names, source.name)
+        found = [f"{len(rows):,} rows"]
+        if names != _PLAIN_LINES:
+            found += [f"predictions from {columns.text!r}"] * need_predictions
+            found += [f"references from {', '.join(map(repr, columns.summaries))}"] * need_references
+        logger.info("%s (%s): %s.", source.name, table.description, ", ".join(found))
+        return [_convert(row, columns, request, f"{source.name}, {table.unit} {row.number}") for row in rows]
+
+
+def _convert(row: Row, columns: Columns, request: _Request, place: str) -> Prediction:
+    identifier = as_text(row.cells.get(columns.id)) if columns.id else ""
+    text = as_text(row.cells.get(columns.text)) if request.need_predictions else ""
+    summaries = columns.summaries if request.need_references else ()
+    references = tuple(each for name in summaries for each in as_references(row.cells.get(name)))
+    if any(map(DAMAGE.search, (text, *references))):
+        raise UsageError(f"{place} has characters that do not decode. Name the encoding with --encoding.")
+    return Prediction(identifier or None, text, references)
+
+
+def _without_blank_tail(rows: list[Prediction], expected: int) -> list[Prediction]:
+    """Blank lines at the end of a file count only as far as the other file has rows for them."""
+    is_blank_tail = not any(row.text or row.references or row.id for row in rows[expected:])
+    return rows[:expected] if is_blank_tail else rows

@@ -1,0 +1,89 @@
+import math
+
+import pytest
+
+from seqport.cli import compare
+from seqport.errors import UsageError
+
+
+@pytest.fixture
+def compared(command):
+    """What the command prints, with runs of spaces made single."""
+    return lambda a, b: " ".join(command(compare, a, b).split())
+
+
+def summaries(*texts, reference="a b"):
+    return [{"id": n, "prediction": text, "references": [reference]} for n, text in enumerate(texts)]
+
+
+def history(**losses):
+    return {"log_history": [{"step": int(step[1:]), "loss": loss} for step, loss in losses.items()]}
+
+
+def test_only_the_settings_that_differ_are_shown(make_run, compared):
+    a = make_run("a", run_settings={"backend": "torch", "seed": 1, "output_dir": "a", "token": "s3cret"})
+    b = make_run("b", run_settings={"backend": "paddle", "seed": 1, "output_dir": "b", "fp16": True})
+    assert 'Settings that differ A B backend "torch" "paddle" fp16 - true Loss' in compared(a, b)
+
+
+def test_the_loss_gap_covers_the_steps_in_common(make_run, compared):
+    a = make_run("a", trainer_state=history(s1=3.0, s2=2.0, s3=9.0), eval_results={"eval_loss": 1.5})
+    b = make_run("b", trainer_state=history(s1=3.1, s2=1.7), all_results={"eval_loss": 1.25})
+    printed = compared(a, b)
+    assert "largest gap 0.3 (step 2), mean gap 0.2; logged steps in common: 2" in printed
+    assert "logged at different steps" in printed
+    assert "eval_loss 1.500000 1.250000 -0.25" in printed
+
+
+@pytest.mark.parametrize("lost", [math.nan, None])
+def test_a_run_that_diverged_does_not_pass_for_equal(make_run, compared, lost):
+    a = make_run("a", trainer_state=history(s1=3.0, s2=2.0))
+    b = make_run("b", trainer_state=history(s1=3.0, s2=lost))
+    assert "Training: not finite at step 2" in compared(a, b)
+
+
+def test_summaries_are_paired_by_id(make_run, compared):
+    a = make_run("a", predictions=summaries("a b", "a x", "x y", "a x"))
+    b = make_run(
+        "b", predictions=summaries("a b", "a x", "x y", "a b")[::-1], eval_predictions=summaries("a")
+    )
+    printed = compared(a, b)
+    assert "Identical summaries: 3 of 4. The first that differs has the id '3': A: 'a x' B: 'a b'" in printed
+    assert "ROUGE-1 50.00 62.50 +12.50 +0.00 to +37.50 no clear difference" in printed
+    assert "Validation set Only B has summaries." in printed
+
+
+def test_a_steady_gain_is_called_one(make_run, compared):
+    a = make_run("a", predictions=summaries(*["x y", "a x"] * 5))
+    b = make_run("b", predictions=summaries(*["a x", "a b"] * 5))
+    assert "ROUGE-1 25.00 75.00 +50.00 +50.00 to +50.00 B is higher" in compared(a, b)
+    assert "-50.00 to -50.00 A is higher" in compared(b, a)
+
+
+def test_runs_without_references_still_count_identical_summaries(make_run, compared):
+    run = make_run(predictions=[{"id": "x", "prediction": "一\u2028二"}])
+    assert "Identical summaries: 1 of 1. No ROUGE" in compared(run, run)
+
+
+@pytest.mark.parametrize(
+    ("other", "message"),
+    [
+        (summaries("a", "b"), "has 1 rows but .* has 2"),
+        ([{"id": "z", "prediction": "a"}], "has the id '0' and .* does not"),
+        (summaries("a", reference="other"), "different references for the id '0'"),
+    ],
+)
+def test_runs_on_different_rows_are_refused(make_run, compared, other, message):
+    with pytest.raises(UsageError, match=message):
+        compared(make_run("a", predictions=summaries("a")), make_run("b", predictions=other))
+
+
+def test_a_folder_that_is_not_a_sound_run_is_refused(make_run, compared):
+    run = make_run(predictions=summaries("a"))
+    with pytest.raises(UsageError, match="is not a folder"):
+        compared(run, run / "absent")
+    with pytest.raises(UsageError, match="is not a run"):
+        compared(run, make_run("model", config={"model_type": "t5"}))
+    (run / "predictions.jsonl").write_text('{"id": 0, "prediction": "a"}\n{"id": 1, "pre', encoding="utf-8")
+    with pytest.raises(UsageError, match=r"predictions\.jsonl, line 2 .* not valid JSON"):
+        compared(run, run)
