@@ -60,6 +60,11 @@ def test_a_steady_gain_is_called_one(make_run, compared):
     assert "-50.00 to -50.00 A is higher" in compared(b, a)
 
 
+def test_one_row_settles_nothing(make_run, compared):
+    a, b = make_run("a", predictions=summaries("x")), make_run("b", predictions=summaries("a b"))
+    assert "+100.00 to +100.00 too few rows to tell" in compared(a, b)
+
+
 def test_runs_without_references_still_count_identical_summaries(make_run, compared):
     run = make_run(predictions=[{"id": "x", "prediction": "一\u2028二"}])
     assert "Identical summaries: 1 of 1. No ROUGE" in compared(run, run)

@@ -51,7 +51,7 @@ def test_scores_stand_beside_the_lead_baseline(make_run):
     assert "Rows 4 With references 3 Hit the length limit 25.0% Empty summaries 1" in text
     assert "Model 66.67 33.33 66.67 66.67 Baseline: first sentence 16.67 0.00 16.67 16.67" in text
     assert "+50.00" in text
-    assert "25% of the summaries were cut off" in text
+    assert "25.0% of the summaries were cut off" in text
     assert "tokens:unicode+zh-char|stem:porter" in text
 
 

@@ -39,7 +39,7 @@ def line_chart(title: str, curves: Mapping[str, Mapping[int, float]]) -> Html:
         shapes.append(tag("text", f"{step:,}", x=x(step), y=_BOTTOM + 16, text_anchor="middle"))
     legend = []
     for index, name in enumerate(curves):
-        if points := lines.get(name):
+        if points := lines.get(name, []):
             path = tag("polyline", points=" ".join(f"{x(step)},{y(value)}" for step, value in points))
             dots = [
                 tag(

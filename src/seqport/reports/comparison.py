@@ -7,9 +7,11 @@ from pathlib import Path
 from statistics import fmean
 
 from seqport.errors import UsageError
-from seqport.metrics import paired_interval
+from seqport.metrics import Interval, paired_interval
 from seqport.reports.predictions import ROUGE_LABELS, Prediction, line_up, score_rows
 from seqport.reports.runs import SPLIT_TITLES, Run, show_setting
+
+_FEWEST_ROWS = 10  # A bootstrap of fewer is far too sure of itself: that of one row has no width.
 
 
 def compare_runs(folder_a: Path, folder_b: Path) -> Iterator[str]:
@@ -103,11 +105,19 @@ def _rouge(a: Run, first: Sequence[Prediction], second: Sequence[Prediction]) ->
     rows = [["", "A", "B", "B - A", "95% paired interval", ""]]
     for name, label in ROUGE_LABELS.items():
         gap = paired_interval(scores_a[name], scores_b[name])
-        verdict = "B is higher" if gap.low > 0 else "A is higher" if gap.high < 0 else "no clear difference"
+        verdict = _verdict(gap, len(first))
         means = (f"{fmean(scores[name]):.2f}" for scores in (scores_a, scores_b))
         rows.append([label, *means, f"{gap.mean:+.2f}", f"{gap.low:+.2f} to {gap.high:+.2f}", verdict])
     yield from _columns(rows)
     yield f"Rows scored: {len(first):,}. Signature of both: {a.rouge.signature(use_stemmer=True)}"
+
+
+def _verdict(gap: Interval, rows: int) -> str:
+    if gap.low <= 0 <= gap.high:
+        return "no clear difference"
+    if rows < _FEWEST_ROWS:
+        return "too few rows to tell"
+    return "B is higher" if gap.low > 0 else "A is higher"
 
 
 def _columns(rows: Sequence[Sequence[str]]) -> Iterator[str]:

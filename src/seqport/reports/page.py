@@ -71,7 +71,7 @@ def _notices(run: Run, splits: Sequence[Split]) -> Iterator[str]:
     for split in splits:
         if (split.hit_limit_share or 0) >= _NOTABLE_HIT_LIMIT_SHARE:
             yield (
-                f"{split.title}: {split.hit_limit_share:.0%} of the summaries were cut off at the length "
+                f"{split.title}: {split.hit_limit_share:.1%} of the summaries were cut off at the length "
                 "limit. Raise --generation_max_length if the references are that long."
             )
         if split.empty:
