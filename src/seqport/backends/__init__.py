@@ -1,0 +1,66 @@
+"""Choosing a framework and a device. A framework is imported only once it is chosen."""
+
+import functools
+import importlib
+import importlib.util
+import sys
+
+import numpy as np
+
+from seqport.backends.base import IGNORED_LABEL, Backend, Tensor
+from seqport.errors import UsageError
+
+__all__ = ["BACKENDS", "DEVICES", "IGNORED_LABEL", "Backend", "Tensor", "get_backend", "on_host"]
+
+# Each backend's name is also its framework's module and its extra. The value is what pip installs.
+BACKENDS = {"torch": "torch", "mindspore": "mindspore", "paddle": "paddlepaddle"}
+DEVICES = {"auto": "auto", "cpu": "cpu", "gpu": "gpu", "cuda": "gpu", "ascend": "ascend", "npu": "ascend"}
+
+
+def get_backend(name: "str | Backend" = "auto", device: str = "auto", static_shapes: bool | None = None) -> Backend:
+    """A framework on a device. `auto` takes the framework in use or the first installed, and its accelerator.
+
+    Static shapes are on by default on Ascend, which compiles its operators for each new shape.
+    """
+    if isinstance(name, Backend):
+        return name
+    if device not in DEVICES:
+        raise UsageError(f"Unknown device {device!r}. Choose one of: {', '.join(DEVICES)}.")
+    name = _default_framework() if name == "auto" else name
+    if name not in BACKENDS:
+        raise UsageError(f"Unknown backend {name!r}. Choose one of: auto, {', '.join(BACKENDS)}.")
+    if importlib.util.find_spec(name) is None:
+        raise UsageError(f"The {name} backend is not installed. Run: pip install {BACKENDS[name]}")
+    if name == "mindspore" and "paddle" in sys.modules and "mindspore" not in sys.modules:
+        raise UsageError("MindSpore cannot start after Paddle: their oneDNN builds clash. Use a new process.")
+    device = importlib.import_module(f"{__name__}.{name}").select_device(DEVICES[device])
+    return _create(name, device, device == "ascend" if static_shapes is None else static_shapes)
+
+
+def on_host(values: object) -> np.ndarray:
+    """Nested lists, an array or any framework's tensor as a NumPy array."""
+    if isinstance(values, np.ndarray | np.generic | list | tuple | int | float):
+        return np.asarray(values)
+    if hasattr(values, "asnumpy"):  # MindSpore
+        return np.asarray(values.asnumpy())
+    if hasattr(values, "detach"):  # torch and Paddle
+        return np.asarray(values.detach().cpu().numpy())
+    return np.asarray(values)
+
+
+@functools.cache
+def _create(name: str, device: str, static_shapes: bool) -> Backend:
+    # Static shapes on a CPU rehearse an accelerator, so they run the operators that it would.
+    tuned = device == "cpu" and not static_shapes and importlib.util.find_spec(f"{__name__}.{name}_cpu")
+    module = importlib.import_module(f"{__name__}.{name}_cpu" if tuned else f"{__name__}.{name}")
+    return module.BACKEND(device, static_shapes)
+
+
+def _default_framework() -> str:
+    # transformers imports torch wherever it is installed, so torch being loaded says nothing.
+    in_use = [name for name in BACKENDS if name != "torch" and name in sys.modules]
+    installed = (name for name in BACKENDS if importlib.util.find_spec(name))
+    if name := next(iter(in_use), None) or next(installed, None):
+        return name
+    commands = " or ".join(f"`pip install {package}`" for package in BACKENDS.values())
+    raise UsageError(f"No framework is installed. Run {commands}.")

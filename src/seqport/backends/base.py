@@ -1,0 +1,303 @@
+"""What seqport asks of a framework.
+
+Tensors are the framework's own, never wrapped or patched; `+ - * / **`, `.shape` and `.ndim` work on them as
+usual. Indices, labels and dropout masks stay on the host, as NumPy arrays. A backend supplies the abstract
+methods. The others are composed from those, and are overridden where the framework has a better kernel.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, TypeAlias
+
+import numpy as np
+
+Tensor: TypeAlias = Any
+Activation: TypeAlias = Literal["relu", "gelu", "gelu_tanh", "silu"]
+
+IGNORED_LABEL = -100
+
+
+@dataclass(frozen=True)
+class Span:
+    """Rows of one width that follow each other on a packed token axis, and attend as one dense batch."""
+
+    rows: int
+    queries: int
+    keys: int
+    bias: Tensor | None  # broadcasts to [rows, heads, queries, keys]
+    keep: np.ndarray | None  # the dropout mask, of that shape
+
+
+@dataclass(frozen=True)
+class AdamWStep:
+    number: int  # counted from 1
+    learning_rate: float
+    beta1: float
+    beta2: float
+    epsilon: float
+    weight_decay: float
+    gradient_scale: float
+
+
+class Backend(ABC):
+    """One framework on one device."""
+
+    name: ClassVar[str]
+
+    # Facts
+
+    dtypes: tuple[str, ...] = ("float32",)  # the types that the device can multiply in
+    rank = 0
+    world_size = 1
+    length_multiple = 1  # above 1 where each new shape costs memory
+
+    def __init__(self, device: str, static_shapes: bool) -> None:
+        self.device = device
+        self.static_shapes = static_shapes
+        self.compute_dtype = "float32"
+
+    def __repr__(self) -> str:
+        return f"<{self.name} on {self.device}>"
+
+    # Arrays
+
+    @abstractmethod
+    def asarray(self, array: np.ndarray) -> Tensor:
+        """The array on the device, with its dtype. It may share the array's memory."""
+
+    @abstractmethod
+    def parameter(self, array: np.ndarray) -> Tensor:
+        """A float32 copy of the array that `value_and_grad` and `assign` accept."""
+
+    @abstractmethod
+    def to_numpy(self, x: Tensor) -> np.ndarray:
+        """The values on the host, half precision widened. It may share the tensor's memory."""
+
+    @abstractmethod
+    def astype(self, x: Tensor, dtype: str) -> Tensor: ...
+
+    @abstractmethod
+    def clone(self, x: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def new_zeros(self, like: Tensor, shape: Sequence[int]) -> Tensor: ...
+
+    @abstractmethod
+    def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor: ...
+
+    @abstractmethod
+    def transpose(self, x: Tensor, axes: Sequence[int]) -> Tensor: ...
+
+    def contiguous(self, x: Tensor) -> Tensor:
+        """`x` laid out in the order of its axes, for a transposed tensor that will be read many times."""
+        return x.contiguous()
+
+    @abstractmethod
+    def concat(self, tensors: Sequence[Tensor], axis: int = 0) -> Tensor: ...
+
+    @abstractmethod
+    def split(self, x: Tensor, sizes: Sequence[int]) -> Sequence[Tensor]:
+        """Consecutive parts of the first axis."""
+
+    @abstractmethod
+    def take(self, x: Tensor, indices: np.ndarray, axis: int = 0) -> Tensor:
+        """The slices at a one-dimensional array of indices."""
+
+    @abstractmethod
+    def write_at(self, cache: Tensor, start: int, values: Tensor) -> Tensor:
+        """`cache` with `values` written along axis 2 from `start`, in place if possible. No gradient."""
+
+    # Arithmetic
+
+    @abstractmethod
+    def matmul(self, a: Tensor, b: Tensor, transpose_b: bool = False) -> Tensor:
+        """The product over the last two axes of tensors whose leading axes are equal."""
+
+    @abstractmethod
+    def sum(self, x: Tensor, axis: int | None = None) -> Tensor:
+        """The total as a scalar, or along one axis, which is kept with length 1."""
+
+    @abstractmethod
+    def sqrt(self, x: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def maximum(self, x: Tensor, floor: float) -> Tensor: ...
+
+    @abstractmethod
+    def stop_gradient(self, x: Tensor) -> Tensor: ...
+
+    def mean(self, x: Tensor, axis: int) -> Tensor:
+        return self.sum(x, axis) / float(x.shape[axis])
+
+    # Layers
+
+    @abstractmethod
+    def activation(self, x: Tensor, kind: Activation) -> Tensor: ...
+
+    @abstractmethod
+    def softmax(self, x: Tensor) -> Tensor:
+        """Over the last axis, in float32."""
+
+    @abstractmethod
+    def log_softmax(self, x: Tensor) -> Tensor:
+        """Over the last axis, in float32."""
+
+    @abstractmethod
+    def topk(self, x: Tensor, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """The k largest values in each row of a matrix and their columns, in any order."""
+
+    @abstractmethod
+    def layer_norm(self, x: Tensor, weight: Tensor, bias: Tensor, epsilon: float) -> Tensor:
+        """Over the rows of a float32 matrix."""
+
+    @abstractmethod
+    def random_dropout(self, x: Tensor, rate: float) -> Tensor:
+        """Dropout with a mask from the framework's generator."""
+
+    def dropout(self, x: Tensor, rate: float, keep: np.ndarray | None = None) -> Tensor:
+        if keep is None:
+            return self.random_dropout(x, rate)
+        return x * self._like(self.asarray(keep * np.float32(1 / (1 - rate))), x)
+
+    def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        """[tokens, in] by [out, in], in the compute dtype."""
+        product = self.matmul(self._lowered(x), self._lowered(weight), transpose_b=True)
+        return product if bias is None else product + self._lowered(bias)
+
+    def rms_norm(self, x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
+        """Over the rows of a float32 matrix."""
+        return x / self.sqrt(self.mean(x * x, -1) + epsilon) * weight
+
+    def attention(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        scale: float,
+        bias: Tensor | None = None,
+        rate: float = 0.0,
+        keep: np.ndarray | None = None,
+    ) -> Tensor:
+        """Over [rows, heads, length, head size]. The float32 bias is added to the scaled scores."""
+        query = query if scale == 1 else query * scale
+        scores = self.astype(self.matmul(query, key, transpose_b=True), "float32")
+        weights = self.softmax(scores if bias is None else scores + bias)
+        if rate:
+            weights = self.dropout(weights, rate, keep)
+        return self.matmul(self._like(weights, value), value)
+
+    def packed_attention(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        heads: int,
+        spans: Sequence[Span],
+        scale: float,
+        rate: float,
+    ) -> Tensor:
+        """Attention over [tokens, heads * head size], each span on its own."""
+        queries = self.split(query, [span.rows * span.queries for span in spans])
+        keys, values = (self.split(x, [span.rows * span.keys for span in spans]) for x in (key, value))
+        outputs = []
+        for span, *parts in zip(spans, queries, keys, values, strict=True):
+            q, k, v = (self.split_heads(part, span.rows, heads) for part in parts)
+            outputs.append(self.merge_heads(self.attention(q, k, v, scale, span.bias, rate, span.keep)))
+        return outputs[0] if len(outputs) == 1 else self.concat(outputs)
+
+    def split_heads(self, x: Tensor, rows: int, heads: int) -> Tensor:
+        """[rows * length, heads * size] to [rows, heads, length, size]."""
+        return self.transpose(self.reshape(x, (rows, -1, heads, x.shape[1] // heads)), (0, 2, 1, 3))
+
+    def merge_heads(self, x: Tensor) -> Tensor:
+        return self.reshape(self.transpose(x, (0, 2, 1, 3)), (-1, x.shape[1] * x.shape[3]))
+
+    def cross_entropy(self, logits: Tensor, labels: np.ndarray, smoothing: float = 0.0) -> Tensor:
+        """The float32 sum over the rows of [tokens, vocabulary] whose label is not IGNORED_LABEL."""
+        tokens, vocabulary = logits.shape
+        counted = labels != IGNORED_LABEL
+        log_probs = self.log_softmax(logits)
+        places = np.arange(tokens) * vocabulary + labels * counted
+        scores = self.take(self.reshape(log_probs, (-1,)), places)
+        if smoothing:
+            scores = scores * (1 - smoothing) + self.reshape(self.mean(log_probs, -1), (-1,)) * smoothing
+        return -self.sum(scores * self.asarray(counted.astype(np.float32)))
+
+    def prepare_linear(self, weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
+        """`linear` for many calls on few rows with fixed weights, as in decoding. No gradient."""
+        weight, bias = self._lowered(weight), None if bias is None else self._lowered(bias)
+        return lambda x: self.linear(x, weight, bias)
+
+    # Trainer hooks
+
+    @abstractmethod
+    def value_and_grad(self, loss: Callable[[], Tensor], parameters: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        """A scalar and its gradient for each parameter: zeros for one that it does not depend on."""
+
+    @abstractmethod
+    def set_trainable(self, parameter: Tensor, trainable: bool) -> None:
+        """Whether gradients are tracked for it. A new parameter is trainable."""
+
+    @abstractmethod
+    def no_grad(self) -> AbstractContextManager[Any]: ...
+
+    @abstractmethod
+    def recompute(self, layer: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        """`layer(x)`, run again in the backward pass instead of keeping its activations."""
+
+    @abstractmethod
+    def assign(self, parameter: Tensor, value: Tensor) -> None: ...
+
+    @abstractmethod
+    def seed(self, seed: int) -> None:
+        """Restart the generator behind `random_dropout` from a number below 2**31."""
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Wait for the device."""
+
+    def all_reduce(self, x: Tensor) -> Tensor:
+        """The sum of a float32 tensor over all ranks. It may overwrite `x`."""
+        return x
+
+    @contextmanager
+    def autocast(self, dtype: str) -> Iterator[None]:
+        """Run `linear`, and so attention, in this dtype.
+
+        The casts are ours because each framework's autocast keeps a different list of operators.
+        """
+        outer, self.compute_dtype = self.compute_dtype, dtype
+        try:
+            yield
+        finally:
+            self.compute_dtype = outer
+
+    def global_norm(self, tensors: Sequence[Tensor]) -> float:
+        squares = [self.reshape(self.sum(x * x), (1,)) for x in tensors]
+        return float(np.sqrt(self.to_numpy(self.concat(squares)).sum(dtype=np.float64)))
+
+    def adamw(
+        self,
+        parameters: Sequence[Tensor],
+        gradients: Sequence[Tensor],
+        means: Sequence[Tensor],
+        variances: Sequence[Tensor],
+        step: AdamWStep,
+    ) -> None:
+        """Update the parameters and both moments in place. It may overwrite the gradients."""
+        for parameter, gradient, mean, variance in zip(parameters, gradients, means, variances, strict=True):
+            gradient = gradient * step.gradient_scale
+            self.assign(mean, mean * step.beta1 + gradient * (1 - step.beta1))
+            self.assign(variance, variance * step.beta2 + gradient * gradient * (1 - step.beta2))
+            spread = self.sqrt(variance / (1 - step.beta2**step.number)) + step.epsilon
+            change = mean / spread * (step.learning_rate / (1 - step.beta1**step.number))
+            self.assign(parameter, parameter * (1 - step.learning_rate * step.weight_decay) - change)
+
+    def _lowered(self, x: Tensor) -> Tensor:
+        return self.astype(x, self.compute_dtype)
+
+    def _like(self, x: Tensor, other: Tensor) -> Tensor:
+        """`x` in the dtype of `other`. All three frameworks print theirs as `[framework.]name`."""
+        return self.astype(x, str(other.dtype).rpartition(".")[2].lower())

@@ -1,0 +1,32 @@
+"""What the backends need to know of the machine, or tell a framework, before importing it."""
+
+import functools
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+@functools.cache
+def cpu_features() -> frozenset[str]:
+    """The vendor and the instruction sets, where the system lists them."""
+    description = Path("/proc/cpuinfo")
+    return frozenset(description.read_text(encoding="utf-8").split() if description.exists() else ())
+
+
+def thread_count() -> int:
+    if (asked := os.environ.get("OMP_NUM_THREADS", "")).isdigit():
+        return int(asked)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def environment_default(name: str, value: str) -> Iterator[None]:
+    """Set a variable for a while, unless the user has."""
+    was_set = name in os.environ
+    os.environ.setdefault(name, value)
+    try:
+        yield
+    finally:
+        if not was_set:
+            del os.environ[name]
