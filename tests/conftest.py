@@ -3,10 +3,13 @@
 With `--backend NAME` only the tests that use the `backend` fixture run; without it, only the others.
 """
 
+import functools
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from tests import reference
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
@@ -17,6 +20,7 @@ SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 def pytest_addoption(parser):
     parser.addoption("--backend", choices=["torch", "mindspore", "paddle"])
     parser.addoption("--device", default="cpu")
+    parser.addoption("--static-shapes", action="store_true", default=None)
 
 
 def pytest_collection_modifyitems(config, items):
@@ -31,7 +35,7 @@ def backend(request):
     """The backend under test. One that cannot start is a failure, never a skip."""
     from seqport.backends import get_backend
 
-    return get_backend(request.config.getoption("--backend"), request.config.getoption("--device"))
+    return get_backend(*map(request.config.getoption, ("--backend", "--device", "--static-shapes")))
 
 
 @pytest.fixture(scope="session")
@@ -39,3 +43,27 @@ def shared_data():
     if not SHARED_DATA.is_dir():
         pytest.skip("the SciTLDR and CSL files are not beside the checkout, in ../shared/data")
     return SHARED_DATA
+
+
+@pytest.fixture(scope="session")
+def tiny_folder(tmp_path_factory):
+    """Returns the folder of a tiny model that transformers made and saved. See `reference.VARIANTS`."""
+
+    @functools.cache
+    def folder_of(variant, **options):
+        folder = tmp_path_factory.mktemp(variant)
+        reference.build(variant, **options).save_pretrained(folder)
+        return folder
+
+    return folder_of
+
+
+@pytest.fixture
+def tiny_model(tiny_folder, backend):
+    """Opens such a folder on the backend under test."""
+    from seqport.models.auto import AutoModelForSeq2SeqLM
+
+    def load(variant="t5", **options):
+        return AutoModelForSeq2SeqLM.from_pretrained(tiny_folder(variant, **options), backend=backend)
+
+    return load

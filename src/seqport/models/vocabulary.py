@@ -132,9 +132,7 @@ def _grow_table(table: np.ndarray, first_id: int, size: int, donors: np.ndarray,
     mean = pool.mean(axis=0)
     bits = seeding.generator(seed, "new token rows").bit_generator.random_raw((_DONORS_PER_ROW, size - kept))
     choices, signs = (bits >> 1) % len(pool), np.where(bits & 1, 1, -1).astype(np.float32)
-    deviations = sum(
-        sign[:, None] * (pool[choice] - mean) for choice, sign in zip(choices, signs, strict=True)
-    )
+    deviations = sum(sign[:, None] * (pool[choice] - mean) for choice, sign in zip(choices, signs, strict=True))
     rows = mean + deviations / _DONORS_PER_ROW**0.5
     return np.concatenate([table[:kept], rows.astype(table.dtype), table[size:]])
 

@@ -1,0 +1,151 @@
+"""DataCollatorForSeq2Seq, with the arguments of the transformers class."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from seqport.backends import IGNORED_LABEL, Backend, get_backend, on_host
+from seqport.errors import UsageError
+
+logger = logging.getLogger(__name__)
+
+_PADDING = {True: "longest", False: "do_not_pad", "longest": "longest", "max_length": "max_length"}
+_PADDING["do_not_pad"] = "do_not_pad"
+_FRAMEWORKS = {"pt": "torch", "ms": "mindspore", "pd": "paddle"}
+_NO_LIMIT = 10**9  # a tokenizer without a limit claims 1e30
+_BY_SOURCE_TOKEN = ("attention_mask", "global_attention_mask", "special_tokens_mask")
+_BY_TARGET_TOKEN = ("decoder_attention_mask",)
+
+
+def shift_right(labels: np.ndarray, pad_token_id: int, decoder_start_token_id: int) -> np.ndarray:
+    """The decoder's inputs: the start token, then each label but the last."""
+    shifted = np.roll(labels, 1, axis=1)
+    shifted[:, :1] = decoder_start_token_id
+    return np.where(shifted == IGNORED_LABEL, pad_token_id, shifted)
+
+
+class DataCollatorForSeq2Seq:
+    """Pads rows on the right, builds the decoder's inputs, and passes other fields through.
+
+    Only token ids are kept from the model, so the collator pickles and runs in a worker with no framework.
+    `max_target_length` is the labels' own width under `padding="max_length"`. `return_tensors` is "np", "pt",
+    "ms", "pd", a backend or its name.
+    """
+
+    def __init__(
+        self,
+        tokenizer: Any = None,
+        model: Any = None,
+        padding: bool | str = True,
+        max_length: int | None = None,
+        pad_to_multiple_of: int | None = None,
+        label_pad_token_id: int = IGNORED_LABEL,
+        return_tensors: str | Backend = "np",
+        *,
+        max_target_length: int | None = None,
+        decoder_start_token_id: int | None = None,
+    ) -> None:
+        config = getattr(model, "config", None)
+        self.pad_token_id = _first(getattr(tokenizer, "pad_token_id", None), getattr(config, "pad_token_id", None))
+        if self.pad_token_id is None:
+            raise UsageError("The collator needs a pad token. Pass a tokenizer or a model that has one.")
+        self.decoder_start_token_id = _first(decoder_start_token_id, getattr(config, "decoder_start_token_id", None))
+        self.max_positions = getattr(config, "max_position_embeddings", None) or _NO_LIMIT
+
+        if (padding := getattr(padding, "value", padding)) not in _PADDING:
+            raise UsageError(f"Unknown padding {padding!r}. Use True, False, 'longest' or 'max_length'.")
+        self.padding = _PADDING[padding]
+        self.max_length = _first(max_length, getattr(tokenizer, "model_max_length", _NO_LIMIT))
+        if self.padding == "max_length" and self.max_length >= _NO_LIMIT:
+            raise UsageError("padding='max_length' needs max_length: the tokenizer has no limit of its own.")
+        self.max_target_length = _first(max_target_length, self.max_length)
+        self.pad_to_multiple_of = pad_to_multiple_of
+        self.label_pad_token_id = label_pad_token_id
+        self.return_tensors = return_tensors
+        if getattr(tokenizer, "padding_side", "right") == "left":
+            logger.warning("The tokenizer pads on the left, which would shift positions. Padding on the right.")
+
+    def __call__(
+        self, features: Sequence[Mapping[str, Any]], return_tensors: str | Backend | None = None
+    ) -> dict[str, Any]:
+        if not features:
+            raise UsageError("The collator was given no rows.")
+        fields: dict[str, list[Any]] = {name: [row.get(name) for row in features] for row in features for name in row}
+        fields.pop("token_type_ids", None)  # a BERT tokenizer's; no sequence-to-sequence model takes it
+        if "label" in fields and "labels" not in fields and np.ndim(fields["label"][0]) == 1:
+            fields["labels"] = fields.pop("label")
+
+        batch = self._sources(fields) | self._targets(fields)
+        batch |= {name: _stack(values) for name, values in fields.items()}
+        return _convert(batch, return_tensors or self.return_tensors)
+
+    def _sources(self, fields: dict[str, list[Any]]) -> dict[str, Any]:
+        rows = fields.pop("input_ids", [None])
+        if any(row is None for row in rows):
+            raise UsageError("Every row needs input_ids. Tokenize the data before it reaches the collator.")
+        width = self._width(rows, self.max_length, "source")
+        masks = zip(fields.get("attention_mask", [None] * len(rows)), rows, strict=True)
+        fields["attention_mask"] = [np.ones(len(row)) if mask is None else mask for mask, row in masks]
+        by_token = {name: _pad(fields.pop(name), width, 0) for name in _BY_SOURCE_TOKEN if name in fields}
+        return {"input_ids": _pad(rows, width, self.pad_token_id)} | by_token
+
+    def _targets(self, fields: dict[str, list[Any]]) -> dict[str, Any]:
+        labels, inputs = fields.pop("labels", []), fields.pop("decoder_input_ids", [])
+        if not (rows := [row for row in (*labels, *inputs) if row is not None]):
+            return {}
+        width = self._width(rows, self.max_target_length, "target")
+        batch = {name: _pad(fields.pop(name), width, 0) for name in _BY_TARGET_TOKEN if name in fields}
+        if any(row is not None for row in labels):
+            batch["labels"] = _pad(labels, width, self.label_pad_token_id)
+            batch["labels"][[row is None for row in labels]] = IGNORED_LABEL
+        if any(row is not None for row in inputs):
+            batch["decoder_input_ids"] = _pad(inputs, width, self.pad_token_id)
+        elif self.decoder_start_token_id is not None:
+            batch["decoder_input_ids"] = shift_right(batch["labels"], self.pad_token_id, self.decoder_start_token_id)
+        return batch
+
+    def _width(self, rows: Sequence[Any], fixed_width: int, side: str) -> int:
+        width = longest = max(map(len, rows))
+        if self.padding == "do_not_pad":
+            if min(map(len, rows)) != longest:
+                raise UsageError(f"The {side}s differ in length, so they cannot be batched with padding=False.")
+            return width
+        if self.padding == "max_length":
+            width = fixed_width
+            if longest > width:
+                raise UsageError(f"A {side} has {longest} tokens, more than max_length ({width}). Truncate it first.")
+        width += -width % (self.pad_to_multiple_of or 1)
+        return max(longest, min(width, self.max_positions))
+
+
+def _first(*values: Any) -> Any:
+    return next((value for value in values if value is not None), None)
+
+
+def _pad(rows: Sequence[Any], width: int, fill: int) -> np.ndarray:
+    padded = np.full((len(rows), width), fill, np.int64)
+    for target, row in zip(padded, rows, strict=True):
+        if row is not None:
+            target[: len(row)] = on_host(row)
+    return padded
+
+
+def _stack(values: list[Any]) -> Any:
+    """Numbers and arrays of one shape as an array. Anything else stays a list."""
+    try:
+        stacked = np.stack([on_host(value) for value in values])
+    except (ValueError, TypeError, OverflowError):
+        return values
+    if stacked.dtype.kind not in "biuf":
+        return values
+    from_python_floats = stacked.dtype == np.float64 and not hasattr(values[0], "dtype")
+    return stacked.astype(np.float32) if from_python_floats else stacked
+
+
+def _convert(batch: dict[str, Any], kind: str | Backend) -> dict[str, Any]:
+    if kind == "np":
+        return batch
+    backend = kind if isinstance(kind, Backend) else get_backend(_FRAMEWORKS.get(kind, kind))
+    return {name: backend.asarray(x) if isinstance(x, np.ndarray) else x for name, x in batch.items()}

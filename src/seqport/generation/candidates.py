@@ -1,0 +1,119 @@
+"""The next tokens worth considering, with the generation rules applied.
+
+Only a short list of each beam's best tokens leaves the device. It is longer than the search needs by the number
+of tokens that the rules could demote, so the outcome is that of applying them to the whole vocabulary.
+"""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from seqport.backends import Backend, Tensor
+from seqport.generation.config import GenerationConfig, as_list
+
+
+class Decoder(Protocol):
+    """A model part-way through decoding a batch, with the same number of beams for each row."""
+
+    backend: Backend
+
+    def step(self, tokens: np.ndarray) -> Tensor:
+        """Feed [rows, beams] tokens and return [rows * beams, vocabulary] logits."""
+
+    def select(self, rows: np.ndarray, parents: np.ndarray) -> None:
+        """Keep these rows. Beam b of kept row r continues that row's beam `parents[r, b]`."""
+
+
+class Candidates:
+    """Steps a decoder for a search that sees only unfinished rows, even where static shapes keep all rows."""
+
+    def __init__(self, decoder: Decoder, config: GenerationConfig, rows: int, beams: int) -> None:
+        self._decoder, self._backend, self._config = decoder, decoder.backend, config
+        self._shape = (rows, beams)
+        self._live = np.arange(rows)  # where the unfinished rows sit in the decoder's batch
+
+    def best(self, sequences: np.ndarray, count: int | None) -> tuple[np.ndarray, np.ndarray]:
+        """For [rows, beams, length] sequences, the scores and ids of the `count` best next tokens, best first.
+
+        Scores are log-probabilities in beam search and logits otherwise, as in transformers.
+        """
+        rows, beams, length = sequences.shape
+        tokens = np.zeros(self._shape, np.int64)
+        tokens[self._live] = sequences[:, :, -1]
+        logits = self._decoder.step(tokens)
+        count = min(count or logits.shape[1], logits.shape[1])
+
+        if forced := self._forced_tokens(length):
+            return _only(forced, (rows, beams, max(count, len(forced))))
+
+        history = sequences.reshape(rows * beams, length)
+        banned = self._banned_tokens(history)
+        scores, ids = self._shortlist(logits, count + self._slack(length, banned))
+        self._penalise_repeats(scores, ids, history)
+        scores[(ids[:, :, None] == banned[:, None, :]).any(-1)] = -np.inf
+        order = np.lexsort((ids, -scores))[:, :count]
+        scores, ids = (np.take_along_axis(x, order, 1).reshape(rows, beams, count) for x in (scores, ids))
+        return scores, ids
+
+    def keep(self, unfinished: np.ndarray, parents: np.ndarray | None = None) -> None:
+        """Go on with the rows marked in `unfinished`, each beam continuing its parent, by default itself."""
+        rows, beams = self._shape
+        all_parents = np.tile(np.arange(beams), (rows, 1))
+        if parents is not None:
+            all_parents[self._live] = parents
+        self._live = self._live[unfinished]
+        if self._backend.static_shapes:
+            self._decoder.select(np.arange(rows), all_parents)
+        else:
+            self._decoder.select(self._live, all_parents[self._live])
+            self._shape, self._live = (len(self._live), beams), np.arange(len(self._live))
+
+    def _forced_tokens(self, length: int) -> Sequence[int]:
+        if length == self._config.longest - 1 and self._config.forced_eos_token_id is not None:
+            return as_list(self._config.forced_eos_token_id)
+        return as_list(self._config.forced_bos_token_id) if length == 1 else []
+
+    def _banned_tokens(self, history: np.ndarray) -> np.ndarray:
+        """[beams, as many as the worst beam has], filled with -1."""
+        beams, length = history.shape
+        early_ends = self._config.end_tokens if length < self._config.shortest else []
+        banned = np.tile(np.array(early_ends, np.int64), (beams, 1))
+        size = self._config.no_repeat_ngram_size
+        if not 0 < size <= length:
+            return banned
+        ngrams = np.lib.stride_tricks.sliding_window_view(history, size, axis=1)
+        would_repeat = (ngrams[:, :, :-1] == history[:, None, length - size + 1 :]).all(-1)
+        completions = -np.sort(-np.where(would_repeat, ngrams[:, :, -1], -1))
+        return np.hstack([banned, completions[:, : would_repeat.sum(1).max()]])
+
+    def _slack(self, length: int, banned: np.ndarray) -> int:
+        config = self._config
+        if config.repetition_penalty < 1:  # a reward can lift any token
+            return np.iinfo(np.int32).max
+        if self._backend.static_shapes:
+            looks_back = config.no_repeat_ngram_size or config.repetition_penalty > 1
+            return len(config.end_tokens) + (config.longest if looks_back else 0)
+        return banned.shape[1] + (length if config.repetition_penalty > 1 else 0)
+
+    def _shortlist(self, logits: Tensor, count: int) -> tuple[np.ndarray, np.ndarray]:
+        backend, (_, beams) = self._backend, self._shape
+        scores = backend.log_softmax(logits) if self._config.num_beams > 1 else logits
+        if count < logits.shape[1]:
+            scores, ids = backend.topk(scores, count)
+        else:
+            scores = backend.to_numpy(scores)
+            ids = np.broadcast_to(np.arange(scores.shape[1]), scores.shape)
+        live = (self._live[:, None] * beams + np.arange(beams)).ravel()
+        return scores[live], ids[live].astype(np.int64)
+
+    def _penalise_repeats(self, scores: np.ndarray, ids: np.ndarray, history: np.ndarray) -> None:
+        if (penalty := np.float32(self._config.repetition_penalty)) != 1:
+            seen = np.stack([np.isin(row, earlier) for row, earlier in zip(ids, history, strict=True)])
+            scores[seen] = np.where(scores[seen] < 0, scores[seen] * penalty, scores[seen] / penalty)
+
+
+def _only(tokens: Sequence[int], shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    scores, ids = np.full(shape, -np.inf, np.float32), np.zeros(shape, np.int64)
+    scores[..., : len(tokens)], ids[..., : len(tokens)] = 0, tokens
+    return scores, ids

@@ -1,0 +1,166 @@
+"""BART, and the layers that Pegasus shares with it."""
+
+import logging
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, ClassVar
+
+import numpy as np
+
+from seqport.backends import Tensor
+from seqport.models.encoder_decoder import EncoderDecoder
+from seqport.models.layers import Attention, Context, Linear, activation_named
+
+logger = logging.getLogger(__name__)
+
+
+class Bart(EncoderDecoder):
+    architecture = "BartForConditionalGeneration"
+    defaults: ClassVar[Mapping[str, Any]] = MappingProxyType(
+        {
+            "vocab_size": 50265,
+            "max_position_embeddings": 1024,
+            "d_model": 1024,
+            "encoder_layers": 12,
+            "encoder_ffn_dim": 4096,
+            "encoder_attention_heads": 16,
+            "decoder_layers": 12,
+            "decoder_ffn_dim": 4096,
+            "decoder_attention_heads": 16,
+            "encoder_layerdrop": 0.0,
+            "decoder_layerdrop": 0.0,
+            "activation_function": "gelu",
+            "dropout": 0.1,
+            "attention_dropout": 0.0,
+            "activation_dropout": 0.0,
+            "init_std": 0.02,
+            "scale_embedding": False,
+            "tie_word_embeddings": True,
+            "bos_token_id": 0,
+            "pad_token_id": 1,
+            "eos_token_id": 2,
+            "decoder_start_token_id": 2,
+            "forced_eos_token_id": 2,
+        }
+    )
+    normalises_first = False  # before each sublayer and at the end, rather than at the start and after each
+    position_offset = 2  # fairseq kept the first two rows of the table for padding
+
+    encoder: "BartStack"
+    decoder: "BartStack"
+
+    def build(self) -> None:
+        config = self.config
+        if config.encoder_layerdrop or config.decoder_layerdrop:
+            logger.warning("The configuration asks for LayerDrop, which is not supported: every layer will run.")
+        inputs = (
+            "model.shared.weight",
+            "model.encoder.embed_tokens.weight",
+            "model.decoder.embed_tokens.weight",
+        )
+        source, target, head = self.parameters.load_embeddings(
+            (*inputs, "lm_head.weight"),
+            (config.vocab_size, config.d_model),
+            config.tie_word_embeddings,
+            config.init_std,
+        )
+        self.encoder, self.decoder = BartStack(self, "encoder", source), BartStack(self, "decoder", target)
+        config.tie_word_embeddings = head is target
+        bias = self.parameters.load_constant("final_logits_bias", np.zeros((1, config.vocab_size), np.float32))
+        has_bias = self.backend.to_numpy(bias).any()  # few checkpoints do, and adding it is a pass over the logits
+        self.lm_head = Linear("lm_head", head, self.backend.reshape(bias, (-1,)) if has_bias else None)
+
+    def head(self, hidden: Tensor, context: Context) -> Tensor:
+        return self.lm_head(hidden, context)
+
+    @property
+    def max_positions(self) -> int:
+        return int(self.config.max_position_embeddings)
+
+    def load_positions(self, name: str) -> Tensor:
+        shape = (self.max_positions + self.position_offset, self.config.d_model)
+        return self.parameters.load(name, shape, std=self.config.init_std)
+
+    def dense(self, name: str, inputs: int, outputs: int) -> Linear:
+        return self.new_linear(name, inputs, outputs, std=self.config.init_std, bias=True)
+
+
+class BartStack:
+    def __init__(self, model: Bart, side: str, embeddings: Tensor) -> None:
+        self.name, self.embeddings = f"model.{side}", embeddings
+        self.backend, self.config = model.backend, model.config
+        self.normalises_first, self.position_offset = model.normalises_first, model.position_offset
+        self.positions = model.load_positions(f"{self.name}.embed_positions.weight")
+        depth = getattr(self.config, f"{side}_layers")
+        self.layers = [BartLayer(model, f"{self.name}.layers.{index}", side) for index in range(depth)]
+        self.norm = LayerNorm(model, f"{self.name}.{'layer_norm' if self.normalises_first else 'layernorm_embedding'}")
+
+    def __call__(self, ids: np.ndarray, context: Context) -> Tensor:
+        x = self._embed(ids) + self.backend.take(self.positions, context.positions + self.position_offset)
+        x = context.drop(x if self.normalises_first else self.norm(x), self.config.dropout, f"{self.name}.input")
+        for layer in self.layers:
+            x = context.run(layer, x, layer.name)
+        return self.norm(x) if self.normalises_first else x
+
+    def position_bias(self, queries: np.ndarray, keys: np.ndarray) -> None:
+        return None
+
+    def _embed(self, ids: np.ndarray) -> Tensor:
+        x = self.backend.take(self.embeddings, ids)
+        # Looking the pad token up must not train it, though Pegasus starts every target with it.
+        if (is_pad := ids == self.config.pad_token_id).any() or self.backend.static_shapes:
+            x = x + (self.backend.stop_gradient(x) - x) * self.backend.asarray(is_pad[:, None].astype(np.float32))
+        return x * self.config.d_model**0.5 if self.config.scale_embedding else x
+
+
+class BartLayer:
+    def __init__(self, model: Bart, name: str, side: str) -> None:
+        self.name, self.dropout_rate, self.normalises_first = (
+            name,
+            model.config.dropout,
+            model.normalises_first,
+        )
+        heads = getattr(model.config, f"{side}_attention_heads")
+        self.sublayers: list[tuple[Attention | BartFeedForward, LayerNorm]] = [
+            (_attention(model, f"{name}.{part}", heads), LayerNorm(model, f"{name}.{part}_layer_norm"))
+            for part in (("self_attn", "encoder_attn") if side == "decoder" else ("self_attn",))
+        ]
+        feed_forward = BartFeedForward(model, name, getattr(model.config, f"{side}_ffn_dim"))
+        self.sublayers.append((feed_forward, LayerNorm(model, f"{name}.final_layer_norm")))
+
+    def __call__(self, x: Tensor, context: Context) -> Tensor:
+        for sublayer, norm in self.sublayers:
+            change = sublayer(norm(x) if self.normalises_first else x, context)
+            change = context.drop(change, self.dropout_rate, f"{sublayer.name}.output")
+            x = x + context.backend.astype(change, "float32")
+            x = x if self.normalises_first else norm(x)
+        return x
+
+
+def _attention(model: Bart, name: str, heads: int) -> Attention:
+    width = model.config.d_model
+    query, key, value, output = (model.dense(f"{name}.{part}_proj", width, width) for part in ("q", "k", "v", "out"))
+    scale, rate = (width // heads) ** -0.5, model.config.attention_dropout
+    return Attention(name, query, key, value, output, heads, scale, rate, reads_source=name.endswith("encoder_attn"))
+
+
+class BartFeedForward:
+    def __init__(self, model: Bart, name: str, inner: int) -> None:
+        self.name, self.dropout_rate = name, model.config.activation_dropout
+        self.activation = activation_named(model.config.activation_function)
+        self.input = model.dense(f"{name}.fc1", model.config.d_model, inner)
+        self.output = model.dense(f"{name}.fc2", inner, model.config.d_model)
+
+    def __call__(self, x: Tensor, context: Context) -> Tensor:
+        hidden = context.backend.activation(self.input(x, context), self.activation)
+        return self.output(context.drop(hidden, self.dropout_rate, self.name), context)
+
+
+class LayerNorm:
+    def __init__(self, model: Bart, name: str) -> None:
+        self.backend = model.backend
+        self.weight = model.parameters.load(f"{name}.weight", (model.config.d_model,), mean=1.0)
+        self.bias = model.parameters.load(f"{name}.bias", (model.config.d_model,))
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self.backend.layer_norm(x, self.weight, self.bias, 1e-5)

@@ -1,0 +1,102 @@
+"""Decoding one token at a time, with a cache that beam search never has to reorder.
+
+Each step appends one slot per beam to its row's keys and values. A beam sees its own history through a mask over
+those slots, so choosing beams changes the mask, on the host, and moves nothing on the device. The source's keys
+and values are likewise held once per row, and its beams attend to them together.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from seqport.backends import Tensor
+from seqport.models.layers import MASKED, Attention, Context, Linear, Stack
+from seqport.models.layout import bucket
+from seqport.models.sequences import Sequences
+
+GROWTH = 16  # steps by which a dynamic cache grows
+
+KeysAndValues = dict[Attention, list[Tensor]]  # each [rows, heads, slots, head size]
+
+
+class Decoding(Context):
+    def __init__(
+        self,
+        decoder: Stack,
+        head: Callable[[Tensor, Context], Tensor],
+        source: Sequences,
+        beams: int,
+        steps: int,
+    ) -> None:
+        self.backend = source.backend
+        self._decoder, self._head, self._source, self._beams = decoder, head, source, beams
+        self._growth = beams * (bucket(steps) if self.backend.static_shapes else GROWTH)
+        self._step = 0
+        self._own: KeysAndValues = {}
+        self._sources: KeysAndValues = {}
+        self._prepared: dict[Linear, Callable[[Tensor], Tensor]] = {}
+
+        rows, width = len(source.layout.lengths), max(block.width for block in source.layout.blocks)
+        self._source_places = source.layout.places(width).ravel()
+        real = source.layout.is_real(range(rows), width)[:, None, None, :]
+        self._source_mask = self.backend.asarray(np.where(real, np.float32(0), np.float32(MASKED)))
+        self._ancestry = np.zeros((rows, beams, 0), np.float32)  # 0 at a beam's own history, else MASKED
+
+    def step(self, tokens: np.ndarray) -> Tensor:
+        first_slot = self._step * self._beams
+        if first_slot == self._ancestry.shape[2]:
+            self._grow()
+        beams = np.arange(self._beams)
+        self._ancestry[:, beams, first_slot + beams] = 0
+        self.positions = np.full(tokens.size, self._step)
+
+        slot_positions = np.arange(self._ancestry.shape[2]) // self._beams
+        mask = self.backend.asarray(self._ancestry[:, None].copy())
+        bias = self._decoder.position_bias(np.array([self._step]), slot_positions)
+        self._own_bias = mask if bias is None else bias + mask
+        logits = self._head(self._decoder(tokens.ravel(), self), self)
+        self._step += 1
+        return logits
+
+    def select(self, rows: np.ndarray, parents: np.ndarray) -> None:
+        if len(rows) < len(self._ancestry):
+            self._source_mask = self.backend.take(self._source_mask, rows)
+            for pair in (*self._own.values(), *self._sources.values()):
+                pair[:] = (self.backend.take(x, rows) for x in pair)
+        self._ancestry = self._ancestry[rows[:, None], parents]
+
+    def project(self, linear: Linear, x: Tensor) -> Tensor:
+        if linear not in self._prepared:
+            self._prepared[linear] = self.backend.prepare_linear(linear.weight, linear.bias)
+        return self._prepared[linear](x)
+
+    def attend(self, attention: Attention, x: Tensor) -> Tensor:
+        new = [self._by_head(attention, linear(x, self)) for linear in (attention.key, attention.value)]
+        if attention not in self._own:
+            self._own[attention] = [self._empty_slots(like) for like in new]
+        pair = self._own[attention]
+        pair[:] = (self.backend.write_at(old, self._step * self._beams, x) for old, x in zip(pair, new, strict=True))
+        return self._attend(attention, x, pair, self._own_bias)
+
+    def attend_source(self, attention: Attention, x: Tensor) -> Tensor:
+        if attention not in self._sources:
+            projected = (linear(self._source.output, self._source) for linear in (attention.key, attention.value))
+            padded = (self._by_head(attention, self.backend.take(x, self._source_places)) for x in projected)
+            self._sources[attention] = [self.backend.contiguous(x) for x in padded]
+        return self._attend(attention, x, self._sources[attention], self._source_mask)
+
+    def _attend(self, attention: Attention, x: Tensor, pair: list[Tensor], bias: Tensor) -> Tensor:
+        query = self._by_head(attention, attention.query(x, self))
+        return self.backend.merge_heads(self.backend.attention(query, pair[0], pair[1], attention.scale, bias))
+
+    def _by_head(self, attention: Attention, x: Tensor) -> Tensor:
+        return self.backend.split_heads(x, len(self._ancestry), attention.heads)
+
+    def _grow(self) -> None:
+        self._ancestry = np.pad(self._ancestry, [(0, 0), (0, 0), (0, self._growth)], constant_values=MASKED)
+        for pair in self._own.values():
+            pair[:] = (self.backend.concat([x, self._empty_slots(x)], axis=2) for x in pair)
+
+    def _empty_slots(self, like: Tensor) -> Tensor:
+        rows, heads, _, size = like.shape
+        return self.backend.new_zeros(like, (rows, heads, self._growth, size))

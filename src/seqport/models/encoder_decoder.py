@@ -1,0 +1,194 @@
+"""What every built-in model does with its encoder, decoder and head: score, generate and save."""
+
+import functools
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from seqport import generation
+from seqport.backends import IGNORED_LABEL, Tensor, on_host
+from seqport.collators import shift_right
+from seqport.errors import UsageError
+from seqport.generation import GenerationConfig
+from seqport.models.config import ModelConfig, write_json
+from seqport.models.decoding import Decoding
+from seqport.models.dropout import Dropout
+from seqport.models.layers import Context, Linear, Stack
+from seqport.models.parameters import HostView, Parameters
+from seqport.models.protocol import Batch
+from seqport.models.sequences import Sequences
+from seqport.models.weight_files import write_safetensors
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Seq2SeqOutput:
+    logits: Tensor  # [rows, target length, vocabulary]
+    loss: Tensor | None  # the mean over the target tokens
+
+
+class EncoderDecoder(ABC):
+    architecture: ClassVar[str]  # the class that opens it in transformers
+    defaults: ClassVar[Mapping[str, Any]]  # of config.json, as in transformers
+    saves_parameters_by_name = True
+
+    encoder: Stack
+    decoder: Stack
+
+    def __init__(self, config: ModelConfig, generation_config: GenerationConfig, parameters: Parameters) -> None:
+        self.config, self.generation_config = config, generation_config
+        self.backend = parameters.backend
+        self.parameters = parameters
+        self.name_or_path = ""
+        self.linears: dict[str, Linear] = {}  # by module name, for adapters
+        self._recompute = False
+        self.build()
+        parameters.finish_loading()
+
+    @abstractmethod
+    def build(self) -> None:
+        """Make the encoder, the decoder and the head from `self.config` and `self.parameters`."""
+
+    @abstractmethod
+    def head(self, hidden: Tensor, context: Context) -> Tensor:
+        """Logits from the decoder's output."""
+
+    @property
+    def max_positions(self) -> int | None:
+        """The longest source or target, for a family with a position table."""
+        return None
+
+    def new_linear(self, name: str, inputs: int, outputs: int, *, std: float, bias: bool) -> Linear:
+        weight = self.parameters.load(f"{name}.weight", (outputs, inputs), std=std)
+        self.linears[name] = Linear(name, weight, self.parameters.load(f"{name}.bias", (outputs,)) if bias else None)
+        return self.linears[name]
+
+    def __call__(
+        self, input_ids: Any, attention_mask: Any = None, decoder_input_ids: Any = None, labels: Any = None
+    ) -> Seq2SeqOutput:
+        """Logits for every decoder position, with dropout off."""
+        labels = None if labels is None else on_host(labels)
+        decoder_inputs = self._decoder_inputs(decoder_input_ids, labels)
+        target = self._run(self._sources(input_ids, attention_mask), list(decoder_inputs), None)
+        hidden = self.backend.take(target.output, target.layout.places(decoder_inputs.shape[1]).ravel())
+        logits, loss = self.head(hidden, target), None
+        if labels is not None:
+            self._check_ids([labels[labels != IGNORED_LABEL]])
+            loss = self.backend.cross_entropy(logits, labels.ravel()) / max(1.0, float((labels != IGNORED_LABEL).sum()))
+        return Seq2SeqOutput(self.backend.reshape(logits, (*decoder_inputs.shape, -1)), loss)
+
+    def target_logits(self, batch: Batch, dropout: Dropout | None = None) -> tuple[Tensor, np.ndarray]:
+        """[tokens, vocabulary] logits and each one's label. Padding that the layout keeps has the label -100."""
+        labels = on_host(batch["labels"])
+        counted = labels != IGNORED_LABEL
+        self._check_ids([labels[counted]])
+        lengths = np.maximum((counted * np.arange(1, labels.shape[1] + 1)).max(1), 1)
+        decoder_inputs = self._decoder_inputs(batch.get("decoder_input_ids"), labels)
+        targets = [row[:length] for row, length in zip(decoder_inputs, lengths, strict=True)]
+        target = self._run(self._sources(batch["input_ids"], batch.get("attention_mask")), targets, dropout)
+        return self.head(target.output, target), target.layout.pack(list(labels), fill=IGNORED_LABEL)
+
+    def loss(self, batch: Batch, *, label_smoothing: float = 0.0, dropout: Dropout | None = None) -> tuple[Tensor, int]:
+        """The loss summed over the target tokens, and their number."""
+        logits, labels = self.target_logits(batch, dropout)
+        return self.backend.cross_entropy(logits, labels, label_smoothing), int((labels != IGNORED_LABEL).sum())
+
+    def generate(
+        self,
+        input_ids: Any,
+        attention_mask: Any = None,
+        *,
+        generation_config: GenerationConfig | None = None,
+        seed: int | None = None,
+        **settings: Any,
+    ) -> np.ndarray:
+        """Token ids, padded on the right. `settings` override the generation config for this call."""
+        settings.pop("token_type_ids", None)  # a BERT tokenizer's, as in generate(**tokenizer(...))
+        config = (generation_config or self.generation_config).updated(**settings)
+        if self.max_positions is not None and config.longest > self.max_positions:
+            _notice_once(f"Summaries end at {self.max_positions} tokens, the model's number of positions.")
+            config = config.updated(max_length=self.max_positions)
+        with self.backend.no_grad():
+            return generation.generate(self._start, self._sources(input_ids, attention_mask), config, seed)
+
+    def trainable_parameters(self) -> dict[str, Tensor]:
+        frozen = self.parameters.frozen
+        return {name: tensor for name, tensor in self.parameters.tensors.items() if name not in frozen}
+
+    def state_dict(self) -> dict[str, np.ndarray]:
+        """A copy of every tensor, under its name in model.safetensors."""
+        return {name: array.copy() for name, array in HostView(self.backend, self.parameters.tensors).items()}
+
+    def gradient_checkpointing_enable(self) -> None:
+        self._recompute = True
+
+    def resize_position_embeddings(self, new_num_position_embeddings: int) -> None:
+        raise UsageError(f"Only Pegasus can resize its positions, and this is {self.config.model_type}.")
+
+    def save_pretrained(self, save_directory: str | Path) -> None:
+        """Write a folder that opens here on any backend, and in transformers."""
+        folder = Path(save_directory)
+        folder.mkdir(parents=True, exist_ok=True)
+        config = {k: v for k, v in self.config.to_dict().items() if k not in ("_name_or_path", "torch_dtype")}
+        write_json(folder / "config.json", config | {"architectures": [self.architecture], "dtype": "float32"})
+        write_json(folder / "generation_config.json", self.generation_config.to_dict())
+        write_safetensors(folder / "model.safetensors", HostView(self.backend, self.parameters.tensors))
+
+    def _run(self, sources: Sequence[np.ndarray], targets: Sequence[np.ndarray], dropout: Dropout | None) -> Sequences:
+        self._check_rows(targets, "target")
+        recompute = self._recompute and dropout is not None
+        source = Sequences(self.backend, self.encoder, sources, None, dropout, recompute)
+        return Sequences(self.backend, self.decoder, targets, source, dropout, recompute)
+
+    def _start(self, sources: Sequence[np.ndarray], beams: int, steps: int) -> Decoding:
+        return Decoding(self.decoder, self.head, Sequences(self.backend, self.encoder, sources), beams, steps)
+
+    def _sources(self, input_ids: Any, attention_mask: Any) -> list[np.ndarray]:
+        """Each row's real tokens, so that nothing depends on how much padding it had, or on which side."""
+        if len(input_ids) == 0 or np.ndim(on_host(input_ids[0])) != 1:
+            raise UsageError("input_ids must be a batch: one row of token ids for each text.")
+        rows = [np.asarray(row) for row in (input_ids if isinstance(input_ids, list) else on_host(input_ids))]
+        if attention_mask is None:
+            masks = [row != self.config.pad_token_id for row in rows]
+        else:
+            masks = attention_mask if isinstance(attention_mask, list) else list(on_host(attention_mask))
+        rows = [row[np.asarray(mask, bool)] for row, mask in zip(rows, masks, strict=True)]
+        rows = [row if len(row) else np.array([self.config.pad_token_id]) for row in rows]
+        self._check_rows(rows, "source")
+        return rows
+
+    def _decoder_inputs(self, decoder_input_ids: Any, labels: np.ndarray | None) -> np.ndarray:
+        if decoder_input_ids is not None:
+            return on_host(decoder_input_ids)
+        if labels is None:
+            raise UsageError("The model needs labels or decoder_input_ids. To write summaries, call generate.")
+        return shift_right(labels, self.config.pad_token_id, self.config.decoder_start_token_id)
+
+    def _check_rows(self, rows: Sequence[np.ndarray], side: str) -> None:
+        self._check_ids(rows)
+        longest = max(map(len, rows))
+        if self.max_positions is not None and longest > self.max_positions:
+            raise UsageError(
+                f"A {side} has {longest} tokens, but the model has {self.max_positions} positions. "
+                f"Tokenize with truncation=True and max_length={self.max_positions}."
+            )
+
+    def _check_ids(self, rows: Sequence[np.ndarray]) -> None:
+        # On an accelerator a bad index gives garbage or kills the process.
+        ids = np.concatenate(rows)
+        if (strays := ids[(ids < 0) | (ids >= self.config.vocab_size)]).size:
+            raise UsageError(
+                f"The token id {strays[0]} lies outside the model's vocabulary of {self.config.vocab_size}. "
+                "Use the tokenizer that belongs to this model."
+            )
+
+
+@functools.cache
+def _notice_once(message: str) -> None:
+    logger.warning(message)

@@ -1,0 +1,97 @@
+"""The layers that the model families share. Activations are [tokens, width] throughout."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from seqport.backends import Backend, Tensor
+from seqport.backends.base import Activation
+from seqport.errors import UsageError
+
+MASKED = -3e4  # added to a score, it leaves no weight after softmax, and float16 can still hold it
+
+_ACTIVATIONS: dict[str, Activation] = {
+    "relu": "relu",
+    "gelu": "gelu",
+    "gelu_new": "gelu_tanh",
+    "gelu_fast": "gelu_tanh",
+    "gelu_pytorch_tanh": "gelu_tanh",
+    "silu": "silu",
+    "swish": "silu",
+}
+
+
+def activation_named(name: str) -> Activation:
+    if name not in _ACTIVATIONS:
+        raise UsageError(f"The activation {name!r} is not supported. These are: {', '.join(_ACTIVATIONS)}.")
+    return _ACTIVATIONS[name]
+
+
+class Context(ABC):
+    """One pass through a stack: whole sequences, or one decoding step. The layers cannot tell which."""
+
+    backend: Backend
+    positions: np.ndarray  # of each token in its sequence
+
+    @abstractmethod
+    def project(self, linear: "Linear", x: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def attend(self, attention: "Attention", x: Tensor) -> Tensor:
+        """Attention among the stack's own tokens, before the output projection."""
+
+    @abstractmethod
+    def attend_source(self, attention: "Attention", x: Tensor) -> Tensor:
+        """Attention to the encoder's output, before the output projection."""
+
+    def drop(self, x: Tensor, rate: float, site: str) -> Tensor:
+        return x
+
+    def run(self, layer: Callable[[Tensor, "Context"], Tensor], x: Tensor, site: str) -> Tensor:
+        return layer(x, self)
+
+
+class Stack(Protocol):
+    """An encoder or a decoder."""
+
+    def __call__(self, ids: np.ndarray, context: Context) -> Tensor: ...
+
+    def position_bias(self, queries: np.ndarray, keys: np.ndarray) -> Tensor | None:
+        """[1, heads, queries, keys] for these positions, if the family has one."""
+
+
+@dataclass(eq=False)
+class Linear:
+    name: str
+    weight: Tensor  # [out, in]
+    bias: Tensor | None = None
+    overflows_float16: bool = False
+    # Given the input and the layer's own output, returns the output to use.
+    adapter: Callable[[Tensor, Tensor, Context], Tensor] | None = None
+
+    def __call__(self, x: Tensor, context: Context) -> Tensor:
+        if self.overflows_float16 and context.backend.compute_dtype == "float16":
+            with context.backend.autocast("float32"):
+                return self(x, context)
+        y = context.project(self, x)
+        return y if self.adapter is None else self.adapter(x, y, context)
+
+
+@dataclass(eq=False)
+class Attention:
+    name: str
+    query: Linear
+    key: Linear
+    value: Linear
+    output: Linear
+    heads: int
+    scale: float
+    dropout_rate: float
+    reads_source: bool
+
+    def __call__(self, x: Tensor, context: Context) -> Tensor:
+        attend = context.attend_source if self.reads_source else context.attend
+        return self.output(attend(self, x), context)

@@ -1,0 +1,127 @@
+"""A model's tensors by their Hugging Face names, read from a checkpoint or made anew."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from seqport import seeding
+from seqport.backends import Backend, Tensor
+from seqport.errors import UsageError
+
+logger = logging.getLogger(__name__)
+
+# Old checkpoints hold these, and no version of the models reads them.
+_LEFTOVERS = (".version", "EncDecAttention.relative_attention_bias.weight")
+
+
+class Parameters:
+    """Hands each layer its tensors, checking their shapes. With nothing saved, they derive from (seed, name)."""
+
+    def __init__(self, backend: Backend, saved: Mapping[str, np.ndarray] | None, seed: int = 0) -> None:
+        self.backend = backend
+        self.tensors: dict[str, Tensor] = {}
+        self.frozen: set[str] = set()
+        self._saved, self._seed = saved, seed
+        self._unread = set(saved or ())
+        self._missing: list[str] = []
+
+    def load(self, name: str, shape: Sequence[int], *, mean: float = 0.0, std: float = 0.0) -> Tensor:
+        """`mean` and `std` describe a new tensor."""
+        if self._saved is None:
+            noise = seeding.generator(self._seed, name).standard_normal(shape, np.float32)
+            return self.add(name, mean + std * noise)
+        if (array := self.read(name, shape)) is None:
+            self._missing.append(name)
+            return None
+        return self.add(name, array)
+
+    def load_constant(self, name: str, default: np.ndarray) -> Tensor:
+        """A tensor that is never trained, and that a checkpoint may leave out."""
+        array = self.read(name, default.shape)
+        self.add(name, default if array is None else array)
+        self.freeze(name)
+        return self.tensors[name]
+
+    def load_embeddings(self, names: Sequence[str], shape: Sequence[int], tied: bool, std: float) -> list[Tensor]:
+        """The encoder's, the decoder's and the head's table, from the names of the shared one and those three.
+
+        The tensors decide what is tied, because transformers 5 marks every T5 as tied: a table that is absent
+        or equal to the shared one is the shared one. `tied=False` only says that the head must be there.
+        """
+        shared_name, *_, head = names
+        if self._saved is not None and self.read(shared_name, shape) is None:
+            # safetensors may have kept any one alias. An untied head is never one.
+            aliases = (self.read(name, shape) for name in (names[1:] if tied else names[1:3]))
+            array = next((alias for alias in aliases if alias is not None), None)
+            shared = self.load(shared_name, shape) if array is None else self.add(shared_name, array)
+        else:
+            shared = self.load(shared_name, shape, std=std)
+
+        tables = []
+        for name in names[1:]:
+            if name == head and not tied:
+                tables.append(self.load(name, shape, std=std))
+            elif (array := self.read(name, shape)) is None or self._equal(array, shared):
+                tables.append(shared)
+            else:
+                tables.append(self.add(name, array))
+        if shared is not None and not any(table is shared for table in tables):
+            self.freeze(shared_name)
+        return tables
+
+    def add(self, name: str, array: np.ndarray) -> Tensor:
+        self.tensors[name] = self.backend.parameter(array)  # widened on the host: a device may lack bfloat16
+        return self.tensors[name]
+
+    def freeze(self, name: str) -> None:
+        self.frozen.add(name)
+        self.backend.set_trainable(self.tensors[name], False)
+
+    def read(self, name: str, shape: Sequence[int]) -> np.ndarray | None:
+        # A checkpoint of the bare encoder-decoder, such as facebook/bart-base, lacks the prefix.
+        keys = [key for key in (name, name.removeprefix("model.")) if key in (self._saved or ())]
+        if self._saved is None or not keys:
+            return None
+        self._unread.discard(keys[0])
+        array = self._saved[keys[0]]
+        if array.shape != tuple(shape):
+            raise UsageError(
+                f"The weight {keys[0]} has the shape {array.shape}, but the configuration calls for {tuple(shape)}. "
+                "Use the config.json that was saved with these weights."
+            )
+        return array
+
+    def finish_loading(self) -> None:
+        if self._missing:
+            raise UsageError(
+                f"The checkpoint lacks {_some(self._missing)}. "
+                "Check that it is a whole sequence-to-sequence model and that config.json belongs to it."
+            )
+        if unused := sorted(name for name in self._unread if not name.endswith(_LEFTOVERS)):
+            logger.warning("The model has no use for %s in the checkpoint.", _some(unused))
+        self._saved = None
+
+    def _equal(self, array: np.ndarray, tensor: Tensor | None) -> bool:
+        return tensor is None or np.array_equal(np.asarray(array, np.float32), self.backend.to_numpy(tensor))
+
+
+class HostView(Mapping[str, np.ndarray]):
+    """Tensors as arrays, each fetched when it is asked for."""
+
+    def __init__(self, backend: Backend, tensors: Mapping[str, Tensor]) -> None:
+        self._backend, self._tensors = backend, tensors
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self._backend.to_numpy(self._tensors[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._tensors)
+
+    def __len__(self) -> int:
+        return len(self._tensors)
+
+
+def _some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+    return f"the weight{'s' * (len(names) > 1)} {', '.join(names[:3])}{more}"

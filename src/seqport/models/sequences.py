@@ -1,0 +1,113 @@
+"""A pass over whole sequences, as in training and in encoding."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from seqport.backends import Backend, Tensor
+from seqport.backends.base import Span
+from seqport.models.dropout import Dropout
+from seqport.models.layers import MASKED, Attention, Context, Linear, Stack
+from seqport.models.layout import Block, Layout
+
+
+class Sequences(Context):
+    """Runs a stack over rows of token ids, into `output`. Given the encoder's pass as `source`, it is causal."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        stack: Stack,
+        rows: Sequence[np.ndarray],
+        source: "Sequences | None" = None,
+        dropout: Dropout | None = None,
+        recompute: bool = False,
+    ) -> None:
+        self.backend = backend
+        self.layout = Layout([len(row) for row in rows], backend)
+        self.positions = self.layout.positions
+        self._stack = stack
+        self._source, self._dropout, self._recompute = source, dropout, recompute
+        self._own_biases = [self._own_bias(block) for block in self.layout.blocks]
+        self._source_masks = [source.padding_mask(block) for block in source.layout.blocks] if source else []
+        self.output = stack(self.layout.pack(rows, fill=0), self)
+
+    def project(self, linear: Linear, x: Tensor) -> Tensor:
+        return self.backend.linear(x, linear.weight, linear.bias)
+
+    def attend(self, attention: Attention, x: Tensor) -> Tensor:
+        return self._attend(attention, x, x, self, self._own_biases)
+
+    def attend_source(self, attention: Attention, x: Tensor) -> Tensor:
+        assert self._source is not None
+        return self._attend(attention, x, self._source.output, self._source, self._source_masks)
+
+    def drop(self, x: Tensor, rate: float, site: str) -> Tensor:
+        if self._dropout is None or not rate:
+            return x
+        if not self._dropout.on_host:
+            return self.backend.dropout(x, rate)
+        keep = np.zeros(tuple(x.shape), bool)
+        for row, (start, length) in enumerate(zip(self.layout.starts, self.layout.lengths, strict=True)):
+            self._dropout.draw(keep[start : start + length], row, site, rate)
+        return self.backend.dropout(x, rate, keep)
+
+    def run(self, layer: Callable[[Tensor, Context], Tensor], x: Tensor, site: str) -> Tensor:
+        def repeatable(x: Tensor) -> Tensor:
+            if self._dropout is not None and not self._dropout.on_host:
+                self._dropout.reseed(self.backend, site)
+            return layer(x, self)
+
+        return self.backend.recompute(repeatable, x) if self._recompute else repeatable(x)
+
+    def padding_mask(self, block: Block) -> Tensor | None:
+        """[rows, 1, 1, keys], or None where there is no padding to hide."""
+        real = self.layout.is_real(block.rows, block.width)
+        if real.all() and not self.backend.static_shapes:
+            return None
+        return self._mask(real[:, None, None, :])
+
+    def _own_bias(self, block: Block) -> Tensor | None:
+        positions = np.arange(block.width)
+        # A causal mask hides the padding too, which is all on the right.
+        mask = self._mask(np.tri(block.width, dtype=bool)[None, None]) if self._source else self.padding_mask(block)
+        bias = self._stack.position_bias(positions, positions)
+        return mask if bias is None else bias if mask is None else bias + mask
+
+    def _mask(self, visible: np.ndarray) -> Tensor:
+        return self.backend.asarray(np.where(visible, np.float32(0), np.float32(MASKED)))
+
+    def _attend(
+        self,
+        attention: Attention,
+        x: Tensor,
+        memory: Tensor,
+        owner: "Sequences",
+        biases: Sequence[Tensor | None],
+    ) -> Tensor:
+        query, key, value = (
+            attention.query(x, self),
+            attention.key(memory, owner),
+            attention.value(memory, owner),
+        )
+        rate = attention.dropout_rate if self._dropout else 0.0
+        spans = [
+            Span(
+                len(own.rows),
+                own.width,
+                other.width,
+                bias,
+                self._attention_keep(attention, own, other, owner),
+            )
+            for own, other, bias in zip(self.layout.blocks, owner.layout.blocks, biases, strict=True)
+        ]
+        return self.backend.packed_attention(query, key, value, attention.heads, spans, attention.scale, rate)
+
+    def _attention_keep(self, attention: Attention, own: Block, other: Block, owner: "Sequences") -> np.ndarray | None:
+        if self._dropout is None or not self._dropout.on_host or not attention.dropout_rate:
+            return None
+        keep = np.zeros((len(own.rows), attention.heads, own.width, other.width), bool)
+        for row, mask in zip(own.rows, keep, strict=True):
+            real = mask[:, : self.layout.lengths[row], : owner.layout.lengths[row]]
+            self._dropout.draw(real, row, attention.name, attention.dropout_rate)
+        return keep
