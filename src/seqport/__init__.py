@@ -1,5 +1,28 @@
 """Fine-tune and evaluate summarization models on PyTorch, MindSpore or Paddle."""
 
+from seqport.backends import get_backend
+from seqport.collators import DataCollatorForSeq2Seq
+from seqport.errors import UsageError
+from seqport.metrics import Rouge
+from seqport.models.auto import AutoModelForSeq2SeqLM
+from seqport.models.vocabulary import extend_vocabulary
+from seqport.tokenization import AutoTokenizer
+from seqport.training.arguments import Seq2SeqTrainingArguments
+from seqport.training.callbacks import EarlyStoppingCallback, TrainerCallback
+from seqport.training.trainer import Seq2SeqTrainer
 from seqport.version import __version__
 
-__all__ = ["__version__"]
+__all__ = [
+    "AutoModelForSeq2SeqLM",
+    "AutoTokenizer",
+    "DataCollatorForSeq2Seq",
+    "EarlyStoppingCallback",
+    "Rouge",
+    "Seq2SeqTrainer",
+    "Seq2SeqTrainingArguments",
+    "TrainerCallback",
+    "UsageError",
+    "__version__",
+    "extend_vocabulary",
+    "get_backend",
+]

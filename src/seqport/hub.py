@@ -73,9 +73,7 @@ def model_folder(
 def needed_files(available: Collection[str], *, weights: bool) -> list[str]:
     """Those of a repository's files that loading reads. Many hold the same weights in several formats."""
     return [name for name in _SMALL_FILES if name in available] + (
-        _first_format(available, WEIGHT_FILES) + _first_format(available, _ADAPTER_WEIGHT_FILES)
-        if weights
-        else []
+        _first_format(available, WEIGHT_FILES) + _first_format(available, _ADAPTER_WEIGHT_FILES) if weights else []
     )
 
 
@@ -99,9 +97,7 @@ def _is_hub_name(name: str) -> bool:
     return True
 
 
-def _download(
-    name: str, weights: bool, cache: Path | None, revision: str | None, token: str | bool | None
-) -> Path:
+def _download(name: str, weights: bool, cache: Path | None, revision: str | None, token: str | bool | None) -> Path:
     from huggingface_hub import HfApi, constants, hf_hub_download
 
     # One request with a time limit comes first, because downloads retry for a long time.

@@ -10,17 +10,13 @@ WAYS_TO_SAVE = {
     "tabs": lambda rows: delimited(rows, delimiter="\t"),
     "pipes": lambda rows: delimited(rows, delimiter="|"),
     "all quoted": lambda rows: delimited(rows, quoting=csv.QUOTE_ALL),
-    "backslash escapes": lambda rows: delimited(
-        rows, doublequote=False, escapechar="\\", quoting=csv.QUOTE_ALL
-    ),
+    "backslash escapes": lambda rows: delimited(rows, doublequote=False, escapechar="\\", quoting=csv.QUOTE_ALL),
     "windows line ends": lambda rows: delimited(rows, lineterminator="\n").replace("\n", "\r\n"),
     "mac line ends": lambda rows: delimited(rows, lineterminator="\n").replace("\n", "\r"),
     "doubled carriage returns": lambda rows: delimited(rows, lineterminator="\r\r\n"),
     "header case and spaces": lambda rows: delimited(rows, (" TEXT", "Summary ")),
     "columns swapped": lambda rows: delimited([row[::-1] for row in rows], ("summary", "text")),
-    "index column": lambda rows: delimited(
-        [(n, *row) for n, row in enumerate(rows)], ("", "text", "summary")
-    ),
+    "index column": lambda rows: delimited([(n, *row) for n, row in enumerate(rows)], ("", "text", "summary")),
     "row names of R": lambda rows: delimited([(n, *row) for n, row in enumerate(rows)]),
     "title rows": lambda rows: "Articles\nExported on, 3 May\n\n" + delimited(rows),
     "sep line": lambda rows: "sep=;\n" + delimited(rows, delimiter=";"),
@@ -97,9 +93,7 @@ def test_excels_unicode_text_is_a_table(read):
     assert read("a.txt", delimited(SIMPLIFIED, ("正文", "摘要"), delimiter="\t"), "utf-16") == SIMPLIFIED
 
 
-@pytest.mark.parametrize(
-    "first", ["Style, content, and tone matter.", "Article 1", '"Stop," he said.', "[1] Notes"]
-)
+@pytest.mark.parametrize("first", ["Style, content, and tone matter.", "Article 1", '"Stop," he said.', "[1] Notes"])
 @pytest.mark.parametrize("text_column", [None, "named for another split"])
 def test_plain_text_is_one_document_a_line(read, first, text_column):
     lines = [first, "Rain fell, all week.", "今天下雨。"]

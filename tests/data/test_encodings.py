@@ -9,9 +9,7 @@ from tests.data.writers import ENGLISH, SIMPLIFIED, TRADITIONAL, delimited, json
 UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "gb18030"]
 
 
-@pytest.mark.parametrize(
-    ("name", "write"), [("a.csv", delimited), ("a.json", json_array), ("a.jsonl", json_lines)]
-)
+@pytest.mark.parametrize(("name", "write"), [("a.csv", delimited), ("a.json", json_array), ("a.jsonl", json_lines)])
 @pytest.mark.parametrize(
     ("rows", "encoding"),
     [(rows, encoding) for rows in (ENGLISH, SIMPLIFIED, TRADITIONAL) for encoding in UNICODE]

@@ -43,9 +43,7 @@ def test_unknown_or_ambiguous_columns_are_never_guessed(read, header, message):
         read("a.csv", f"{header}\na,b,c\n")
 
 
-@pytest.mark.parametrize(
-    "content", ["kind,writeup\narticle,Rain fell.\narticle,Sun.\n", "编号,摘要\n1,降雨\n"]
-)
+@pytest.mark.parametrize("content", ["kind,writeup\narticle,Rain fell.\narticle,Sun.\n", "编号,摘要\n1,降雨\n"])
 def test_neither_a_value_nor_a_lone_summary_is_taken_for_the_text(read, content):
     with pytest.raises(UsageError, match="--text_column"):
         read("a.csv", content, need_summaries=False)
@@ -73,9 +71,7 @@ MIXED_ROWS = 'id,text,summary\na,"two\nlines",s\n,,\nb,,s\nc,no summary,\nd,too,
 
 def test_bad_rows_are_counted_and_named_by_file_and_line(save, caplog):
     assert [example.id for example in read_examples(save("a.csv", MIXED_ROWS))] == ["a", "e"]
-    assert (
-        "a.csv: bad rows left out: 3. Line 5: no text. Line 6: no summary. Line 7: more cells" in caplog.text
-    )
+    assert "a.csv: bad rows left out: 3. Line 5: no text. Line 6: no summary. Line 7: more cells" in caplog.text
 
 
 def test_prediction_keeps_every_row_that_is_not_wholly_empty(save):
@@ -120,9 +116,7 @@ def test_files_and_globs_make_one_split_in_natural_order(save, tmp_path):
     assert [(example.id, example.text) for example in examples] == [(0, "2"), (2, "10"), (4, "last")]
 
 
-@pytest.mark.parametrize(
-    ("name", "cause"), [("a.csv", "No file matches"), ("*", "No file matches"), ("", "folder")]
-)
+@pytest.mark.parametrize(("name", "cause"), [("a.csv", "No file matches"), ("*", "No file matches"), ("", "folder")])
 def test_a_wrong_path_is_refused(tmp_path, name, cause):
     with pytest.raises(UsageError, match=cause):
         read_examples(tmp_path / name)

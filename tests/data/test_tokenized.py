@@ -6,17 +6,12 @@ from seqport.data import Example, TokenizedDataset
 from seqport.errors import UsageError
 from tests.data.writers import ENGLISH, SIMPLIFIED
 
-EXAMPLES = [
-    Example(n, text, (f"{summary} {text}", "second"))
-    for n, (text, summary) in enumerate(ENGLISH + SIMPLIFIED)
-]
+EXAMPLES = [Example(n, text, (f"{summary} {text}", "second")) for n, (text, summary) in enumerate(ENGLISH + SIMPLIFIED)]
 EXAMPLES += [Example("empty", ""), Example("special", "a </s> b <pad>", ("x",))]
 
 
 def tokenize(examples, tokenizer, source=16, target=8, prefix=""):
-    return TokenizedDataset(
-        examples, tokenizer, prefix=prefix, max_source_length=source, max_target_length=target
-    )
+    return TokenizedDataset(examples, tokenizer, prefix=prefix, max_source_length=source, max_target_length=target)
 
 
 @pytest.fixture(scope="module", params=["t5", "bart", "pure python"])
@@ -73,9 +68,7 @@ def test_rows_line_up_across_batches(t5_tokenizer):
 
 def test_the_fingerprint_follows_the_ids_alone(t5_tokenizer):
     def fingerprint(*rows):
-        return tokenize(
-            [Example(id(rows), text, (summary,)) for text, summary in rows], t5_tokenizer
-        ).fingerprint
+        return tokenize([Example(id(rows), text, (summary,)) for text, summary in rows], t5_tokenizer).fingerprint
 
     first, second = ("rain fell", "wet"), ("sun", "dry")
     assert fingerprint(first, second) == fingerprint(("rain  fell", "wet"), second)

@@ -119,9 +119,7 @@ def test_summary_level_score_equals_rouge_score_given_one_sentence_a_line():
     assert score(" ".join(prediction), " ".join(reference), use_stemmer=True) == expected
 
 
-@pytest.mark.parametrize(
-    ("prediction", "reference"), [("a b. c d.", "c d. a b."), ("下雨。降温！", "降温？下雨。")]
-)
+@pytest.mark.parametrize(("prediction", "reference"), [("a b. c d.", "c d. a b."), ("下雨。降温！", "降温？下雨。")])
 def test_sentences_are_split_on_both_sides(prediction, reference):
     """Unsplit, rougeLsum is only rougeL again, about ten points below what papers report."""
     scores = score(prediction, reference)

@@ -44,9 +44,7 @@ def test_a_run_that_diverged_does_not_pass_for_equal(make_run, compared, lost):
 
 def test_summaries_are_paired_by_id(make_run, compared):
     a = make_run("a", predictions=summaries("a b", "a x", "x y", "a x"))
-    b = make_run(
-        "b", predictions=summaries("a b", "a x", "x y", "a b")[::-1], eval_predictions=summaries("a")
-    )
+    b = make_run("b", predictions=summaries("a b", "a x", "x y", "a b")[::-1], eval_predictions=summaries("a"))
     printed = compared(a, b)
     assert "Identical summaries: 3 of 4. The first that differs has the id '3': A: 'a x' B: 'a b'" in printed
     assert "ROUGE-1 50.00 62.50 +12.50 +0.00 to +37.50 no clear difference" in printed

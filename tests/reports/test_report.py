@@ -63,9 +63,7 @@ def test_the_baseline_is_as_long_as_the_references_and_a_better_one_is_pointed_o
 
 
 def test_chinese_is_counted_as_the_run_counted_it(make_run):
-    run = make_run(
-        predictions=[row(0, "上海天气", "海上天气")], run_settings={"rouge_chinese_tokens": "word"}
-    )
+    run = make_run(predictions=[row(0, "上海天气", "海上天气")], run_settings={"rouge_chinese_tokens": "word"})
     page = report(run)
     assert "Model 50.00" in page.text
     assert any(attributes.get("lang") == "zh" for _, attributes in page.elements)

@@ -52,9 +52,7 @@ def test_a_run_is_scored_from_its_own_references_and_rows_without_any_are_counte
 def test_tables_are_matched_by_id(score):
     predictions = jsonl({"id": 7, "prediction": "a"}, {"id": 8, "prediction": "b"})
     assert score({"p.jsonl": predictions, "r.csv": "id,text,summary\n8,x,b\n7,y,a\n"})["rouge1"] == 100
-    assert (
-        score({"p.jsonl": predictions, "r.csv": "no,summary\n8,b\n7,a\n"}, "--id_column=no")["rouge1"] == 100
-    )
+    assert score({"p.jsonl": predictions, "r.csv": "no,summary\n8,b\n7,a\n"}, "--id_column=no")["rouge1"] == 100
 
 
 @pytest.mark.parametrize(

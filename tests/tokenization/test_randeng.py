@@ -35,9 +35,7 @@ def tokenizer(tmp_path):
 )
 def test_a_pegasus_folder_with_a_wordpiece_list_loads(tmp_path, settings):
     """By model type alone SentencePiece is chosen and fails, and the authors' own class no longer runs."""
-    tokenizer = AutoTokenizer.from_pretrained(
-        wordpiece_folder(tmp_path, "pegasus", **settings), use_fast=True
-    )
+    tokenizer = AutoTokenizer.from_pretrained(wordpiece_folder(tmp_path, "pegasus", **settings), use_fast=True)
     expected = [*ids("欢迎 使用 pad ##dle ##nl ##p"), EOS]
     assert dict(tokenizer("欢迎使用PaddleNLP")) == {"input_ids": expected, "attention_mask": [1] * 7}
     assert len(tokenizer) == len(WORDPIECES)

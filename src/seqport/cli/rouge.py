@@ -44,9 +44,7 @@ def run(args: argparse.Namespace) -> None:
     from seqport.reports.predictions import ROUGE_LABELS, count_empty, score_rows
     from seqport.reports.summary_files import SummaryReader
 
-    reader = SummaryReader(
-        args.prediction_column, args.summary_column, args.id_column, args.encoding, args.delimiter
-    )
+    reader = SummaryReader(args.prediction_column, args.summary_column, args.id_column, args.encoding, args.delimiter)
     every_row = reader.read(args.predictions, args.references)
     rows = [row for row in every_row if row.references]
     if not rows:

@@ -2,59 +2,53 @@
 
 import os
 from dataclasses import dataclass, field
-from typing import Any
 
 from seqport.data.encodings import check_encoding
 from seqport.data.formats.delimited import check_delimiter
 from seqport.errors import UsageError
-
-
-def _flag(default: Any, description: str) -> Any:
-    return field(default=default, metadata={"help": description})
+from seqport.flags import flag
 
 
 @dataclass
 class DataArguments:
     """For `transformers.HfArgumentParser`. A `*_file` may also be given as one plain path."""
 
-    dataset_name: str | None = _flag(
+    dataset_name: str | None = flag(
         None, "A data set on the Hub or in a folder, for the splits that no file is given for."
     )
-    dataset_config_name: str | None = _flag(None, "The configuration of --dataset_name.")
+    dataset_config_name: str | None = flag(None, "The configuration of --dataset_name.")
     train_file: list[str] | None = field(
         default=None,
         metadata={"help": "Files or globs to train on: CSV, TSV, JSON, JSON Lines, Parquet or xlsx."},
     )
-    validation_file: list[str] | None = field(
-        default=None, metadata={"help": "Files or globs to evaluate on."}
-    )
+    validation_file: list[str] | None = field(default=None, metadata={"help": "Files or globs to evaluate on."})
     test_file: list[str] | None = field(
         default=None,
         metadata={"help": "Files or globs to summarize: summaries are optional, and plain text will do."},
     )
-    validation_split: float | None = _flag(
+    validation_split: float | None = flag(
         None, "Evaluate on training rows held out by the seed: a share below 1, or a count."
     )
-    text_column: str | None = _flag(None, "The column of documents. Default: found by its name.")
-    summary_column: str | None = _flag(None, "The column of summaries. Default: found by its name.")
-    id_column: str | None = _flag(
+    text_column: str | None = flag(None, "The column of documents. Default: found by its name.")
+    summary_column: str | None = flag(None, "The column of summaries. Default: found by its name.")
+    id_column: str | None = flag(
         None, "The column that identifies a prediction. Default: found by its name, else the row's place."
     )
-    encoding: str | None = _flag(None, "The encoding of text files, such as gb18030. Default: detected.")
-    delimiter: str | None = _flag(None, "The character between cells, or 'tab'. Default: detected.")
-    source_prefix: str | None = _flag(
+    encoding: str | None = flag(None, "The encoding of text files, such as gb18030. Default: detected.")
+    delimiter: str | None = flag(None, "The character between cells, or 'tab'. Default: detected.")
+    source_prefix: str | None = flag(
         None, "Put before every document, as it is. Default: the model's own prefix; '' means none."
     )
-    max_source_length: int = _flag(1024, "Documents are cut to this many tokens.")
-    max_target_length: int = _flag(128, "Training summaries are cut to this many tokens.")
-    val_max_target_length: int | None = _flag(
+    max_source_length: int = flag(1024, "Documents are cut to this many tokens.")
+    max_target_length: int = flag(128, "Training summaries are cut to this many tokens.")
+    val_max_target_length: int | None = flag(
         None, "The same for evaluation and prediction, and their length limit. Default: --max_target_length."
     )
-    pad_to_max_length: bool = _flag(False, "Pad every batch to the maximum lengths, not to its longest row.")
-    ignore_pad_token_for_loss: bool = _flag(True, "Leave the padding of summaries out of the loss.")
-    max_train_samples: int | None = _flag(None, "Train on only the first so many usable rows.")
-    max_eval_samples: int | None = _flag(None, "Evaluate on only the first so many usable rows.")
-    max_predict_samples: int | None = _flag(None, "Summarize only the first so many rows.")
+    pad_to_max_length: bool = flag(False, "Pad every batch to the maximum lengths, not to its longest row.")
+    ignore_pad_token_for_loss: bool = flag(True, "Leave the padding of summaries out of the loss.")
+    max_train_samples: int | None = flag(None, "Train on only the first so many usable rows.")
+    max_eval_samples: int | None = flag(None, "Evaluate on only the first so many usable rows.")
+    max_predict_samples: int | None = flag(None, "Summarize only the first so many rows.")
 
     def __post_init__(self) -> None:
         for name in ("train_file", "validation_file", "test_file"):

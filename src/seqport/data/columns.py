@@ -75,9 +75,7 @@ class ColumnRequest:
         if self.id and len(ids) != 1:
             raise _unsettled(source, "id", self.id, ids, names)
         if texts == summaries:
-            raise UsageError(
-                f"--text_column and --summary_column both name {texts[0]!r} in {source}. Change one."
-            )
+            raise UsageError(f"--text_column and --summary_column both name {texts[0]!r} in {source}. Change one.")
         if len(summaries) != 1 and not _are_numbered(summaries):
             problem = _unsettled(source, "summary", self.summary, summaries, names)
             if self.need_summaries:
@@ -88,9 +86,7 @@ class ColumnRequest:
         return Columns(texts[0], tuple(summaries), ids[0] if len(ids) == 1 else None)
 
     def _candidates(self, names: Sequence[str]) -> tuple[list[str], list[str], list[str]]:
-        named_text, named_summary, named_id = (
-            _named(names, wanted) for wanted in (self.text, self.summary, self.id)
-        )
+        named_text, named_summary, named_id = (_named(names, wanted) for wanted in (self.text, self.summary, self.id))
         free = [name for name in names if name not in named_text + named_summary + named_id]
         ids = named_id if self.id else _usual(free, _ID_NAMES)
         texts = named_text if self.text else _usual(free, _TEXT_NAMES)
@@ -146,8 +142,7 @@ def _unsettled(
     flag = f"--{role}_column"
     if candidates:
         return UsageError(
-            f"{source} has several columns that may hold the {role}: {_listed(candidates)}. "
-            f"Choose one with {flag}."
+            f"{source} has several columns that may hold the {role}: {_listed(candidates)}. Choose one with {flag}."
         )
     lack = f"no column {wanted!r}" if wanted else f"no column with a usual name for the {role}"
     return UsageError(f"{source} has {lack}. Its columns are {_listed(names)}. Name one with {flag}.")

@@ -19,8 +19,7 @@ class ExampleList(Sequence[Example]):
 
     def __init__(self, examples: Iterable[Example] = ()) -> None:
         self._rows = [
-            (example.id, example.text.encode(), tuple(map(str.encode, example.references)))
-            for example in examples
+            (example.id, example.text.encode(), tuple(map(str.encode, example.references))) for example in examples
         ]
 
     def __len__(self) -> int:

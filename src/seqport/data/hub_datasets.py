@@ -16,9 +16,7 @@ def open_dataset(
     try:
         import datasets
     except ImportError:
-        raise UsageError(
-            '--dataset_name needs datasets. Install it with: pip install ".[datasets]"'
-        ) from None
+        raise UsageError('--dataset_name needs datasets. Install it with: pip install ".[datasets]"') from None
 
     path = Path(name)
     if path.is_file():

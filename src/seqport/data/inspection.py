@@ -22,9 +22,7 @@ _UNKNOWN_SAMPLE_ROWS = 2000
 _WARN_TRUNCATED = 0.05
 _WARN_UNKNOWN = 0.02
 _STOP_UNKNOWN = 0.5
-_UNKNOWN_CURE = (
-    "Add the missing characters with `seqport extend-vocabulary`, or choose a model made for this language."
-)
+_UNKNOWN_CURE = "Add the missing characters with `seqport extend-vocabulary`, or choose a model made for this language."
 
 
 @dataclass(frozen=True)
@@ -52,9 +50,7 @@ class DataReport:
         table = [["", "rows", "median", "90%", "99%", "longest", "limit", "truncated", "unknown"]]
         for side in self._sides:
             counts = (f"{count:,}" for count in (side.rows, *side.percentiles, side.max_length))
-            table.append(
-                [f"{side.split} {side.name}", *counts, f"{side.truncated:.1%}", f"{side.unknown:.1%}"]
-            )
+            table.append([f"{side.split} {side.name}", *counts, f"{side.truncated:.1%}", f"{side.unknown:.1%}"])
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         lines = ["Lengths in tokens, before truncation"]
         for label, *cells in table:
@@ -101,8 +97,7 @@ def inspect_data(datasets: Mapping[str, TokenizedDataset], tokenizer: Any) -> Da
 
     sides = [side for split, rows in datasets.items() for side in _measure(split, rows, is_unknown)]
     documents = {
-        split: [hash(example.text) for example in rows.examples if example.text]
-        for split, rows in datasets.items()
+        split: [hash(example.text) for example in rows.examples if example.text] for split, rows in datasets.items()
     }
     shared = {
         (first, second): sum(map(set(documents[first]).__contains__, documents[second]))

@@ -27,9 +27,7 @@ def row_too_long(place: str) -> UsageError:
 
 
 def field_too_long(place: str) -> UsageError:
-    return UsageError(
-        f"{place}: a field is longer than the limit of {MAX_FIELD_CHARACTERS:,} characters. Shorten it."
-    )
+    return UsageError(f"{place}: a field is longer than the limit of {MAX_FIELD_CHARACTERS:,} characters. Shorten it.")
 
 
 def nested_too_deeply(place: str) -> UsageError:

@@ -48,9 +48,7 @@ def read_documents(content: bytes, *, encoding: str | None = None) -> Sequence[E
     return collect_examples([table], ColumnRequest(need_summaries=False))
 
 
-def read_tables(
-    paths: Paths, request: ColumnRequest, encoding: str | None, delimiter: str | None
-) -> Iterator[Table]:
+def read_tables(paths: Paths, request: ColumnRequest, encoding: str | None, delimiter: str | None) -> Iterator[Table]:
     return (read_table(source, request, encoding, delimiter) for source in find_sources(paths))
 
 

@@ -81,8 +81,7 @@ def find_sources(paths: Paths) -> list[Source]:
         try:
             # A pipe can be read only once.
             sources += [
-                Source(str(path), path if path.is_file() else path.read_bytes(), sheet)
-                for path in _expand(pattern)
+                Source(str(path), path if path.is_file() else path.read_bytes(), sheet) for path in _expand(pattern)
             ]
         except OSError as error:
             raise UsageError(f"Cannot read {error.filename or pattern}: {error.strerror}.") from None

@@ -52,9 +52,7 @@ def load_splits(
     for name in wanted:  # Before any long read.
         split = _SPLITS["train" if name == "eval" and holds_out else name]
         if not (getattr(arguments, split.file_flag) or arguments.dataset_name):
-            raise UsageError(
-                f"There is nothing to {_SPLITS[name].purpose}. Pass {split.cure}, or --dataset_name."
-            )
+            raise UsageError(f"There is nothing to {_SPLITS[name].purpose}. Pass {split.cure}, or --dataset_name.")
 
     @functools.cache
     def dataset() -> Mapping[str, Any]:

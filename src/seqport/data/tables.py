@@ -103,8 +103,7 @@ def _usual_width(head: Sequence[GridRow]) -> int:
 def _has_row_names(header: Sequence[str], body: Sequence[GridRow]) -> bool:
     """R numbers its rows, and gives that column no cell in the header."""
     return bool(body) and all(
-        len(row.cells) == len(header) + 1 and labels(row)[0].isdigit() and not is_blank(row.cells[-1])
-        for row in body
+        len(row.cells) == len(header) + 1 and labels(row)[0].isdigit() and not is_blank(row.cells[-1]) for row in body
     )
 
 

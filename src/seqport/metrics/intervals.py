@@ -37,8 +37,6 @@ def paired_interval(
 ) -> Interval:
     """The interval of `second - first`, for two systems' scores on the same rows in the same order."""
     if len(first) != len(second):
-        raise UsageError(
-            f"A paired interval needs the same rows on both sides, not {len(first)} and {len(second)}."
-        )
+        raise UsageError(f"A paired interval needs the same rows on both sides, not {len(first)} and {len(second)}.")
     differences = [b - a for a, b in zip(first, second, strict=True)]
     return mean_interval(differences, confidence=confidence, seed=seed)

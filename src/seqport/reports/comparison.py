@@ -25,9 +25,7 @@ def compare_runs(folder_a: Path, folder_b: Path) -> Iterator[str]:
         if split in a.predictions and split in b.predictions:
             yield from _section(title, _summaries(a, b, split))
         elif split in a.predictions or split in b.predictions:
-            yield from _section(
-                title, iter([f"Only {'A' if split in a.predictions else 'B'} has summaries."])
-            )
+            yield from _section(title, iter([f"Only {'A' if split in a.predictions else 'B'} has summaries."]))
 
 
 def _section(title: str, lines: Iterator[str]) -> list[str]:

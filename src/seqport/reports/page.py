@@ -109,9 +109,7 @@ def _rouge_table(split: Split) -> Html:
         lead = "first sentence" if split.lead_count == 1 else f"first {split.lead_count} sentences"
         gains = (paired_interval(split.lead_scores[name], split.scores[name]) for name in split.means)
         rows.append(row(f"Baseline: {lead}", (f"{fmean(each):.2f}" for each in split.lead_scores.values())))
-        cells = (
-            join(f"{gain:+.2f} ", tag("small", f"{low:+.1f} to {high:+.1f}")) for gain, low, high in gains
-        )
+        cells = (join(f"{gain:+.2f} ", tag("small", f"{low:+.1f} to {high:+.1f}")) for gain, low, high in gains)
         rows.append(row(join("Difference ", tag("small", "95% paired interval")), cells))
     table = tag("table", tag("thead", header), tag("tbody", *rows), class_="scores")
     signature = tag("p", tag("code", split.signature), class_="quiet") if split.signature else ""
@@ -124,9 +122,7 @@ def _training(run: Run) -> Html:
     charts = join(
         line_chart("Loss", {"training": run.curve("loss"), "validation": run.curve("eval_loss")}),
         line_chart("Learning rate", {"learning rate": run.curve("learning_rate")}),
-        line_chart(
-            "Validation ROUGE", {label: run.curve(f"eval_{name}") for name, label in ROUGE_LABELS.items()}
-        ),
+        line_chart("Validation ROUGE", {label: run.curve(f"eval_{name}") for name, label in ROUGE_LABELS.items()}),
     )
     hint = "" if run.curve("loss") else tag("p", "No step was logged. Lower --logging_steps.", class_="quiet")
     return tag("section", tag("h2", "Training"), hint, tag("div", charts, class_="charts"))
@@ -160,9 +156,7 @@ def _example(split: Split, place: int, score: float | None) -> Html:
         caption.append(tag("strong", f"ROUGE-L {score:.1f}"))
     if row.hit_limit:
         caption.append(tag("span", "hit the length limit", class_="flag"))
-    summary = (
-        _text(row.text, _SUMMARY_CHARACTERS) if row.text.strip() else tag("p", "(empty)", class_="quiet")
-    )
+    summary = _text(row.text, _SUMMARY_CHARACTERS) if row.text.strip() else tag("p", "(empty)", class_="quiet")
     parts = [tag("div", tag("h3", "Model"), summary)]
     if row.references:
         references = (_text(reference, _SUMMARY_CHARACTERS) for reference in row.references)

@@ -50,8 +50,7 @@ def line_up(
     for row in first:
         if row.id not in by_id:
             raise UsageError(
-                f"{first_name} has the id {row.id!r} and {second_name} does not. "
-                "Both must cover the same rows."
+                f"{first_name} has the id {row.id!r} and {second_name} does not. Both must cover the same rows."
             )
     if len({row.id for row in first}) < len(first):
         raise UsageError(

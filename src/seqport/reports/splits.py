@@ -40,27 +40,19 @@ def score_split(run: Run, name: str, documents: Sequence[Example]) -> Split | No
     if not (rows or any(key.startswith(f"{name}_") for key in run.results)):
         return None
     if rows and documents and [row.id for row in rows] != [str(document.id) for document in documents]:
-        logger.warning(
-            "The %s predictions in %s are of other rows, so they get no baseline.", name, run.folder
-        )
+        logger.warning("The %s predictions in %s are of other rows, so they get no baseline.", name, run.folder)
         documents = []
     scored = [place for place, row in enumerate(rows) if row.references]
     scores = score_rows(run.rouge, [rows[place] for place in scored]) if scored else {}
     lead_count, lead_scores = 0, {}
     if scored and documents:
-        lead_count = median_low(
-            len(list(split_sentences(rows[place].references[0]))) or 1 for place in scored
-        )
+        lead_count = median_low(len(list(split_sentences(rows[place].references[0]))) or 1 for place in scored)
         leads = [
             replace(rows[place], text=lead_sentences(documents[place].text[:_LEAD_CHARACTERS], lead_count))
             for place in scored
         ]
         lead_scores = score_rows(run.rouge, leads)
-    saved = {
-        key.removeprefix(f"{name}_"): value
-        for key, value in run.results.items()
-        if key.startswith(f"{name}_")
-    }
+    saved = {key.removeprefix(f"{name}_"): value for key, value in run.results.items() if key.startswith(f"{name}_")}
     saved_means = {key: saved[key] for key in ROUGE_LABELS if saved.get(key) is not None}
     return Split(
         title=SPLIT_TITLES[name],

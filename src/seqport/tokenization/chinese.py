@@ -6,9 +6,7 @@ import warnings
 from typing import Any
 
 # Character classes for regular expressions. The ideographs are those that BERT's tokenizer isolates.
-IDEOGRAPHS = (
-    "\u4e00-\u9fff\u3400-\u4dbf\uf900-\ufaff\U00020000-\U0002a6df\U0002a700-\U0002ceaf\U0002f800-\U0002fa1f"
-)
+IDEOGRAPHS = "\u4e00-\u9fff\u3400-\u4dbf\uf900-\ufaff\U00020000-\U0002a6df\U0002a700-\U0002ceaf\U0002f800-\U0002fa1f"
 _WIDE_PUNCTUATION = "\u3001-\u303f\uff01-\uff0f\uff1a-\uff20\uff3b-\uff40\uff5b-\uff65"
 # Korean borrows ideographs, but writes spaces between words.
 _HANGUL = "\uac00-\ud7a3"

@@ -100,9 +100,7 @@ def _lines_before_error(sample: list[tuple[int, str]], layout: Layout) -> int:
 def _reader(lines: Iterable[str], layout: Layout) -> Any:
     # The csv module has one limit for the whole process, so only ever raise it.
     csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_ROW_CHARACTERS))
-    return csv.reader(
-        lines, delimiter=layout.delimiter, escapechar=layout.escape, skipinitialspace=True, strict=True
-    )
+    return csv.reader(lines, delimiter=layout.delimiter, escapechar=layout.escape, skipinitialspace=True, strict=True)
 
 
 class _Lines:
@@ -161,9 +159,7 @@ def _split_despite_quotes(number: int, line: str, delimiter: str) -> GridRow:
     if delimiter in ("\t", _NO_DELIMITER):
         return GridRow(number, line.split(delimiter))
     separator = re.escape(delimiter)
-    cell = re.compile(
-        rf' *(?:"((?:[^"]|"")*)" *|((?:"[^"{separator}]*")?[^"{separator}]*))(?:{separator}|\Z)'
-    )
+    cell = re.compile(rf' *(?:"((?:[^"]|"")*)" *|((?:"[^"{separator}]*")?[^"{separator}]*))(?:{separator}|\Z)')
     cells, position, line = [], 0, line.rstrip("\n")
     while position < len(line):
         if not (match := cell.match(line, position)):

@@ -62,9 +62,7 @@ def _open(source: Source) -> Iterator[Any]:
 def _choose_sheet(workbook: Any, source: Source, request: ColumnRequest) -> str:
     if source.sheet:
         if source.sheet not in workbook.sheetnames:
-            raise UsageError(
-                f"{source.name} has no sheet {source.sheet!r}. Choose from {workbook.sheetnames}."
-            )
+            raise UsageError(f"{source.name} has no sheet {source.sheet!r}. Choose from {workbook.sheetnames}.")
         return source.sheet
     scores = {}
     for sheet in workbook.worksheets:

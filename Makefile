@@ -1,0 +1,45 @@
+# Every target installs what it needs, apart from the two for devices: see docs/devices.md.
+PYTHON ?= python3
+BACKEND ?= torch
+DATA ?= ../shared/data/scitldr
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints/main.txt
+PINS := pyproject.toml constraints/main.txt
+
+.PHONY: install run test test-slow test-native test-install test-gpu test-ascend lint bench
+
+install: .venv/has-dev,torch,mindspore,paddle
+
+run: .venv/has-$(BACKEND)
+	$(BIN)/python examples/summarization/run.py --backend $(BACKEND) $(ARGS)
+
+test: install
+	$(BIN)/python -m tests.run $(ARGS)
+
+test-slow: install
+	$(BIN)/python -m tests.run -m slow $(ARGS)
+
+test-native: install
+	$(BIN)/python -m tests.native.run $(ARGS)
+
+test-install: install
+	$(BIN)/python -m tests.install $(ARGS)
+
+test-gpu test-ascend: test-%:
+	$(PYTHON) -m tests.devices.run --device $* $(ARGS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+bench: install .venv/has-bench
+	$(BIN)/python -m benchmarks.speed --data $(DATA) $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/has-%: $(PINS) | $(BIN)/python
+	$(PIP) --editable ".[$*]"
+	touch $@

@@ -1,0 +1,26 @@
+"""The `seqport` command. Each subcommand is a module with HELP, add_arguments and run."""
+
+import argparse
+from collections.abc import Sequence
+
+from seqport.cli import compare, extend_vocabulary, rouge, summarize
+from seqport.summarization.console import user_facing
+from seqport.version import __version__
+
+COMMANDS = {
+    "summarize": summarize,
+    "rouge": rouge,
+    "compare": compare,
+    "extend-vocabulary": extend_vocabulary,
+}
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(prog="seqport", description="Tools around a summarization run.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, module in COMMANDS.items():
+        module.add_arguments(commands.add_parser(name, help=module.HELP, description=module.HELP, allow_abbrev=False))
+    args = parser.parse_args(argv)
+    with user_facing():
+        COMMANDS[args.command].run(args)

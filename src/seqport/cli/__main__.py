@@ -1,0 +1,3 @@
+from seqport.cli import main
+
+main()

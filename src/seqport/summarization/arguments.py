@@ -1,0 +1,49 @@
+"""The script's flags other than those for data and training."""
+
+from dataclasses import dataclass
+
+from seqport.backends import BACKENDS, DEVICES
+from seqport.errors import UsageError
+from seqport.flags import flag
+from seqport.models import native
+
+
+@dataclass
+class ModelArguments:
+    model_name_or_path: str | None = flag(None, "A hub model or a folder. With no model and no data: the demo.")
+    backend: str = flag("auto", "The framework.", choices=["auto", *BACKENDS])
+    device: str = flag("auto", "cuda and npu stand for gpu and ascend.", choices=list(DEVICES))
+    static_shapes: bool | None = flag(None, "Pad to a few fixed shapes. Default: on Ascend.")
+    model_source: str = flag("builtin", "Whose implementation of the model.", choices=["builtin", *native.SOURCES])
+    config_name: str | None = flag(None, "Another config.json, or a model that has it.")
+    tokenizer_name: str | None = flag(None, "Another model's tokenizer.")
+    use_fast_tokenizer: bool = flag(True, "Prefer the tokenizers library's implementation.")
+    trust_remote_code: bool = flag(False, "Let a tokenizer or a library's model run code from its repository.")
+    cache_dir: str | None = flag(None, "Where downloads are kept.")
+    model_revision: str = flag("main", "A branch, tag or commit of a hub model.")
+    token: str | None = flag(None, "For private models. Default: the one you logged in with.")
+    use_auth_token: str | None = flag(None, "The same as --token.")
+    resize_position_embeddings: bool = flag(False, "Extend Pegasus to longer lengths instead of clamping them.")
+
+    def __post_init__(self) -> None:
+        self.token = self.token or self.use_auth_token
+        if self.model_source != "builtin":
+            self.backend = native.prepare(self.model_source, self.backend)
+
+    @property
+    def hub_options(self) -> dict[str, str | None]:
+        return {"cache_dir": self.cache_dir, "revision": self.model_revision, "token": self.token}
+
+
+@dataclass
+class ScriptArguments:
+    recipe: str | None = flag(None, "A JSON or YAML file of settings, which flags override. It may also come first.")
+    dry_run: bool = flag(False, "Check the flags and the data, and show them, without loading weights.")
+    num_beams: int | None = flag(None, "The same as --generation_num_beams.")
+    rouge_chinese_tokens: str = flag("char", "How ROUGE counts Chinese.", choices=["char", "word"])
+    preprocessing_num_workers: int | None = flag(None, "Threads of a fast tokenizer. Default: every core.")
+    overwrite_cache: bool = flag(False, "Always met: the data is tokenized afresh in every run.")
+
+    def __post_init__(self) -> None:
+        if self.preprocessing_num_workers is not None and self.preprocessing_num_workers < 1:
+            raise UsageError(f"--preprocessing_num_workers must be at least 1, not {self.preprocessing_num_workers}.")

@@ -1,0 +1,115 @@
+"""From the command line and a recipe file to the settings that the user gave."""
+
+import argparse
+import dataclasses
+import difflib
+import io
+import json
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+import yaml
+
+from seqport.data.encodings import choose_encoding
+from seqport.errors import UsageError
+from seqport.training.arguments import OLDER_SPELLINGS
+
+_SYNONYMS = OLDER_SPELLINGS | {"num_beams": "generation_num_beams", "use_auth_token": "token"}
+_REFUSED = {
+    "it belongs to one framework": (
+        *(
+            "deepspeed",
+            "fsdp",
+            "fsdp_config",
+            "torch_compile",
+            "tf32",
+            "dataloader_pin_memory",
+            "use_mps_device",
+        ),
+        *(
+            "jit_mode_eval",
+            "fp16_opt_level",
+            "fp16_backend",
+            "half_precision_backend",
+            "torchdynamo",
+            "ddp_backend",
+        ),
+    ),
+    "it is for mBART, which is not built in": ("lang", "forced_bos_token"),
+    "lower --per_device_train_batch_size and raise --gradient_accumulation_steps, for the same result": (
+        "auto_find_batch_size",
+    ),
+    "generation always uses a cache, and training never does": ("use_cache",),
+}
+
+
+class Parser:
+    """Reads flags for some dataclasses, and returns only those that were given."""
+
+    def __init__(self, groups: Sequence[type]) -> None:
+        from transformers.hf_argparser import HfArgumentParser
+
+        class Refusing(HfArgumentParser):
+            def error(self, message: str) -> NoReturn:
+                raise UsageError(f"{message[0].upper()}{message[1:]}. See --help.")
+
+        description = "Fine-tune, evaluate and run a summarizer. With no model and no data, run the demo."
+        self._parser = Refusing(groups, allow_abbrev=False, usage="%(prog)s [RECIPE] [flags]", description=description)
+        self._fields = {field.name: field for group in groups for field in dataclasses.fields(group)}
+
+    def from_command_line(self, words: Sequence[str]) -> dict[str, Any]:
+        if words and not words[0].startswith("-"):
+            words = ["--recipe", *words]
+        unset = object()  # argparse fills in a default only where the namespace has nothing
+        given, strays = self._parser.parse_known_args(words, argparse.Namespace(**dict.fromkeys(self._fields, unset)))
+        if flags := [word for word in strays if word.startswith("--")]:
+            raise _refusal(flags[0].removeprefix("--").partition("=")[0], self._fields)
+        if strays:
+            raise UsageError(f"{strays[0]!r} belongs to no flag. Put a value with spaces in quotes.")
+        return {name: value for name, value in vars(given).items() if name in self._fields and value is not unset}
+
+    def from_mapping(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """A recipe's values, converted and checked just as flags are."""
+        return self.from_command_line([word for item in settings.items() for word in self._words(*item)])
+
+    def _words(self, name: str, value: Any) -> Iterator[str]:
+        if name not in self._fields:
+            raise _refusal(str(name), self._fields)
+        if isinstance(value, list):
+            yield from [f"--{name}", *map(str, value)] if value else []
+        elif value is False and name.endswith("strategy"):  # YAML reads a bare `no` as false
+            yield f"--{name}=no"
+        elif value is not None:
+            yield f"--{name}={json.dumps(value) if isinstance(value, dict) else value}"
+
+
+def read_recipe(path: str | Path) -> dict[str, Any]:
+    try:
+        content = Path(path).expanduser().read_bytes()
+        text = content.decode(choose_encoding(io.BytesIO(content), str(path), None)).removeprefix("\ufeff")
+        recipe = json.loads(text) if Path(path).suffix.lower() == ".json" else yaml.safe_load(text)
+    except OSError as error:
+        raise UsageError(f"Cannot read the recipe {path} ({error.strerror}). Check the path.") from None
+    except (ValueError, yaml.YAMLError, RecursionError) as error:
+        raise UsageError(f"The recipe {path} is not valid JSON or YAML: {' '.join(str(error).split())}") from None
+    if not isinstance(recipe, dict):
+        raise UsageError(f"The recipe {path} must map flag names to values, such as `learning_rate: 3e-4`.")
+    return recipe
+
+
+def overlay(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Later settings replace earlier ones, under whichever spelling."""
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        replaced = {_SYNONYMS.get(name, name) for name in layer}
+        merged = {name: x for name, x in merged.items() if _SYNONYMS.get(name, name) not in replaced} | dict(layer)
+    return merged
+
+
+def _refusal(name: str, known: Collection[str]) -> UsageError:
+    for reason, names in _REFUSED.items():
+        if name.replace("-", "_") in names:
+            return UsageError(f"--{name} is not supported: {reason}. Leave it out.")
+    nearest = difflib.get_close_matches(name.lower().replace("-", "_"), known, 1)
+    return UsageError(f"--{name} is not supported. " + (f"Did you mean --{nearest[0]}?" if nearest else "See --help."))

@@ -1,0 +1,242 @@
+"""Seq2SeqTrainingArguments, under the names and defaults of transformers, in its 4.x and 5.x spellings."""
+
+import dataclasses
+import json
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from seqport.errors import UsageError
+from seqport.flags import flag
+from seqport.training.schedules import SCHEDULES, check_schedule_options
+
+# An older spelling, and the setting that it stands for.
+OLDER_SPELLINGS = {
+    "evaluation_strategy": "eval_strategy",
+    "warmup_ratio": "warmup_steps",
+    "group_by_length": "train_sampling_strategy",
+    "sortish_sampler": "train_sampling_strategy",
+    "adafactor": "optim",
+    "no_cuda": "use_cpu",
+    "activation_checkpointing": "gradient_checkpointing",
+    "include_inputs_for_metrics": "include_for_metrics",
+    "per_gpu_train_batch_size": "per_device_train_batch_size",
+    "per_gpu_eval_batch_size": "per_device_eval_batch_size",
+    "push_to_hub_model_id": "hub_model_id",
+    "push_to_hub_token": "hub_token",
+}
+SECRETS = ("token", "hub_token", "push_to_hub_token", "use_auth_token")
+_INTERVALS = ("no", "steps", "epoch")
+
+
+@dataclass
+class Seq2SeqTrainingArguments:
+    output_dir: str | None = flag(None, "Where results go. Default: trainer_output; the demo's is in outputs/.")
+    overwrite_output_dir: bool = flag(False, "Train over a finished run, or one that cannot be resumed.")
+    resume_from_checkpoint: str | None = flag(
+        None, "A checkpoint's folder, or true for the newest.", nargs="?", const="true"
+    )
+    do_train: bool = flag(False, "Train.")
+    do_eval: bool = flag(False, "Score the validation set.")
+    do_predict: bool = flag(False, "Summarize the test set.")
+
+    per_device_train_batch_size: int = flag(8, "Rows in a training batch on each device.")
+    per_device_eval_batch_size: int = flag(8, "Rows in an evaluation batch on each device.")
+    gradient_accumulation_steps: int = flag(1, "Batches in an update. The result is that of one large batch.")
+    num_train_epochs: float = flag(3.0, "Passes over the training set.")
+    max_steps: int = flag(-1, "If above 0, the number of updates, in place of epochs.")
+    train_sampling_strategy: str = flag("random", "random, sequential or group_by_length.")
+    dataloader_drop_last: bool = flag(False, "Leave out an epoch's last update if it is short of rows.")
+    dataloader_num_workers: int = flag(0, "Threads that collate training batches ahead.")
+    ignore_data_skip: bool = flag(False, "On resuming, read a stream from its start instead of skipping ahead.")
+    seed: int = flag(42, "Decides dropout, sampling, new weights and the order of rows.")
+    data_seed: int | None = flag(None, "Decides the order of rows. Default: --seed.")
+    full_determinism: bool = flag(False, "On an accelerator, use the CPU's dropout masks, at a cost in speed.")
+
+    optim: str = flag("adamw_torch", "adamw_torch (or any other spelling of AdamW) or adafactor.")
+    learning_rate: float = flag(5e-5, "The peak learning rate.")
+    lr_scheduler_type: str = flag("linear", f"One of {', '.join(SCHEDULES)}.")
+    lr_scheduler_kwargs: dict | str | None = flag(None, "The schedule's own options, as JSON.")
+    warmup_steps: float = flag(0, "Updates of warm-up or, below 1, their share of all updates.")
+    weight_decay: float = flag(0.0, "Decoupled decay of all but biases and norms.")
+    adam_beta1: float = flag(0.9, "AdamW's decay of the gradients' mean.")
+    adam_beta2: float = flag(0.999, "AdamW's decay of the gradients' variance.")
+    adam_epsilon: float = flag(1e-8, "AdamW's epsilon.")
+    max_grad_norm: float = flag(1.0, "Clip the global gradient norm to this; 0 for no clipping.")
+    label_smoothing_factor: float = flag(0.0, "The share of each target spread over the vocabulary.")
+    gradient_checkpointing: bool = flag(False, "Save memory by running each layer again in the backward pass.")
+    bf16: bool = flag(False, "Multiply in bfloat16, with float32 weights.")
+    fp16: bool = flag(False, "Multiply in float16, with float32 weights and dynamic loss scaling.")
+    use_cpu: bool = flag(False, "The same as --device cpu.")
+
+    predict_with_generate: bool = flag(True, "Generate summaries when evaluating, as well as the loss.")
+    generation_max_length: int | None = flag(None, "The length limit of summaries, in tokens.")
+    generation_num_beams: int | None = flag(None, "Beams. Default: the model's own.")
+    generation_config: dict | str | None = flag(None, "Other generation settings: JSON, its file or a model.")
+    eval_strategy: str = flag("no", "Evaluate while training: no, steps or epoch.")
+    eval_steps: float | None = flag(None, "Updates between evaluations, or a share. Default: --logging_steps.")
+    eval_delay: float = flag(0, "Updates or epochs before the first evaluation.")
+    eval_on_start: bool = flag(False, "Evaluate before the first update too.")
+    eval_accumulation_steps: int | None = flag(None, "Always met: each batch's results leave the device at once.")
+    include_for_metrics: list[str] | None = flag(None, "'inputs' gives compute_metrics the source ids too.")
+    load_best_model_at_end: bool = flag(False, "End with the weights that evaluated best.")
+    metric_for_best_model: str | None = flag(None, "Such as rougeL. Default: loss.")
+    greater_is_better: bool | None = flag(None, "Default: true unless the metric is a loss.")
+    early_stopping_patience: int | None = flag(None, "Stop after so many evaluations without improvement.")
+
+    save_strategy: str = flag("steps", "Write checkpoints: no, steps, epoch or best.")
+    save_steps: float = flag(500, "Updates between checkpoints or, below 1, a share of all updates.")
+    save_total_limit: int | None = flag(None, "Checkpoints to keep. The best and the newest always stay.")
+    save_only_model: bool = flag(False, "Leave the optimizer out of scheduled checkpoints; they cannot resume.")
+    enable_jit_checkpoint: bool = flag(True, "Write a checkpoint on SIGTERM or Ctrl-C.")
+
+    logging_strategy: str = flag("steps", "Log the loss: no, steps or epoch.")
+    logging_steps: float = flag(500, "Updates between logs or, below 1, a share of all updates.")
+    logging_first_step: bool = flag(False, "Log the first update too.")
+    log_level: str = flag("passive", "debug, info, warning, error, critical, or passive for the default.")
+    disable_tqdm: bool | None = flag(None, "Hide progress bars. Default: shown on a terminal.")
+    report_to: list[str] | None = flag(None, "tensorboard or none.")
+    logging_dir: str | None = flag(None, "Where TensorBoard's files go. Default: runs/ in the output folder.")
+    run_name: str | None = flag(None, "Names the run in the model card and in TensorBoard.")
+    push_to_hub: bool = flag(False, "Upload the model, its scores and its card to the Hugging Face Hub.")
+    hub_model_id: str | None = flag(None, "The repository. Default: the output folder's name.")
+    hub_token: str | None = flag(None, "A token with write access. Default: the one you logged in with.")
+    hub_private_repo: bool | None = flag(None, "Create the repository as private.")
+
+    evaluation_strategy: str | None = flag(None, "The same as --eval_strategy.")
+    warmup_ratio: float | None = flag(None, "The same as --warmup_steps below 1.")
+    group_by_length: bool = flag(False, "The same as --train_sampling_strategy group_by_length.")
+    sortish_sampler: bool = flag(False, "The same as --train_sampling_strategy group_by_length.")
+    adafactor: bool = flag(False, "The same as --optim adafactor.")
+    no_cuda: bool = flag(False, "The same as --use_cpu.")
+    activation_checkpointing: bool = flag(False, "The same as --gradient_checkpointing.")
+    include_inputs_for_metrics: bool = flag(False, "The same as --include_for_metrics inputs.")
+    per_gpu_train_batch_size: int | None = flag(None, "The same as --per_device_train_batch_size.")
+    per_gpu_eval_batch_size: int | None = flag(None, "The same as --per_device_eval_batch_size.")
+    push_to_hub_model_id: str | None = flag(None, "The same as --hub_model_id.")
+    push_to_hub_token: str | None = flag(None, "The same as --hub_token.")
+    save_safetensors: bool = flag(True, "Always met: nothing is saved as a pickle.")
+    local_rank: int = flag(-1, "Passed by older launchers. The rank is read from their environment.")
+
+    def __post_init__(self) -> None:
+        self._translate_older_spellings()
+        self._normalise()
+        self._check_choices()
+        self._check_numbers()
+        self._check_combinations()
+
+    def to_dict(self) -> dict[str, Any]:
+        """The settings in their current spelling, without secrets."""
+        names = (setting.name for setting in dataclasses.fields(self))
+        return {name: getattr(self, name) for name in names if name not in (*OLDER_SPELLINGS, *SECRETS)}
+
+    @property
+    def compute_dtype(self) -> str:
+        return "bfloat16" if self.bf16 else "float16" if self.fp16 else "float32"
+
+    def get_warmup_steps(self, num_training_steps: int) -> int:
+        return num_training_steps if self.warmup_ratio == 1 else in_steps(self.warmup_steps, num_training_steps)
+
+    def _translate_older_spellings(self) -> None:
+        meanings = {"group_by_length": "group_by_length", "sortish_sampler": "group_by_length"}
+        meanings |= {"adafactor": "adafactor", "include_inputs_for_metrics": "inputs"}
+        for older, current in OLDER_SPELLINGS.items():
+            if value := getattr(self, older):
+                value = meanings.get(older, value)
+                if getattr(self, current) not in (getattr(Seq2SeqTrainingArguments, current), value, [value]):
+                    raise UsageError(f"--{older} and --{current} are one setting, and they disagree. Keep one.")
+                setattr(self, current, value)
+
+    def _normalise(self) -> None:
+        self.output_dir = None if self.output_dir is None else str(self.output_dir)
+        for name in ("eval_strategy", "save_strategy", "logging_strategy", "lr_scheduler_type", "optim"):
+            setattr(self, name, getattr(getattr(self, name), "value", getattr(self, name)))  # transformers' enums
+        self.report_to = [name for name in _as_list(self.report_to) if name != "none"]
+        self.include_for_metrics = _as_list(self.include_for_metrics)
+        if isinstance(self.lr_scheduler_kwargs, str):
+            self.lr_scheduler_kwargs = json_object("lr_scheduler_kwargs", self.lr_scheduler_kwargs)
+        if self.eval_steps is None:
+            self.eval_steps = self.logging_steps
+        if self.load_best_model_at_end or self.early_stopping_patience or self.save_strategy == "best":
+            self.metric_for_best_model = self.metric_for_best_model or "loss"
+        if self.greater_is_better is None and self.metric_for_best_model:
+            self.greater_is_better = not self.metric_for_best_model.endswith("loss")
+
+    def _check_choices(self) -> None:
+        choices: dict[str, Collection[str]] = {
+            "eval_strategy": _INTERVALS,
+            "logging_strategy": _INTERVALS,
+            "save_strategy": (*_INTERVALS, "best"),
+            "train_sampling_strategy": ("random", "sequential", "group_by_length"),
+            "optim": ("adamw", "adamw_torch", "adamw_torch_fused", "adamw_torch_npu_fused", "adafactor"),
+            "lr_scheduler_type": SCHEDULES,
+            "log_level": ("passive", "debug", "info", "warning", "error", "critical"),
+            "report_to": ("tensorboard",),
+            "include_for_metrics": ("inputs",),
+        }
+        for name, allowed in choices.items():
+            for value in _as_list(getattr(self, name)):
+                if value not in allowed:
+                    raise UsageError(f"--{name} {value} is not supported. Choose from: {', '.join(allowed)}.")
+        assert not isinstance(self.lr_scheduler_kwargs, str)
+        check_schedule_options(self.lr_scheduler_type, self.lr_scheduler_kwargs or {})
+
+    def _check_numbers(self) -> None:
+        counts = "per_device_train_batch_size per_device_eval_batch_size gradient_accumulation_steps "
+        counts += "generation_max_length generation_num_beams early_stopping_patience"
+        sizes = "learning_rate weight_decay max_grad_norm adam_epsilon eval_delay save_total_limit "
+        sizes += "dataloader_num_workers num_train_epochs"
+        intervals = [kind for kind in ("eval", "save", "logging") if getattr(self, f"{kind}_strategy") == "steps"]
+        rules = [
+            (counts, "a whole number of at least 1", lambda x: x >= 1 and isinstance(x, int)),
+            (sizes, "0 or more", lambda x: 0 <= x < math.inf),
+            ("adam_beta1 adam_beta2 label_smoothing_factor", "at least 0 and below 1", lambda x: 0 <= x < 1),
+            ("warmup_ratio", "between 0 and 1", lambda x: 0 <= x <= 1),
+            ("warmup_steps", "a whole number or a share below 1", lambda x: x == 0 or _is_interval(x)),
+            (
+                " ".join(f"{kind}_steps" for kind in intervals),
+                "a whole number or a share above 0",
+                _is_interval,
+            ),
+        ]
+        for names, wanted, holds in rules:
+            for name in names.split():
+                value = getattr(self, name)
+                if value is not None and not (isinstance(value, int | float) and holds(value)):
+                    raise UsageError(f"--{name} must be {wanted}, not {value!r}.")
+
+    def _check_combinations(self) -> None:
+        if not self.save_safetensors:
+            raise UsageError("--save_safetensors false is not supported: nothing is saved as a pickle. Leave it out.")
+        if self.bf16 and self.fp16:
+            raise UsageError("--bf16 and --fp16 exclude each other. Prefer --bf16 where the device has it.")
+        for name in ("load_best_model_at_end", "early_stopping_patience"):
+            if getattr(self, name) and self.eval_strategy == "no":
+                raise UsageError(f"--{name} needs evaluations to compare. Set --eval_strategy steps or epoch.")
+        if self.save_strategy == "best" and self.eval_strategy == "no":
+            raise UsageError("--save_strategy best needs evaluations. Set --eval_strategy steps or epoch.")
+        if self.num_train_epochs == 0 and self.max_steps <= 0:
+            raise UsageError("--num_train_epochs 0 leaves nothing to train. Raise it, or set --max_steps.")
+
+
+def in_steps(count_or_share: float, total: int) -> int:
+    return int(count_or_share) if count_or_share >= 1 else math.ceil(count_or_share * total)
+
+
+def json_object(name: str, text: str) -> dict[str, Any]:
+    try:
+        values = json.loads(text)
+    except ValueError:
+        values = None
+    if not isinstance(values, dict):
+        raise UsageError(f"""--{name} must be a JSON object, such as '{{"name": 1}}', not {text!r}.""")
+    return values
+
+
+def _is_interval(value: float) -> bool:
+    return 0 < value < 1 or (value >= 1 and float(value).is_integer())
+
+
+def _as_list(value: Any) -> list[Any]:
+    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]

@@ -1,0 +1,131 @@
+"""Checkpoint folders: written whole or not at all, and checked before use. docs/checkpoints.md has the format."""
+
+import json
+import logging
+import re
+import zlib
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from seqport.errors import UsageError
+from seqport.models.weight_files import read_safetensors
+from seqport.training import files
+
+logger = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+MANIFEST = "checkpoint.json"
+OPTIMIZER = "optimizer.safetensors"
+PARAMETERS = "parameters.safetensors"
+STATE = "trainer_state.json"
+
+
+class DamagedCheckpointError(UsageError):
+    pass
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    folder: Path
+    manifest: dict[str, Any]
+
+    @classmethod
+    def open(cls, folder: Path) -> "Checkpoint":
+        """The checkpoint, once every file has the size and checksum that it was written with."""
+        try:
+            manifest = json.loads((folder / MANIFEST).read_bytes())
+            version, listed, _, _ = (manifest[key] for key in ("format_version", "files", "run", "progress"))
+            is_newer = version > FORMAT_VERSION
+        except (OSError, ValueError, KeyError, TypeError):
+            raise DamagedCheckpointError(f"{folder} is damaged or not ours: it has no readable {MANIFEST}.") from None
+        if is_newer:
+            raise UsageError(f"{folder} has format {version}, and this seqport reads {FORMAT_VERSION}. Upgrade it.")
+        for name, description in listed.items():
+            if not (folder / name).is_file() or _describe(folder / name) != description:
+                raise DamagedCheckpointError(f"{folder} is damaged: {name} is missing or is not as it was written.")
+        return cls(folder, manifest)
+
+    @property
+    def is_resumable(self) -> bool:
+        return OPTIMIZER in self.manifest["files"]
+
+    def parameters(self) -> Mapping[str, np.ndarray]:
+        return read_safetensors(
+            self.folder / (PARAMETERS if PARAMETERS in self.manifest["files"] else "model.safetensors")
+        )
+
+    def optimizer_state(self) -> Mapping[str, np.ndarray]:
+        return read_safetensors(self.folder / OPTIMIZER)
+
+    def trainer_state(self) -> dict[str, Any]:
+        return dict(json.loads((self.folder / STATE).read_bytes()))
+
+
+def folder_for(output_dir: Path, step: int) -> Path:
+    return output_dir / f"checkpoint-{step}"
+
+
+def newest_first(output_dir: Path) -> list[Path]:
+    folders = [path for path in output_dir.glob("checkpoint-*") if re.fullmatch(r"checkpoint-\d+", path.name)]
+    return sorted(filter(Path.is_dir, folders), key=_step, reverse=True)
+
+
+def newest_resumable(output_dir: Path) -> Checkpoint | None:
+    """None if there are no checkpoints. If there are some and none can resume, that is an error."""
+    folders = newest_first(output_dir)
+    for folder in folders:
+        try:
+            if (checkpoint := Checkpoint.open(folder)).is_resumable:
+                return checkpoint
+            logger.warning("%s was saved with --save_only_model, so it cannot resume.", folder)
+        except DamagedCheckpointError as damage:
+            logger.warning("%s Passing over it.", damage)
+    if folders:
+        raise DamagedCheckpointError(
+            f"No checkpoint in {output_dir} can resume. "
+            "Pass --overwrite_output_dir to start over, or choose another --output_dir."
+        )
+    return None
+
+
+def write(folder: Path, fill: Callable[[Path], None], manifest: Mapping[str, Any]) -> None:
+    with files.scratch_folder(folder.parent, folder.name) as scratch:
+        fill(scratch)
+        listed = {path.relative_to(scratch).as_posix(): _describe(path) for path in files.files_in(scratch)}
+        contents = {"format_version": FORMAT_VERSION, "files": listed, **manifest}
+        (scratch / MANIFEST).write_text(files.to_json(contents), encoding="utf-8")
+        files.flush_tree(scratch)
+        if folder.exists():
+            files.remove_folder(folder)
+        scratch.rename(folder)
+        files.flush(folder.parent)
+
+
+def rotate(newest: Path, limit: int | None, protected: Collection[Path]) -> None:
+    """Keep `limit` checkpoints, or more if need be: the one just written, the protected, and one that resumes."""
+    if not limit:
+        return
+    folders = sorted(newest_first(newest.parent), key=lambda folder: _step(folder) > _step(newest))
+    resumable = [folder for folder in folders if (folder / OPTIMIZER).exists()][:1]
+    kept = {newest, *resumable, *(folder for folder in folders if folder in protected)}
+    for folder in folders:
+        if len(kept) < limit:
+            kept.add(folder)
+        elif folder not in kept:
+            files.remove_folder(folder)
+
+
+def _step(folder: Path) -> int:
+    return int(folder.name.rpartition("-")[2])
+
+
+def _describe(path: Path) -> dict[str, int]:
+    checksum = 0
+    with path.open("rb") as file:
+        while block := file.read(2**22):
+            checksum = zlib.crc32(block, checksum)
+    return {"bytes": path.stat().st_size, "crc32": checksum}

@@ -1,0 +1,80 @@
+"""The callbacks that show a run: progress bars with log lines, and TensorBoard."""
+
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from seqport.training.arguments import Seq2SeqTrainingArguments as Arguments
+from seqport.training.callbacks import TrainerCallback
+from seqport.training.state import TrainerControl, TrainerState
+
+_NOT_SHOWN = ("_per_second", "_signature", "total_flos", "step")
+
+
+class ProgressCallback(TrainerCallback):
+    def __init__(self) -> None:
+        self._training: tqdm | None = None
+        self._predicting: tqdm | None = None
+
+    def on_train_begin(self, args: Arguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        self._training = _bar(args, "Training", total=state.max_steps, initial=state.global_step, unit=" steps")
+
+    def on_step_end(self, args: Arguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        if self._training is not None:
+            self._training.update()
+
+    def on_train_end(self, args: Arguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        if self._training is not None:
+            self._training.close()
+
+    def on_prediction_step(self, args: Arguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        if self._predicting is None:
+            self._predicting = _bar(args, "Evaluating", total=kwargs["batches"], unit=" batches", leave=False)
+        self._predicting.update()
+
+    def on_evaluate(self, args: Arguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        if self._predicting is not None:
+            self._predicting.close()
+        self._predicting = None
+
+    on_predict = on_evaluate
+
+    def on_log(self, args: Arguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        if self._training is not None and args.log_level in ("passive", "debug", "info"):
+            shown = {name: value for name, value in kwargs["logs"].items() if not name.endswith(_NOT_SHOWN)}
+            figures = (f"{name} {x:.4g}" if isinstance(x, float) else f"{name} {x}" for name, x in shown.items())
+            tqdm.write(f"step {state.global_step}/{state.max_steps}  {'  '.join(figures)}")
+
+
+def _bar(args: Arguments, title: str, **options: Any) -> tqdm:
+    return tqdm(desc=title, disable=args.disable_tqdm, dynamic_ncols=True, **options)
+
+
+class TensorBoardCallback(TrainerCallback):
+    def __init__(self, output_dir: Path) -> None:
+        self._output_dir = output_dir
+        self._writer: Any = None
+
+    def on_train_begin(self, args: Arguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        # Hides what a killed or overwritten run logged beyond the step that this one starts from.
+        self._open(args, purge_step=state.global_step + 1)
+
+    def on_log(self, args: Arguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        writer = self._writer or self._open(args, purge_step=None)
+        for name, value in kwargs["logs"].items():
+            if isinstance(value, int | float):
+                tag = name.replace("_", "/", 1) if name.startswith("eval_") else f"train/{name}"
+                writer.add_scalar(tag, value, state.global_step)
+        writer.flush()
+
+    def on_train_end(self, args: Arguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        self._writer.close()
+        self._writer = None
+
+    def _open(self, args: Arguments, purge_step: int | None) -> Any:
+        from tensorboardX import SummaryWriter
+
+        folder = args.logging_dir or self._output_dir / "runs" / (args.run_name or "")
+        self._writer = SummaryWriter(str(folder), purge_step=purge_step)
+        return self._writer

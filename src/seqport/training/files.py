@@ -1,0 +1,94 @@
+"""Writing so that a crash or a full disk leaves the old file or the new one, and never a part of either."""
+
+import errno
+import json
+import math
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from seqport.errors import UsageError
+
+SCRATCH_PREFIX = ".incomplete-"
+
+
+@contextmanager
+def scratch_folder(parent: Path, purpose: str) -> Iterator[Path]:
+    """An empty folder on the same disk as `parent`, gone afterwards. Failures to write become a UsageError."""
+    scratch = parent / f"{SCRATCH_PREFIX}{purpose}"
+    try:
+        shutil.rmtree(scratch, ignore_errors=True)
+        scratch.mkdir(parents=True)
+        yield scratch
+    except Exception as error:
+        if not isinstance(error, OSError) and "(os error " not in str(error):  # as the Rust libraries put it
+            raise
+        full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or "No space left" in str(error)
+        cure = "The disk is full: free some space" if full else "Make the folder writable"
+        raise UsageError(
+            f"Could not write {purpose} in {parent} ({getattr(error, 'strerror', None) or error}). "
+            f"What was saved before is intact. {cure}, then run the same command again."
+        ) from None
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+@contextmanager
+def staged(folder: Path, purpose: str) -> Iterator[Path]:
+    """A place to write files that move into `folder` once all are on the disk."""
+    with scratch_folder(folder, purpose) as scratch:
+        yield scratch
+        flush_tree(scratch)
+        for path in files_in(scratch):
+            target = folder / path.relative_to(scratch)
+            target.parent.mkdir(exist_ok=True)
+            path.replace(target)
+        flush(folder)
+
+
+def write_text(path: Path, text: str) -> None:
+    with staged(path.parent, path.name) as scratch:
+        (scratch / path.name).write_text(text, encoding="utf-8", newline="\n")
+
+
+def to_json(values: Any) -> str:
+    """Strict JSON: what is not finite becomes null."""
+    return json.dumps(_plain(values), indent=2, sort_keys=True, ensure_ascii=False, default=str) + "\n"
+
+
+def remove_folder(folder: Path) -> None:
+    """Renamed first, so that a half-removed folder is never taken for a whole one."""
+    with scratch_folder(folder.parent, f"old-{folder.name}") as scratch:
+        folder.rename(scratch / folder.name)
+
+
+def files_in(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.rglob("*") if path.is_file())
+
+
+def flush_tree(folder: Path) -> None:
+    for path in (*files_in(folder), folder):
+        flush(path)
+
+
+def flush(path: Path) -> None:
+    if os.name == "nt" and path.is_dir():  # Windows cannot open a folder
+        return
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if hasattr(value, "tolist"):
+        return _plain(value.tolist())
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,92 @@
+"""AdamW and Adafactor over a backend's tensors, with their state under parameter names."""
+
+import math
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from seqport.backends import Backend, Tensor
+from seqport.backends.base import AdamWStep
+from seqport.training.arguments import Seq2SeqTrainingArguments
+
+_NEVER_DECAYS = re.compile(r"bias|layernorm|rmsnorm|(^|[._])norm\d*(\.|$)", re.IGNORECASE)
+
+
+class Optimizer(ABC):
+    def __init__(self, backend: Backend, parameters: Mapping[str, Tensor], args: Seq2SeqTrainingArguments) -> None:
+        self.backend, self.parameters, self.args = backend, parameters, args
+        self.updates = 0
+        self.state = {
+            f"{name}.{slot}": backend.parameter(np.zeros(shape, np.float32))
+            for name, parameter in parameters.items()
+            for slot, shape in self._slots(tuple(parameter.shape)).items()
+        }
+        for tensor in self.state.values():
+            backend.set_trainable(tensor, False)
+
+    def step(self, gradients: Sequence[Tensor], number: int, learning_rate: float, gradient_scale: float) -> None:
+        """Update number 1, 2, ... from `gradients * gradient_scale`, given in the order of the parameters."""
+        self.updates = number
+        groups: dict[float, dict[str, Tensor]] = {}
+        for name, gradient in zip(self.parameters, gradients, strict=True):
+            groups.setdefault(0.0 if _NEVER_DECAYS.search(name) else self.args.weight_decay, {})[name] = gradient
+        with self.backend.no_grad():
+            for decay, group in groups.items():
+                self._update(group, learning_rate, decay, gradient_scale)
+
+    @abstractmethod
+    def _slots(self, shape: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
+        """The names and shapes of what is kept for a parameter of this shape."""
+
+    @abstractmethod
+    def _update(self, gradients: Mapping[str, Tensor], rate: float, decay: float, scale: float) -> None: ...
+
+
+class AdamW(Optimizer):
+    def _slots(self, shape: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
+        return {"exp_avg": shape, "exp_avg_sq": shape}
+
+    def _update(self, gradients: Mapping[str, Tensor], rate: float, decay: float, scale: float) -> None:
+        args = self.args
+        self.backend.adamw(
+            [self.parameters[name] for name in gradients],
+            list(gradients.values()),
+            [self.state[f"{name}.exp_avg"] for name in gradients],
+            [self.state[f"{name}.exp_avg_sq"] for name in gradients],
+            AdamWStep(self.updates, rate, args.adam_beta1, args.adam_beta2, args.adam_epsilon, decay, scale),
+        )
+
+
+class Adafactor(Optimizer):
+    """As transformers' trainer sets it up: the schedule's rate as it is, and no momentum."""
+
+    def _slots(self, shape: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
+        if len(shape) < 2:
+            return {"exp_avg_sq": shape}
+        return {"exp_avg_sq_row": (*shape[:-1], 1), "exp_avg_sq_col": (*shape[:-2], 1, shape[-1])}
+
+    def _update(self, gradients: Mapping[str, Tensor], rate: float, decay: float, scale: float) -> None:
+        backend = self.backend
+        for name, gradient in gradients.items():
+            parameter, gradient = self.parameters[name], gradient * scale
+            squares = gradient * gradient + 1e-30
+            if gradient.ndim < 2:
+                update = gradient / backend.sqrt(self._average(f"{name}.exp_avg_sq", squares))
+            else:
+                rows = self._average(f"{name}.exp_avg_sq_row", backend.mean(squares, -1))
+                columns = self._average(f"{name}.exp_avg_sq_col", backend.mean(squares, -2))
+                update = gradient / backend.sqrt(rows / backend.mean(rows, -2)) / backend.sqrt(columns)
+            root_mean_square = backend.sqrt(backend.sum(update * update) / float(math.prod(update.shape)))
+            update = update / backend.maximum(root_mean_square, 1.0)
+            backend.assign(parameter, parameter * (1 - rate * decay) - update * rate)
+
+    def _average(self, key: str, value: Tensor) -> Tensor:
+        weight = self.updates**-0.8
+        self.backend.assign(self.state[key], self.state[key] * (1 - weight) + value * weight)
+        return self.state[key]
+
+
+def create_optimizer(backend: Backend, parameters: Mapping[str, Tensor], args: Seq2SeqTrainingArguments) -> Optimizer:
+    return (Adafactor if args.optim == "adafactor" else AdamW)(backend, parameters, args)

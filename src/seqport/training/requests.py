@@ -1,0 +1,63 @@
+"""Asking a run to save or stop from outside: by a signal, or by a file in its output folder."""
+
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from types import FrameType
+
+from seqport.backends import Backend
+from seqport.training import ranks
+
+
+class Interrupted(SystemExit):
+    """Ends the process with 128 plus the signal, as a shell would report it."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(128 + signal_number)
+
+
+@dataclass(frozen=True)
+class Request:
+    signal: int  # 0 for none
+    save_now: bool
+    abort: bool
+
+
+class Requests:
+    def __init__(self, folder: Path, backend: Backend) -> None:
+        self._folder, self._backend = folder, backend
+        self.signal = 0
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        """Hold SIGTERM and SIGINT until the next `poll`. Only the main thread can."""
+        numbers = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
+        previous = {number: signal.signal(number, self._hold) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+    def poll(self) -> Request:
+        """What any rank has been asked, so that all act at the same step."""
+        asked = [self._backend.rank == 0 and self._consume(name) for name in ("save_now", "abort")]
+        number, save_now, abort = ranks.largest(self._backend, [self.signal, *asked])
+        return Request(int(number), bool(save_now), bool(abort))
+
+    def _consume(self, name: str) -> bool:
+        if found := (self._folder / name).is_file():
+            (self._folder / name).unlink(missing_ok=True)
+        return found
+
+    def _hold(self, number: int, frame: FrameType | None) -> None:
+        # A launcher passes the terminal's Ctrl-C on to its ranks, so there a second one is no sign of impatience.
+        if number == signal.SIGINT and self.signal and self._backend.world_size == 1:
+            raise Interrupted(number)
+        if not self.signal:  # os.write, because the interrupted code may be holding sys.stderr
+            os.write(2, b"\nStopping after this step. Press Ctrl-C again to stop at once, without saving.\n")
+        self.signal = self.signal or number

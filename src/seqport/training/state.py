@@ -1,0 +1,74 @@
+"""Where a run stands. Callbacks see TrainerState and TrainerControl; Progress is the rest of a checkpoint."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass
+class TrainerState:
+    """trainer_state.json, with the keys that transformers writes."""
+
+    epoch: float = 0.0
+    global_step: int = 0
+    max_steps: int = 0
+    num_train_epochs: int = 0
+    logging_steps: int = 0
+    eval_steps: int = 0
+    save_steps: int = 0
+    train_batch_size: int = 0
+    num_input_tokens_seen: int = 0
+    total_flos: float = 0.0
+    log_history: list[dict[str, Any]] = field(default_factory=list)
+    best_metric: float | None = None
+    best_global_step: int | None = None
+    best_model_checkpoint: str | None = None
+    is_local_process_zero: bool = True
+    is_world_process_zero: bool = True
+    is_hyper_param_search: bool = False
+    trial_name: None = None
+    trial_params: None = None
+    stateful_callbacks: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class TrainerControl:
+    """What happens after this step. A callback may set any of these."""
+
+    should_training_stop: bool = False
+    should_epoch_stop: bool = False
+    should_log: bool = False
+    should_evaluate: bool = False
+    should_save: bool = False
+
+
+@dataclass
+class LossMean:
+    total: float = 0.0
+    steps: int = 0
+
+    def add(self, loss: float) -> None:
+        self.total += loss
+        self.steps += 1
+
+    @property
+    def value(self) -> float:
+        return self.total / self.steps if self.steps else float("nan")
+
+
+@dataclass
+class Progress:
+    epoch: int = 0  # the one under way, from 0
+    step_in_epoch: int = 0
+    updates: int = 0  # steps that changed the weights, and so the place in the schedule
+    loss_scale: float | None = None
+    steps_since_overflow: int = 0
+    run_loss: LossMean = field(default_factory=LossMean)
+    unlogged_loss: LossMean = field(default_factory=LossMean)
+    evaluation_due: bool = False  # a signal came before or during it
+    ended_early: bool = False
+    aborted: bool = False
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> "Progress":
+        means: dict[str, Any] = {name: LossMean(**values[name]) for name in ("run_loss", "unlogged_loss")}
+        return cls(**values | means)

@@ -1,0 +1,156 @@
+"""One update: the gradients of a window's summed loss, divided once by its number of target tokens."""
+
+import logging
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from seqport.backends import Tensor
+from seqport.errors import UsageError
+from seqport.models.dropout import Dropout
+from seqport.models.protocol import Batch, Seq2SeqModel
+from seqport.training import datasets, ranks
+from seqport.training.arguments import Seq2SeqTrainingArguments
+from seqport.training.loaders import Window
+from seqport.training.optimizers import create_optimizer
+from seqport.training.schedules import Schedule
+from seqport.training.state import Progress
+
+logger = logging.getLogger(__name__)
+
+# Lower than the usual 2**16, because what is scaled is a sum over some hundred tokens and not their mean.
+FIRST_LOSS_SCALE = 2.0**8
+SMALLEST_LOSS_SCALE = 2.0**-14
+STEPS_BEFORE_DOUBLING = 2000
+NON_FINITE_PATIENCE = 5
+
+LossFunction = Callable[[Seq2SeqModel, Batch, Dropout], tuple[Tensor, int]]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    loss: float
+    grad_norm: float  # before clipping
+    learning_rate: float
+    rows: int
+    source_tokens: int
+
+
+class Updater:
+    def __init__(
+        self,
+        model: Seq2SeqModel,
+        compute_loss: LossFunction,
+        args: Seq2SeqTrainingArguments,
+        total_steps: int,
+        notify: Callable[[str], None],
+    ) -> None:
+        self.model, self.backend, self.args = model, model.backend, args
+        self._compute_loss, self._notify = compute_loss, notify
+        self.parameters = dict(model.trainable_parameters())
+        if not self.parameters:
+            raise UsageError("The model has no trainable parameters.")
+        self.optimizer = create_optimizer(self.backend, self.parameters, args)
+        options = args.lr_scheduler_kwargs if isinstance(args.lr_scheduler_kwargs, dict) else {}
+        warmup = args.get_warmup_steps(total_steps)
+        self.schedule = Schedule(args.lr_scheduler_type, args.learning_rate, warmup, total_steps, options)
+        self.non_finite_steps = 0  # in a row
+        self._warned_of_padding = False
+
+    def update(self, window: Window, step: int, progress: Progress) -> Outcome:
+        """A step whose gradients are not finite changes nothing, so the weights are never poisoned."""
+        progress.loss_scale = (progress.loss_scale or FIRST_LOSS_SCALE) if self.args.fp16 else None
+        loss_scale = progress.loss_scale or 1.0
+        gradients, sums = self._accumulate(window, step, loss_scale)
+        ranks.sum_gradients(self.backend, gradients)
+        scaled_loss, tokens, rows, source_tokens = ranks.total(self.backend, sums).tolist()
+
+        to_mean = 1 / (max(tokens, 1) * loss_scale)
+        loss, norm = scaled_loss * to_mean, self.backend.global_norm(gradients) * to_mean
+        rate, is_finite = self.schedule.rate(progress.updates), math.isfinite(loss + norm)
+        if is_finite and tokens:
+            clipping = min(1, self.args.max_grad_norm / (norm + 1e-6)) if self.args.max_grad_norm else 1
+            self._notify("on_pre_optimizer_step")
+            progress.updates += 1
+            self.optimizer.step(gradients, progress.updates, rate, to_mean * clipping)
+            self._notify("on_optimizer_step")
+        is_overflow = self.args.fp16 and math.isfinite(loss) and loss_scale > SMALLEST_LOSS_SCALE
+        self._count_failures(step, failed=not is_finite and not is_overflow)
+        _adjust_loss_scale(progress, is_finite)
+        return Outcome(loss, norm, rate, int(rows), int(source_tokens))
+
+    def check_weights(self) -> None:
+        with self.backend.no_grad():
+            if not math.isfinite(self.backend.global_norm(list(self.parameters.values()))):
+                raise UsageError(f"The weights are no longer finite, and were not saved. {self._advice()}")
+
+    def _accumulate(self, window: Window, step: int, loss_scale: float) -> tuple[list[Tensor], list[float]]:
+        backend, args = self.backend, self.args
+        gradients: list[Tensor] = []
+        losses, tokens, rows, source_tokens = [], 0, 0, 0
+        for first_row, batch in window.batches:
+            self._check_labels(batch)
+            rows += len(batch["input_ids"])
+            source_tokens += batch["attention_mask"].sum() if "attention_mask" in batch else batch["input_ids"].size
+            if backend.static_shapes:
+                batch = datasets.filled(batch, args.per_device_train_batch_size)
+            dropout = Dropout(args.seed, step, first_row, on_host=backend.device == "cpu" or args.full_determinism)
+            loss, count, found = self._gradients(batch, dropout, loss_scale)
+            losses.append(loss)
+            tokens += count
+            if gradients:
+                for place in range(len(found)):  # one at a time, so that no third copy is ever held
+                    gradients[place], found[place] = gradients[place] + found[place], None
+            gradients = gradients or found
+            if len(losses) < len(window.batches):
+                self._notify("on_substep_end")
+        # An epoch's last window may leave a rank without rows.
+        gradients = gradients or [backend.new_zeros(x, x.shape) for x in self.parameters.values()]
+        return gradients, [sum(float(backend.to_numpy(loss)) for loss in losses), tokens, rows, source_tokens]
+
+    def _gradients(self, batch: Batch, dropout: Dropout, loss_scale: float) -> tuple[Tensor, int, list[Tensor]]:
+        count = 0
+
+        def scaled_loss() -> Tensor:
+            nonlocal count
+            loss, count = self._compute_loss(self.model, batch, dropout)
+            return loss * loss_scale
+
+        dropout.reseed(self.backend)
+        with self.backend.autocast(self.args.compute_dtype):
+            loss, gradients = self.backend.value_and_grad(scaled_loss, list(self.parameters.values()))
+        return loss, count, gradients
+
+    def _check_labels(self, batch: Batch) -> None:
+        if "labels" not in batch:
+            raise UsageError("The training rows have no labels. Tokenize the summaries with text_target=.")
+        config = getattr(self.model, "config", None)
+        pad, end = (getattr(config, name, None) for name in ("pad_token_id", "eos_token_id"))
+        if not self._warned_of_padding and pad not in (None, end) and (batch["labels"][:, -1] == pad).any():
+            logger.warning("Labels are padded with the pad id (%s), so padding counts in the loss. Use -100.", pad)
+            self._warned_of_padding = True
+
+    def _count_failures(self, step: int, failed: bool) -> None:
+        self.non_finite_steps = self.non_finite_steps + 1 if failed else 0
+        if self.non_finite_steps >= min(NON_FINITE_PATIENCE, self.schedule.total):
+            raise UsageError(
+                f"The loss or its gradient was not finite for {self.non_finite_steps} steps in a row, "
+                f"and nothing from them was saved. {self._advice()}"
+            )
+        if failed:
+            logger.warning("Step %d was skipped: its loss or gradient is not finite.", step + 1)
+
+    def _advice(self) -> str:
+        if self.args.fp16:
+            return "float16 is probably overflowing: use --bf16, or neither flag."
+        return "Lower --learning_rate or add --warmup_steps, and check the starting weights."
+
+
+def _adjust_loss_scale(progress: Progress, is_finite: bool) -> None:
+    if progress.loss_scale is None:
+        return
+    progress.steps_since_overflow = progress.steps_since_overflow + 1 if is_finite else 0
+    if not is_finite:
+        progress.loss_scale = max(progress.loss_scale / 2, SMALLEST_LOSS_SCALE)
+    elif progress.steps_since_overflow % STEPS_BEFORE_DOUBLING == 0:
+        progress.loss_scale *= 2

@@ -1,0 +1,29 @@
+"""`make test`: the suite once for each backend and once for what needs none, in processes side by side.
+
+Arguments go to pytest. Each process gets one thread, because idle OpenMP threads spin and starve their neighbours.
+"""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+from seqport.backends import BACKENDS
+from seqport.backends.environment import thread_count
+
+NO_TESTS_SELECTED = 5
+RUNS = [[], *(["--backend", name] for name in BACKENDS)]
+
+
+def run(options):
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *options, *sys.argv[1:]]
+    environment = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    result = subprocess.run(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    print(f"\n$ pytest {' '.join(options)}\n{result.stdout}", end="", flush=True)
+    return result.returncode
+
+
+if __name__ == "__main__":
+    with ThreadPoolExecutor(thread_count()) as pool:
+        statuses = set(pool.map(run, RUNS))
+    sys.exit(0 if statuses - {NO_TESTS_SELECTED} == {0} else 1)
