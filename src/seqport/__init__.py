@@ -1,10 +1,11 @@
 """Fine-tune and evaluate summarization models on PyTorch, MindSpore or Paddle."""
 
+from seqport.adapters import add_adapter, train_only
+from seqport.adapters.folders import AutoModelForSeq2SeqLM
 from seqport.backends import get_backend
 from seqport.collators import DataCollatorForSeq2Seq
 from seqport.errors import UsageError
 from seqport.metrics import Rouge
-from seqport.models.auto import AutoModelForSeq2SeqLM
 from seqport.models.vocabulary import extend_vocabulary
 from seqport.tokenization import AutoTokenizer
 from seqport.training.arguments import Seq2SeqTrainingArguments
@@ -23,6 +24,8 @@ __all__ = [
     "TrainerCallback",
     "UsageError",
     "__version__",
+    "add_adapter",
     "extend_vocabulary",
     "get_backend",
+    "train_only",
 ]

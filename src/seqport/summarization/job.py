@@ -5,8 +5,10 @@ import functools
 import logging
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
+from seqport.adapters.folders import remove_replaced
 from seqport.backends import IGNORED_LABEL, Backend, get_backend
 from seqport.collators import DataCollatorForSeq2Seq
 from seqport.data import DataArguments, TokenizedDataset, inspect_data, load_splits
@@ -14,10 +16,10 @@ from seqport.errors import UsageError
 from seqport.metrics import Rouge
 from seqport.models.config import read_json
 from seqport.reports import write_report
-from seqport.summarization import demo, loading, scoring
-from seqport.summarization.arguments import ModelArguments, ScriptArguments
+from seqport.summarization import demo, loading, scoring, tuning
+from seqport.summarization.arguments import NO_ADAPTER, ModelArguments, ScriptArguments, TuningArguments
 from seqport.tokenization import decode_summaries
-from seqport.training import files, generation_settings, output_folder
+from seqport.training import files, generation_settings, output_folder, ranks
 from seqport.training.arguments import SECRETS, Seq2SeqTrainingArguments
 from seqport.training.evaluation import PredictionOutput, hit_limit
 from seqport.training.trainer import Seq2SeqTrainer, TrainOutput, check_precision
@@ -26,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-FLAG_GROUPS = (ModelArguments, DataArguments, ScriptArguments, Seq2SeqTrainingArguments)
+FLAG_GROUPS = (ModelArguments, TuningArguments, DataArguments, ScriptArguments, Seq2SeqTrainingArguments)
 
 
 class Job:
@@ -36,6 +38,7 @@ class Job:
         self._is_demo = demo.is_wanted(given)
         self._given = demo.settings() | dict(given) if self._is_demo else dict(given)
         self.model_args = self.arguments(ModelArguments)
+        self.tuning_args = self.arguments(TuningArguments)
         self.data_args = self.arguments(DataArguments)
         self.training_args = self.arguments(Seq2SeqTrainingArguments)
         self.script_args = self.arguments(ScriptArguments)
@@ -60,15 +63,28 @@ class Job:
     def tokenizer(self) -> Any:
         return loading.load_tokenizer(self.model_args)
 
+    def share_output_dir(self) -> None:
+        """The demo's folder is named by the clock, which each rank has read for itself."""
+        if self._is_demo:
+            self.output_dir = Path(ranks.first_text(self.backend, str(self.output_dir)))
+            self.training_args.output_dir = str(self.output_dir)
+
+    @property
+    def evaluates(self) -> bool:
+        args = self.training_args
+        return args.do_eval or args.eval_strategy != "no" or args.eval_on_start
+
+    @property
+    def data_seed(self) -> int:
+        return self.training_args.seed if self.training_args.data_seed is None else self.training_args.data_seed
+
     @functools.cached_property
     def datasets(self) -> dict[str, TokenizedDataset]:
         """Those of "train", "eval" and "predict" that the run needs."""
         args, data, model = self.training_args, self.data_args, self.model_args
-        evaluates = args.do_eval or args.eval_strategy != "no" or args.eval_on_start
-        needs = {"train": args.do_train, "eval": evaluates, "predict": args.do_predict}
-        seed = args.seed if args.data_seed is None else args.data_seed
+        needs = {"train": args.do_train, "eval": self.evaluates, "predict": args.do_predict}
         wanted = [split for split, needed in needs.items() if needed]
-        splits = load_splits(data, wanted, seed=seed, cache_dir=model.cache_dir, token=model.token)
+        splits = load_splits(data, wanted, seed=self.data_seed, cache_dir=model.cache_dir, token=model.token)
 
         config = loading.load_config(model)
         self._positions = loading.fit_lengths(model, config, data)
@@ -88,7 +104,14 @@ class Job:
         }
 
     def load_model(self) -> Any:
-        """The model on the chosen backend, once the data has passed its checks."""
+        """The model to run, with the adapter and the frozen parameters that the flags ask for."""
+        model, args = self.load_pretrained(), self.training_args
+        if not args.do_train:
+            return model
+        return tuning.prepare(model, self.tuning_args, args.seed, self.model_args.model_revision)
+
+    def load_pretrained(self) -> Any:
+        """The model as it was saved, on the chosen backend, once the data has passed its checks."""
         inspect_data(self.datasets, self.tokenizer).check()
         model = loading.load_model(self.model_args, self.backend)
         if self._positions is not None:
@@ -123,6 +146,8 @@ class Job:
     def record(self, trainer: Seq2SeqTrainer, split: str, output: TrainOutput | PredictionOutput) -> None:
         """Print and save the results of a phase, and its summaries if it has any."""
         metrics = output.metrics | {f"{split}_samples": len(self.datasets[split])}
+        if split == "train" and trainer.is_world_process_zero():
+            remove_replaced(self.output_dir, trainer.model)
         if split == "eval" and self.training_args.do_train:
             metrics["epoch"] = trainer.state.epoch
             trainer.log(output.metrics)
@@ -149,7 +174,8 @@ class Job:
 
     def settings(self) -> dict[str, Any]:
         """Every flag and the value in force, without secrets."""
-        groups: tuple[Any, ...] = (self.model_args, self.data_args, self.script_args, *self._extra_args)
+        groups: tuple[Any, ...] = (self.model_args, self.tuning_args, self.data_args, self.script_args)
+        groups += tuple(self._extra_args)
         values = {name: value for group in groups for name, value in dataclasses.asdict(group).items()}
         values |= self.training_args.to_dict() | {"num_beams": self.training_args.generation_num_beams}
         values |= {"backend": self.backend.name, "device": self.backend.device}
@@ -175,6 +201,8 @@ class Job:
             )
         if not args.do_train:
             args.eval_strategy, args.eval_on_start = "no", False
+        if self.tuning_args.adapter not in (None, NO_ADAPTER) and self.model_args.model_source != "builtin":
+            raise UsageError("Adapters run on the built-in models. Leave --model_source or --adapter out.")
         if script.num_beams is not None:
             if args.generation_num_beams not in (None, script.num_beams):
                 raise UsageError("--num_beams and --generation_num_beams are one setting, and they disagree.")

@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from seqport.adapters.folders import AutoModelForSeq2SeqLM, find_adapter, read_config
 from seqport.backends import Backend
 from seqport.data import DataArguments
 from seqport.errors import UsageError
 from seqport.models import native
-from seqport.models.auto import AutoModelForSeq2SeqLM, family_of, read_config
+from seqport.models.auto import family_of
 from seqport.models.config import read_json
 from seqport.summarization.arguments import ModelArguments
 from seqport.tokenization import AutoTokenizer
@@ -25,17 +26,19 @@ def load_config(args: ModelArguments) -> dict[str, Any]:
 
 
 def load_tokenizer(args: ModelArguments) -> Any:
+    name, where = args.tokenizer_name or str(args.model_name_or_path), args.hub_options
+    if (adapter := find_adapter(name, **where)) and not (adapter.folder / "tokenizer_config.json").exists():
+        name, where = adapter.base, adapter.base_options
     return AutoTokenizer.from_pretrained(
-        args.tokenizer_name or str(args.model_name_or_path),
-        use_fast=args.use_fast_tokenizer,
-        trust_remote_code=args.trust_remote_code,
-        **args.hub_options,
+        name, use_fast=args.use_fast_tokenizer, trust_remote_code=args.trust_remote_code, **where
     )
 
 
 def load_model(args: ModelArguments, backend: Backend) -> Any:
     options: dict[str, Any] = args.hub_options
     if args.model_source != "builtin":
+        if find_adapter(str(args.model_name_or_path), **options):
+            raise UsageError("Adapters run on the built-in models. Leave --model_source out, or run `seqport merge`.")
         options |= {"config": args.config_name, "trust_remote_code": args.trust_remote_code}
         return native.load(args.model_source, str(args.model_name_or_path), backend, **options)
     return AutoModelForSeq2SeqLM.from_pretrained(

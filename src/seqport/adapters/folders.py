@@ -1,0 +1,125 @@
+"""Opening a folder that holds either a whole model or an adapter for one."""
+
+import logging
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from seqport import hub
+from seqport.adapters import peft_format
+from seqport.adapters.base import Arrays
+from seqport.adapters.model import AdaptedModel
+from seqport.errors import UsageError
+from seqport.generation.config import SETTINGS
+from seqport.models import auto
+from seqport.models.config import read_generation_config, read_json
+from seqport.models.encoder_decoder import EncoderDecoder
+
+logger = logging.getLogger(__name__)
+
+_HUB_OPTIONS = ("cache_dir", "revision", "token", "local_files_only")
+_MODEL_FILES = ("config.json", "model.safetensors")
+_ADAPTER_FILES = (peft_format.CONFIG, peft_format.WEIGHTS, peft_format.EXTRAS)
+
+
+@dataclass(frozen=True)
+class SavedAdapter:
+    folder: Path  # of a hub adapter, it may not hold the weights yet
+    base: str
+    base_options: dict[str, Any]  # for `hub.model_folder`
+
+    @property
+    def tuned_config(self) -> dict[str, Any]:
+        return dict(peft_format.read_extras(self.folder).get("config", {}))
+
+
+def find_adapter(name_or_path: str | Path, **where: Any) -> SavedAdapter | None:
+    """The adapter under this name, or None for a whole model. No weights are fetched."""
+    folder = hub.model_folder(name_or_path, weights=False, **where)
+    if not (path := folder / peft_format.CONFIG).is_file():
+        return None
+    peft_format.read_config(folder)  # what is not supported is refused before the base is fetched
+    values = read_json(path)
+    if not isinstance(base := values.get("base_model_name_or_path"), str) or not base:
+        raise UsageError(f"{path} names no base model. Set base_model_name_or_path in it.")
+    options = where | {"revision": values.get("revision")}
+    try:
+        base_folder = hub.model_folder(base, weights=False, **options)
+    except UsageError as error:
+        raise UsageError(
+            f"The adapter's base model cannot be opened. {error} If it moved, set base_model_name_or_path in {path}."
+        ) from None
+    if (folder / "model.safetensors").exists() and base_folder.resolve() != folder.resolve():
+        raise UsageError(
+            f"{folder} holds both a whole model and an adapter for another one. "
+            f"Move either model.safetensors or {peft_format.CONFIG} out of it."
+        )
+    return SavedAdapter(folder, base, options)
+
+
+def read_config(name_or_path: str | Path, **where: Any) -> dict[str, Any]:
+    """config.json of a model, or of an adapter's base with what the adapter's run changed in it."""
+    if Path(name_or_path).is_file() or (adapter := find_adapter(name_or_path, **where)) is None:
+        return auto.read_config(name_or_path, **where)
+    return auto.read_config(adapter.base, **adapter.base_options) | adapter.tuned_config
+
+
+class AutoModelForSeq2SeqLM(auto.AutoModelForSeq2SeqLM):
+    @staticmethod
+    def from_pretrained(pretrained_model_name_or_path: str | Path, **options: Any) -> Any:
+        """Open a hub model or a folder. An adapter is opened on its base model, ready to use or to train further.
+
+        Takes `backend`, `device`, `config`, `cache_dir`, `revision`, `token` and `local_files_only`. Any other
+        option replaces a value of the configuration, such as `dropout_rate`.
+        """
+        where = {name: value for name, value in options.items() if name in _HUB_OPTIONS}
+        if (adapter := find_adapter(pretrained_model_name_or_path, **where)) is None:
+            return auto.AutoModelForSeq2SeqLM.from_pretrained(pretrained_model_name_or_path, **options)
+        folder = hub.model_folder(pretrained_model_name_or_path, **where)
+        weights = peft_format.read_weights(folder)
+        base = auto.AutoModelForSeq2SeqLM.from_pretrained(adapter.base, **options | adapter.base_options)
+        _apply_tuned_settings(base, adapter, options)
+        model = AdaptedModel(base, peft_format.read_config(folder), _by_layer(base, weights))
+        model.base_revision = adapter.base_options["revision"]
+        if peft_format.read_extras(folder).get("base_fingerprint") not in (None, model.base_fingerprint):
+            logger.warning("The weights of %s are not those that the adapter was trained on.", adapter.base)
+        return model
+
+
+def remove_replaced(folder: Path, model: Any) -> None:
+    """After a run has saved its model over an earlier run's: remove what is left of that if it had the other form."""
+    if not isinstance(model, AdaptedModel):
+        stale: tuple[str, ...] = _ADAPTER_FILES if (folder / "config.json").exists() else ()
+    else:
+        is_own_base = Path(model.base.name_or_path).expanduser().resolve() == folder.resolve()
+        stale = _MODEL_FILES if (folder / peft_format.CONFIG).exists() and not is_own_base else ()
+    for name in stale:
+        (folder / name).unlink(missing_ok=True)
+
+
+def _apply_tuned_settings(base: EncoderDecoder, adapter: SavedAdapter, overrides: dict[str, Any]) -> None:
+    tuned = {name: value for name, value in adapter.tuned_config.items() if name not in overrides}
+    if "task_specific_params" in tuned:
+        base.config.task_specific_params = tuned["task_specific_params"]
+    if base.max_positions is not None and tuned.get("max_position_embeddings", 0) > base.max_positions:
+        base.resize_position_embeddings(tuned["max_position_embeddings"])
+    if (adapter.folder / "generation_config.json").exists():
+        generation = read_generation_config(adapter.folder, base.config.to_dict())
+        base.generation_config = generation.updated(**{k: x for k, x in overrides.items() if k in SETTINGS})
+
+
+def _by_layer(base: EncoderDecoder, weights: Arrays) -> dict[str, Arrays]:
+    layers: dict[str, Arrays] = defaultdict(dict)
+    for name, array in weights.items():
+        prefixes = (name[:place] for place, character in enumerate(name) if character == ".")
+        if (layer := next((prefix for prefix in prefixes if prefix in base.linears), None)) is None:
+            raise UsageError(
+                f"The adapter has the weight {name}, which belongs to no attention or feed-forward layer of "
+                f"{base.name_or_path}. Check its base model. One that adapts the embeddings or the head is not "
+                "supported: merge it with peft's merge_and_unload."
+            )
+        layers[layer][name.removeprefix(f"{layer}.")] = array
+    if not layers:
+        raise UsageError("The adapter's file holds no weights. Save or copy it again.")
+    return {name: layers[name] for name in base.linears if name in layers}

@@ -1,0 +1,180 @@
+"""The built-in adapters, with peft's arithmetic and its names for the weights."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+
+from seqport.adapters.base import Adapter, Arrays, register_adapter
+from seqport.backends import Tensor
+from seqport.errors import UsageError
+from seqport.models.layers import Context
+
+DOWN, UP, MAGNITUDE = "lora_A.weight", "lora_B.weight", "lora_magnitude_vector"
+
+
+@register_adapter("lora")
+class Lora(Adapter):
+    """The product of two thin matrices."""
+
+    peft_type = "LORA"
+
+    def initial(self) -> Arrays:
+        return {DOWN: self.random(DOWN, self.rank, self.inputs), UP: np.zeros((self.outputs, self.rank))}
+
+    def delta(self) -> Tensor:
+        return self.backend.matmul(self.weights[UP] * self.scale, self.weights[DOWN])
+
+    def change(self, x: Tensor) -> Tensor:
+        return self._through(x, self.weights)
+
+    @property
+    def scale(self) -> float:
+        return self.alpha / (math.sqrt(self.rank) if self.options.get("use_rslora") else self.rank)
+
+    def _through(self, x: Tensor, pair: Mapping[str, Tensor]) -> Tensor:
+        return self.backend.linear(self.backend.linear(x, pair[DOWN]) * self.scale, pair[UP])
+
+
+@register_adapter("rslora")
+class RsLora(Lora):
+    """LoRA scaled by the root of the rank, so that high ranks still learn."""
+
+    peft_options: ClassVar[Mapping[str, Any]] = {"use_rslora": True}
+
+
+@register_adapter("dora")
+class Dora(Lora):
+    """LoRA turns each row of the weight, and the row's length is learned apart."""
+
+    peft_options: ClassVar[Mapping[str, Any]] = {"use_dora": True}
+
+    def initial(self) -> Arrays:
+        weight = self.backend.to_numpy(self.linear.weight).astype(np.float64)
+        return super().initial() | {MAGNITUDE: np.linalg.norm(weight, axis=1)}
+
+    def __call__(self, x: Tensor, y: Tensor, context: Context) -> Tensor:
+        backend, bias, dropped = self.backend, self.linear.bias, self.dropped(x, context)
+        plain = backend.linear(dropped, self.linear.weight) if dropped is not x else y if bias is None else y - bias
+        gain = self._gain(self._direction())
+        return backend.astype(y + (gain - 1.0) * plain + gain * self.change(dropped), backend.compute_dtype)
+
+    def merged_weight(self) -> Tensor:
+        direction = self._direction()
+        return direction * self.backend.reshape(self._gain(direction), (-1, 1))
+
+    def _direction(self) -> Tensor:
+        """Only its norm is used in training, and the method holds that constant in the backward pass."""
+        up, down = (self.backend.stop_gradient(self.weights[part]) for part in (UP, DOWN))
+        return self.linear.weight + self.backend.matmul(up * self.scale, down)
+
+    def _gain(self, direction: Tensor) -> Tensor:
+        norms = self.backend.sqrt(self.backend.maximum(self.backend.sum(direction * direction, 1), 1e-30))
+        return self.weights[MAGNITUDE] / self.backend.reshape(norms, (-1,))
+
+
+@register_adapter("pissa")
+class Pissa(Lora):
+    """LoRA that starts as the weight's leading singular vectors.
+
+    The method takes that start out of the weight. Here it is taken out of the output instead, so the base model
+    stays as it is, and the pair and its start are saved together as a plain LoRA of twice the rank.
+    """
+
+    def initial(self) -> Arrays:
+        if self.rank > (most := min(self.outputs, self.inputs)):
+            raise UsageError(f"{self.linear.name} has only {most} singular vectors for PiSSA. Lower the rank to that.")
+        weight = self.backend.to_numpy(self.linear.weight).astype(np.float64)
+        left, values, right = np.linalg.svd(weight, full_matrices=False)
+        left, values, right = left[:, : self.rank], values[: self.rank], right[: self.rank]
+        signs = np.sign(left[np.abs(left).argmax(0), np.arange(self.rank)])  # LAPACK builds choose them differently
+        roots = signs * np.sqrt(values / self.scale)
+        return self._starting_from({DOWN: roots[:, None] * right, UP: left * roots})
+
+    def __call__(self, x: Tensor, y: Tensor, context: Context) -> Tensor:
+        return y + (self.change(self.dropped(x, context)) - self._through(x, self._start))
+
+    def delta(self) -> Tensor:
+        return super().delta() - self.backend.matmul(self._start[UP] * self.scale, self._start[DOWN])
+
+    def exported(self) -> Arrays:
+        now, start = super().exported(), {part: self.backend.to_numpy(x) for part, x in self._start.items()}
+        return {DOWN: np.vstack([now[DOWN], start[DOWN]]), UP: np.hstack([now[UP], -start[UP]])}
+
+    def imported(self, saved: Arrays) -> Arrays:
+        rank = self.rank
+        if np.shape(saved.get(DOWN, ())) == (rank, self.inputs):  # peft's own form, which leaves the start out
+            return super().imported(saved)
+        self.checked(saved, {DOWN: (2 * rank, self.inputs), UP: (self.outputs, 2 * rank)})
+        self._starting_from({DOWN: saved[DOWN][rank:], UP: -saved[UP][:, rank:]})
+        return {DOWN: saved[DOWN][:rank], UP: saved[UP][:, :rank]}
+
+    def _starting_from(self, pair: Arrays) -> Arrays:
+        self._start = {part: self.backend.asarray(np.array(x, np.float32, order="C")) for part, x in pair.items()}
+        return pair
+
+
+@register_adapter("lokr")
+class LoKr(Adapter):
+    """The Kronecker product of two small matrices, each of which may be the product of two thinner ones."""
+
+    peft_type = "LOKR"
+
+    def initial(self) -> Arrays:
+        first, second = zip(self._divide(self.outputs), self._divide(self.inputs), strict=True)
+        weights: Arrays = {}
+        for name, (rows, columns) in {"lokr_w1": first, "lokr_w2": second}.items():
+            may_divide = name == "lokr_w2" or self.options.get("decompose_both")
+            if may_divide and 2 * self.rank < max(rows, columns):
+                shapes = {f"{name}_a": (rows, self.rank), f"{name}_b": (self.rank, columns)}
+            else:
+                shapes = {name: (rows, columns)}
+            weights |= {part: self.random(part, *shape) for part, shape in shapes.items()}
+        next(iter(weights.values())).fill(0)
+        return weights
+
+    def delta(self) -> Tensor:
+        reshape, (first, second) = self.backend.reshape, self._factors()
+        blocks = reshape(first, (-1, 1, first.shape[1], 1)) * reshape(second, (1, -1, 1, second.shape[1]))
+        return reshape(blocks, (self.outputs, self.inputs))
+
+    def change(self, x: Tensor) -> Tensor:
+        # Each token is a small matrix, and each factor acts on one of its axes.
+        backend, tokens = self.backend, x.shape[0]
+        for factor in reversed(self._factors()):
+            x = backend.linear(backend.reshape(x, (-1, factor.shape[1])), factor)
+            x = backend.transpose(backend.reshape(x, (tokens, -1, factor.shape[0])), (0, 2, 1))
+        return backend.reshape(x, (tokens, self.outputs))
+
+    def _factors(self) -> tuple[Tensor, Tensor]:
+        weights = self.weights
+        first, second = (
+            weights[name] if name in weights else self.backend.matmul(weights[f"{name}_a"], weights[f"{name}_b"])
+            for name in ("lokr_w1", "lokr_w2")
+        )
+        return first * self.scale, second
+
+    def _divide(self, size: int) -> tuple[int, int]:
+        """Two factors of a size: the one asked for if it divides it, else the most even pair that stays below it."""
+        wanted = self.options.get("decompose_factor", -1)
+        limit = math.isqrt(size) if wanted < 1 else min(wanted, math.isqrt(size))
+        divisors = (n for n in (wanted, *range(limit, 0, -1)) if n > 0 and size % n == 0)
+        return (factor := next(divisors)), size // factor
+
+
+@register_adapter("loha")
+class LoHa(Adapter):
+    """The elementwise product of two low-rank matrices."""
+
+    peft_type = "LOHA"
+
+    def initial(self) -> Arrays:
+        up, down = (self.outputs, self.rank), (self.rank, self.inputs)
+        shapes = {"hada_w1_a": up, "hada_w1_b": down, "hada_w2_a": up}
+        return {part: self.random(part, *shape) for part, shape in shapes.items()} | {"hada_w2_b": np.zeros(down)}
+
+    def delta(self) -> Tensor:
+        matmul, weights = self.backend.matmul, self.weights
+        first = matmul(weights["hada_w1_a"] * self.scale, weights["hada_w1_b"])
+        return first * matmul(weights["hada_w2_a"], weights["hada_w2_b"])

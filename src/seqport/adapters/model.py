@@ -1,0 +1,170 @@
+"""A built-in model with adapters on some of its linear layers."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from seqport.adapters import peft_format, selection
+from seqport.adapters.base import KINDS, Adapter, AdapterConfig, Arrays
+from seqport.backends import Tensor
+from seqport.errors import UsageError
+from seqport.generation import GenerationConfig
+from seqport.models.config import write_json
+from seqport.models.encoder_decoder import EncoderDecoder
+from seqport.models.parameters import HostView
+
+DEFAULT_RANK = 8
+_QUERIES_AND_VALUES = ("q", "v", "q_proj", "v_proj")  # in T5, and in BART and Pegasus
+_TUNED_SETTINGS = ("task_specific_params", "max_position_embeddings")  # of config.json; a run may change these
+
+
+def add_adapter(
+    model: EncoderDecoder,
+    kind: str = "lora",
+    *,
+    rank: int = DEFAULT_RANK,
+    alpha: float | None = None,
+    dropout: float = 0.0,
+    targets: str | Sequence[str] | None = None,
+    seed: int = 0,
+) -> "AdaptedModel":
+    """Freeze the model and give it a new adapter. From here on, use the returned model in its place."""
+    config = AdapterConfig(kind, rank, rank if alpha is None else alpha, dropout)
+    if not isinstance(model, EncoderDecoder | AdaptedModel):
+        raise UsageError("Adapters need a built-in model. Open it with seqport's AutoModelForSeq2SeqLM.")
+    if any(linear.adapter for linear in model.linears.values()):
+        raise UsageError("The model already has an adapter. Train that one, or call merge_and_unload first.")
+    adapted = AdaptedModel(model, config, dict.fromkeys(target_layers(model, targets)), seed)
+    adapted.log_share()
+    return adapted
+
+
+def target_layers(model: EncoderDecoder, targets: str | Sequence[str] | None) -> list[str]:
+    """The linear layers whose names end in one of the targets, as in peft."""
+    if targets is None:
+        return [name for name in model.linears if name.rpartition(".")[2] in _QUERIES_AND_VALUES]
+    chosen: set[str] = set()
+    for target in ",".join([targets] if isinstance(targets, str) else targets).split(","):
+        found = {name for name in model.linears if target == "all-linear" or f".{name}".endswith(f".{target.strip()}")}
+        if not found:
+            endings = ", ".join(dict.fromkeys(name.rpartition(".")[2] for name in model.linears))
+            raise UsageError(f"No layer that takes an adapter ends in {target!r}. Choose from: {endings}, all-linear.")
+        chosen |= found
+    return [name for name in model.linears if name in chosen]
+
+
+class AdaptedModel:
+    """Trains and saves only its adapters. Everything else is the base model's."""
+
+    saves_parameters_by_name = False
+
+    def __init__(
+        self, base: EncoderDecoder, config: AdapterConfig, saved: Mapping[str, Arrays | None], seed: int = 0
+    ) -> None:
+        """`saved` names the layers to adapt, each with its weights, or None for new ones."""
+        self.base, self.adapter_config, self.backend = base, config, base.backend
+        self.base_revision: str | None = None
+        self.adapters: dict[str, Adapter] = {}
+        for name, arrays in saved.items():
+            adapter = self.adapters[name] = KINDS[config.kind](self.backend, base.linears[name], config, seed)
+            arrays = adapter.initial() if arrays is None else adapter.imported(arrays)
+            adapter.weights = {part: self.backend.parameter(array) for part, array in arrays.items()}
+
+        tensors = base.parameters.tensors
+        # Pegasus computes its positions, so their last bit may depend on the machine.
+        stored = {name: tensor for name, tensor in tensors.items() if "embed_positions" not in name}
+        self.base_fingerprint = selection.fingerprint(self.backend, stored)
+        settings = (config.kind, config.rank, float(config.alpha), float(config.dropout), dict(config.options))
+        self.fingerprint = selection.fingerprint(self.backend, {}, self.base_fingerprint, *settings)
+        self._trainable_before = dict(base.trainable_parameters())
+        for tensor in self._trainable_before.values():
+            self.backend.set_trainable(tensor, False)
+        for adapter in self.adapters.values():
+            adapter.linear.adapter = adapter
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "base":  # not set yet, as in a copy
+            raise AttributeError(name)
+        return getattr(self.base, name)
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        return self.base(*arguments, **options)
+
+    @property
+    def generation_config(self) -> GenerationConfig:
+        return self.base.generation_config
+
+    @generation_config.setter
+    def generation_config(self, config: GenerationConfig) -> None:
+        self.base.generation_config = config
+
+    def trainable_parameters(self) -> dict[str, Tensor]:
+        return self._tensors()
+
+    def state_dict(self) -> dict[str, np.ndarray]:
+        """A copy of every tensor of the plain model that gives the same outputs."""
+        with self._merged() as weights:
+            merged = HostView(self.backend, self.base.parameters.tensors | weights)
+            return {name: array.copy() for name, array in merged.items()}
+
+    def generate(self, *arguments: Any, **options: Any) -> np.ndarray:
+        with self._merged():
+            return self.base.generate(*arguments, **options)
+
+    def merge_and_unload(self) -> EncoderDecoder:
+        """The base model with the adapters added into its weights, trainable again. Use it in place of this one."""
+        with self.backend.no_grad():
+            for adapter in self.adapters.values():
+                self.backend.assign(adapter.linear.weight, adapter.merged_weight())
+                adapter.linear.adapter = None
+        for tensor in self._trainable_before.values():
+            self.backend.set_trainable(tensor, True)
+        self.adapters = {}
+        return self.base
+
+    def save_pretrained(self, save_directory: str | Path) -> None:
+        """Write the adapter alone, as a folder that opens here and in peft."""
+        if not self.adapters:
+            raise UsageError("This adapter was merged. Save the model that merge_and_unload returned.")
+        folder, config, source = Path(save_directory), self.adapter_config, self.base.name_or_path
+        folder.mkdir(parents=True, exist_ok=True)
+        if source and Path(source).expanduser().is_dir():
+            source = str(Path(source).expanduser().resolve())
+        where = {"base_model_name_or_path": source or None, "revision": self.base_revision}
+        write_json(
+            folder / peft_format.CONFIG, peft_format.to_peft(config) | where | {"target_modules": self._targets()}
+        )
+        tuned = {name: value for name, value in self.base.config.to_dict().items() if name in _TUNED_SETTINGS}
+        extras = {"kind": config.kind, "dropout": config.dropout, "config": tuned}
+        write_json(folder / peft_format.EXTRAS, extras | {"base_fingerprint": self.base_fingerprint})
+        write_json(folder / "generation_config.json", self.generation_config.to_dict())
+        parts = ((name, *item) for name, adapter in self.adapters.items() for item in adapter.exported().items())
+        peft_format.write_weights(folder, {f"{name}.{part}": array for name, part, array in parts})
+
+    def log_share(self) -> None:
+        own = list(self._tensors().values())
+        what = f"{self.adapter_config.kind} on {len(self.adapters)} layers"
+        selection.log_share(what, own, [*own, *self.base.parameters.tensors.values()])
+
+    def _tensors(self) -> dict[str, Tensor]:
+        return {f"{name}.{part}": x for name, adapter in self.adapters.items() for part, x in adapter.weights.items()}
+
+    def _targets(self) -> list[str]:
+        endings = sorted({name.rpartition(".")[2] for name in self.adapters})
+        return endings if set(target_layers(self.base, endings)) == self.adapters.keys() else list(self.adapters)
+
+    @contextmanager
+    def _merged(self) -> Iterator[dict[str, Tensor]]:
+        """Run on merged copies of the weights, so that no decoding step pays for the adapters."""
+        originals = [(adapter, adapter.linear.weight) for adapter in self.adapters.values()]
+        try:
+            with self.backend.no_grad():
+                for adapter, _ in originals:
+                    adapter.linear.weight, adapter.linear.adapter = adapter.merged_weight(), None
+            yield {f"{name}.weight": adapter.linear.weight for name, adapter in self.adapters.items()}
+        finally:
+            for adapter, weight in originals:
+                adapter.linear.weight, adapter.linear.adapter = weight, adapter
