@@ -130,7 +130,7 @@ def test_another_run_is_refused_by_what_changed(tiny_model, tmp_path, change, me
 
 def test_a_finished_run_is_kept_unless_told_otherwise(tiny_model, tmp_path, caplog):
     first = trained(tiny_model(), tmp_path, max_steps=3, **EVERY_STEP)
-    with pytest.raises(UsageError, match="finished run.*--overwrite_output_dir"):
+    with pytest.raises(UsageError, match=r"finished run.*--overwrite_output_dir"):
         trained(tiny_model(), tmp_path)
 
     longer = trained(tiny_model(), tmp_path, max_steps=5, resume_from_checkpoint="True", **EVERY_STEP)
@@ -180,7 +180,7 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_is_used(tiny_model, tm
     assert "checkpoint-3 is damaged" in caplog.text
     assert_same_bits(resumed.model, trained(tiny_model(), tmp_path / "unbroken", max_steps=4).model)
     damage(spare / "checkpoint-2")
-    with pytest.raises(UsageError, match="No checkpoint in .* can resume"):
+    with pytest.raises(UsageError, match=r"No checkpoint in .* can resume"):
         trained(tiny_model(), spare, **settings)
 
 

@@ -49,6 +49,8 @@ class Backend(ABC):
     # Facts
 
     dtypes: tuple[str, ...] = ("float32",)  # the types that the device can multiply in
+    hardware = "CPU"  # the device's own name for itself
+    cards = 1  # of its kind that this process can see
     rank = 0
     world_size = 1
     length_multiple = 1  # above 1 where each new shape costs memory
@@ -180,7 +182,10 @@ class Backend(ABC):
         rate: float = 0.0,
         keep: np.ndarray | None = None,
     ) -> Tensor:
-        """Over [rows, heads, length, head size]. The float32 bias is added to the scaled scores."""
+        """Over [rows, heads, length, head size]. The float32 bias is added to the scaled scores.
+
+        A bias that several heads share and that takes no gradient must be a mask: 0, or very negative.
+        """
         query = query if scale == 1 else query * scale
         scores = self.astype(self.matmul(query, key, transpose_b=True), "float32")
         weights = self.softmax(scores if bias is None else scores + bias)
@@ -261,6 +266,10 @@ class Backend(ABC):
     def all_reduce(self, x: Tensor) -> Tensor:
         """The sum of a float32 tensor over all ranks. It may overwrite `x`."""
         return x
+
+    def overflowed(self, gradients: Sequence[Tensor]) -> bool:
+        """Whether float16 overflowed since the last call, on a chip that saturates instead of giving infinity."""
+        return False
 
     @contextmanager
     def autocast(self, dtype: str) -> Iterator[None]:

@@ -1,0 +1,174 @@
+"""More fused kernels, for MindSpore and Paddle, whose CPU operators that broadcast are slower than NumPy's.
+
+Tensors and arrays share their memory. Products stay with the framework: NumPy's would start a second pool of threads,
+and the two would starve each other.
+"""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from seqport.backends.base import IGNORED_LABEL, AdamWStep, Tensor
+from seqport.backends.fused_cpu import Array, FusedCpu
+
+_CACHED_VALUES = 2**15  # a slice this long stays in the cache through a chain of operations
+Result = tuple[np.ndarray, Sequence[np.ndarray]]
+
+
+class NumpyCpu(FusedCpu):
+    @abstractmethod
+    def multiply(self, a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool) -> Tensor: ...
+
+    def array_of(self, host: np.ndarray) -> Array:
+        return host
+
+    def product(self, a: Array, b: Array, transpose_a: bool = False, transpose_b: bool = False) -> Array:
+        return self.to_numpy(self.multiply(self.asarray(a), self.asarray(b), transpose_a, transpose_b))
+
+    def probabilities(self, scores: Array) -> Array:
+        scores -= scores.max(-1, keepdims=True)
+        np.exp(scores, out=scores)
+        scores *= 1 / scores.sum(-1, keepdims=True)
+        return scores
+
+    def row_dot(self, a: Array, b: Array) -> Array:
+        return np.einsum("...i,...i->...", a, b)[..., None]
+
+    def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        product = super().linear(x, weight)
+        if bias is None:
+            return product
+        return self.fuse(lambda y, bias: (y + bias, []), lambda g: [g, g.sum(0)], product, bias)
+
+    def prepare_linear(self, weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
+        offset = None if bias is None else self.to_numpy(bias)
+
+        def linear(x: Tensor) -> Tensor:
+            # With the weight on the left, the library streams it once instead of repacking it for a few rows.
+            y = np.ascontiguousarray(self.to_numpy(self.multiply(weight, x, False, True)).T)
+            return self.asarray(y if offset is None else np.add(y, offset, out=y))
+
+        return linear
+
+    def transpose(self, x: Tensor, axes: Sequence[int]) -> Tensor:
+        return self.fuse(lambda x: (x.transpose(axes).copy(), []), lambda g: [g.transpose(np.argsort(axes))], x)
+
+    def take(self, x: Tensor, indices: np.ndarray, axis: int = 0) -> Tensor:
+        shape = tuple(x.shape)
+
+        def backward(gradient: np.ndarray) -> Sequence[np.ndarray]:
+            if axis == 1 and len(shape) == 2:  # a few long rows, as in T5's position bias
+                return [np.stack([np.bincount(indices, row, shape[1]) for row in gradient]).astype(np.float32)]
+            total, order = np.zeros(shape, np.float32), np.argsort(indices, kind="stable")
+            distinct, firsts = np.unique(indices[order], return_index=True)
+            total.swapaxes(0, axis)[distinct] = np.add.reduceat(gradient.swapaxes(0, axis)[order], firsts)
+            return [total]
+
+        return self.fuse(lambda x: (x.take(indices, axis), []), backward, x)
+
+    def write_at(self, cache: Tensor, start: int, values: Tensor) -> Tensor:
+        self.to_numpy(cache)[:, :, start : start + values.shape[2]] = self.to_numpy(values)
+        return cache
+
+    def layer_norm(self, x: Tensor, weight: Tensor, bias: Tensor, epsilon: float) -> Tensor:
+        def forward(x: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> Result:
+            unit = x - x.mean(-1, keepdims=True)
+            scale = (self.row_dot(unit, unit) / x.shape[1] + epsilon) ** -0.5
+            unit *= scale
+            y = unit * weight
+            y += bias
+            return y, [unit, weight, scale]
+
+        def backward(gradient: np.ndarray, unit: np.ndarray, *kept: np.ndarray) -> Sequence[np.ndarray]:
+            for_x, for_weight = self.normalised_gradients(gradient, unit.copy(), *kept)
+            for_x -= for_x.mean(-1, keepdims=True)
+            return [for_x, for_weight, gradient.sum(0)]
+
+        return self.fuse(forward, backward, x, weight, bias)
+
+    def softmax(self, x: Tensor) -> Tensor:
+        def forward(x: np.ndarray) -> Result:
+            y = self.probabilities(x.copy())
+            return y, [y]
+
+        return self.fuse(forward, lambda g, y: [(g - self.row_dot(g, y)) * y], x)
+
+    def log_softmax(self, x: Tensor) -> Tensor:
+        def forward(x: np.ndarray) -> Result:
+            y = x - x.max(-1, keepdims=True)
+            for row in y.reshape(-1, y.shape[-1]):
+                row -= np.log(np.exp(row).sum())
+            return y, [y]
+
+        return self.fuse(forward, lambda g, y: [g - np.exp(y) * g.sum(-1, keepdims=True)], x)
+
+    def attention(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        scale: float,
+        bias: Tensor | None = None,
+        rate: float = 0.0,
+        keep: np.ndarray | None = None,
+    ) -> Tensor:
+        if rate or self.tracks_gradients():
+            return super().attention(query, key, value, scale, bias, rate, keep)
+        scores = self.to_numpy(self.multiply(query, key, False, True))
+        if scale != 1:
+            scores *= scale
+        if bias is not None:
+            scores += self.to_numpy(bias)
+        return self.multiply(self.asarray(self.probabilities(scores)), value, False, False)
+
+    @abstractmethod
+    def tracks_gradients(self) -> bool: ...
+
+    def cross_entropy(self, logits: Tensor, labels: np.ndarray, smoothing: float = 0.0) -> Tensor:
+        def forward(logits: np.ndarray) -> Result:
+            """The gradient is found on the way, a row at a time, and is the only array kept."""
+            total, slopes = 0.0, np.zeros_like(logits)
+            for row in np.flatnonzero(labels != IGNORED_LABEL):
+                slope = np.subtract(logits[row], logits[row].max(), out=slopes[row])
+                total -= (1 - smoothing) * float(slope[labels[row]]) + (smoothing and smoothing * float(slope.mean()))
+                mass = float(np.exp(slope, out=slope).sum())
+                total += math.log(mass)
+                slope /= mass
+                if smoothing:
+                    slope -= smoothing / len(slope)
+                slope[labels[row]] -= 1 - smoothing
+            return np.array(total, np.float32), [slopes]
+
+        return self.fuse(forward, lambda gradient, slopes: [slopes if gradient == 1 else slopes * gradient], logits)
+
+    def global_norm(self, tensors: Sequence[Tensor]) -> float:
+        arrays = (np.atleast_1d(self.to_numpy(x)) for x in tensors)
+        return math.sqrt(sum(self.row_dot(x, x).sum(dtype=np.float64) for x in arrays))
+
+    def adamw(
+        self,
+        parameters: Sequence[Tensor],
+        gradients: Sequence[Tensor],
+        means: Sequence[Tensor],
+        variances: Sequence[Tensor],
+        step: AdamWStep,
+    ) -> None:
+        correction = math.sqrt(1 - step.beta2**step.number)
+        rate = step.learning_rate * correction / (1 - step.beta1**step.number)
+        scratch = np.empty(_CACHED_VALUES, np.float32)
+        for tensors in zip(parameters, gradients, means, variances, strict=True):
+            arrays = [self.to_numpy(x).reshape(-1) for x in tensors]
+            for start in range(0, arrays[0].size, _CACHED_VALUES):
+                parameter, gradient, mean, variance = (x[start : start + _CACHED_VALUES] for x in arrays)
+                x = scratch[: parameter.size]
+                mean *= step.beta1
+                mean += np.multiply(gradient, step.gradient_scale * (1 - step.beta1), out=x)
+                np.multiply(gradient, step.gradient_scale * math.sqrt(1 - step.beta2), out=x)
+                variance *= step.beta2
+                variance += np.square(x, out=x)
+                np.add(np.sqrt(variance, out=x), step.epsilon * correction, out=x)
+                if step.weight_decay:
+                    parameter *= 1 - step.learning_rate * step.weight_decay
+                parameter -= np.multiply(np.divide(mean, x, out=x), rate, out=x)

@@ -1,0 +1,83 @@
+"""torch on a CPU: the fused kernels, and oneDNN's products where they beat MKL's."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from seqport.backends.base import Tensor
+from seqport.backends.environment import cpu_features
+from seqport.backends.fused_cpu import Array, Backward, Forward, FusedCpu
+from seqport.backends.torch import TorchBackend
+
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and "avx2" in cpu_features()
+# MKL keeps AVX-512 for Intel's processors, so on AMD's it multiplies at half of oneDNN's speed.
+_ONEDNN_IS_FASTER = _HAS_ONEDNN and {"AuthenticAMD", "avx512f"} <= cpu_features()
+
+
+class _Fused(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, forward: Forward, backward: Backward, *inputs: Tensor) -> Tensor:
+        output, kept = forward(*inputs)
+        context.kernel = backward
+        context.save_for_backward(*kept)
+        return output
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, ...]:
+        return None, None, *context.kernel(gradient, *context.saved_tensors)
+
+
+def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
+class _OneDnnLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        context.save_for_backward(x if context.needs_input_grad[1] else None, weight)
+        return _onednn_linear(x, weight, bias)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, ...]:
+        (x, weight), (for_x, for_weight, for_bias) = context.saved_tensors, context.needs_input_grad
+        gradient = gradient.contiguous()
+        return (
+            _onednn_linear(gradient, weight.T) if for_x else None,
+            _onednn_linear(gradient.T, x.T) if for_weight else None,
+            gradient.sum(0) if for_bias else None,
+        )
+
+
+class TorchCpuBackend(FusedCpu, TorchBackend):
+    def fuse(self, forward: Forward, backward: Backward, *inputs: Tensor) -> Tensor:
+        return _Fused.apply(forward, backward, *inputs) if torch.is_grad_enabled() else forward(*inputs)[0]
+
+    def array_of(self, host: np.ndarray) -> Array:
+        return torch.from_numpy(host)
+
+    def product(self, a: Array, b: Array, transpose_a: bool = False, transpose_b: bool = False) -> Array:
+        return (a.mT if transpose_a else a) @ (b.mT if transpose_b else b)
+
+    def probabilities(self, scores: Array) -> Array:
+        return scores.softmax(-1)
+
+    def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        if _ONEDNN_IS_FASTER and self.compute_dtype == "float32":
+            return _OneDnnLinear.apply(x.float(), weight.contiguous(), bias)
+        return super().linear(x, weight, bias)
+
+    def prepare_linear(self, weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
+        if not _HAS_ONEDNN or self.compute_dtype != "float32":
+            return super().prepare_linear(weight, bias)
+        # Otherwise the library repacks the weight on every call, which for a few rows is most of the work.
+        packed = torch.ops.mkldnn._reorder_linear_weight(weight.detach().contiguous(), 32)
+        return lambda x: _onednn_linear(x.float(), packed, bias)
+
+    def global_norm(self, tensors: Sequence[Tensor]) -> float:
+        return math.sqrt(sum(float(torch.dot(x.detach().ravel(), x.detach().ravel())) for x in tensors))
+
+
+BACKEND = TorchCpuBackend
