@@ -4,10 +4,12 @@ import functools
 import importlib
 import importlib.util
 import sys
+from types import ModuleType
 
 import numpy as np
 
 from seqport.backends.base import IGNORED_LABEL, Backend, Tensor
+from seqport.backends.launchers import COMMANDS, current_launch
 from seqport.errors import UsageError
 
 __all__ = ["BACKENDS", "DEVICES", "IGNORED_LABEL", "Backend", "Tensor", "get_backend", "on_host"]
@@ -20,20 +22,26 @@ DEVICES = {"auto": "auto", "cpu": "cpu", "gpu": "gpu", "cuda": "gpu", "ascend": 
 def get_backend(name: "str | Backend" = "auto", device: str = "auto", static_shapes: bool | None = None) -> Backend:
     """A framework on a device. `auto` takes the framework in use or the first installed, and its accelerator.
 
-    Static shapes are on by default on Ascend, which compiles its operators for each new shape.
+    Static shapes are on by default on Ascend, which compiles its operators for each new shape. Under a framework's
+    launcher, `auto` is that framework, and the process joins the other ranks.
     """
     if isinstance(name, Backend):
         return name
     if device not in DEVICES:
         raise UsageError(f"Unknown device {device!r}. Choose one of: {', '.join(DEVICES)}.")
-    name = _default_framework() if name == "auto" else name
+    name = _default_framework(DEVICES[device]) if name == "auto" else name
     if name not in BACKENDS:
         raise UsageError(f"Unknown backend {name!r}. Choose one of: auto, {', '.join(BACKENDS)}.")
+    if (launch := current_launch()) and launch.framework != name:
+        raise UsageError(
+            f"This process is one of several started by {COMMANDS[launch.framework]}, which {name} cannot join. "
+            f"Start it with {COMMANDS[name]}, or use --backend {launch.framework}."
+        )
     if importlib.util.find_spec(name) is None:
         raise UsageError(f"The {name} backend is not installed. Run: pip install {BACKENDS[name]}")
     if name == "mindspore" and "paddle" in sys.modules and "mindspore" not in sys.modules:
         raise UsageError("MindSpore cannot start after Paddle: their oneDNN builds clash. Use a new process.")
-    device = importlib.import_module(f"{__name__}.{name}").select_device(DEVICES[device])
+    device = _import(name).select_device(DEVICES[device])
     return _create(name, device, device == "ascend" if static_shapes is None else static_shapes)
 
 
@@ -48,6 +56,16 @@ def on_host(values: object) -> np.ndarray:
     return np.asarray(values)
 
 
+def _import(name: str) -> ModuleType:
+    try:
+        return importlib.import_module(f"{__name__}.{name}")
+    except (ImportError, OSError, RuntimeError) as error:  # a vendor's build without its libraries
+        raise UsageError(
+            f"{name} is installed but does not load: {error}\n"
+            "A GPU build needs its CUDA libraries, and an Ascend build needs CANN's set_env.sh to be sourced."
+        ) from error
+
+
 @functools.cache
 def _create(name: str, device: str, static_shapes: bool) -> Backend:
     # Static shapes on a CPU rehearse an accelerator, so they run the operators that it would.
@@ -56,11 +74,15 @@ def _create(name: str, device: str, static_shapes: bool) -> Backend:
     return module.BACKEND(device, static_shapes)
 
 
-def _default_framework() -> str:
+def _default_framework(device: str) -> str:
+    if launch := current_launch():
+        return launch.framework
     # transformers imports torch wherever it is installed, so torch being loaded says nothing.
     in_use = [name for name in BACKENDS if name != "torch" and name in sys.modules]
-    installed = (name for name in BACKENDS if importlib.util.find_spec(name))
-    if name := next(iter(in_use), None) or next(installed, None):
+    installed = [name for name in BACKENDS if importlib.util.find_spec(name)]
+    if device == "ascend" and not importlib.util.find_spec("torch_npu"):
+        installed.sort(key="torch".__eq__)
+    if name := next(iter(in_use + installed), None):
         return name
     commands = " or ".join(f"`pip install {package}`" for package in BACKENDS.values())
     raise UsageError(f"No framework is installed. Run {commands}.")

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from seqport.backends.launchers import current_launch
+
 
 @functools.cache
 def cpu_features() -> frozenset[str]:
@@ -15,9 +17,11 @@ def cpu_features() -> frozenset[str]:
 
 
 def thread_count() -> int:
+    """As many as the user asks for, or this rank's share of the cores."""
     if (asked := os.environ.get("OMP_NUM_THREADS", "")).isdigit():
         return int(asked)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, cores // launch.local_size) if (launch := current_launch()) else cores
 
 
 @contextmanager

@@ -6,6 +6,7 @@ import inspect
 import io
 import itertools
 import math
+import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -13,19 +14,23 @@ from typing import Any
 import numpy as np
 
 from seqport.backends.base import Activation, AdamWStep, Backend, Tensor
-from seqport.backends.environment import environment_default
+from seqport.backends.environment import environment_default, thread_count
+from seqport.backends.launchers import PATIENCE, current_launch
+from seqport.backends.slots import slot_order
 from seqport.errors import UsageError
 
 # Level 3 silences a flood of warnings. It must not outlive the import: to Paddle it means "trace every call".
 with environment_default("GLOG_v", "3"):
     import mindspore as ms
-    from mindspore import ops
+    from mindspore import communication, ops
 
 _TARGETS = {"cpu": "CPU", "gpu": "GPU", "ascend": "Ascend"}
 _INSTALL_HINTS = {
     "gpu": "Its GPU plug-in needs CUDA 11.1 or 11.6 and cuDNN 8 on the library path.",
     "ascend": "Install the CANN version that your MindSpore lists, and source CANN's set_env.sh.",
 }
+# Ascend 910A and the 310 series have no bfloat16, and saturate where others give infinity.
+_OLDER_CHIPS = ("ascend910", "ascend310p", "ascend310b")
 _started_on: list[str] = []
 _parameter_numbers = itertools.count()
 
@@ -43,18 +48,46 @@ def select_device(wanted: str) -> str:
 
 
 def _is_present(device: str) -> bool:
-    return device == "cpu" or bool(getattr(ms.device_context, device).is_available())
+    if device == "cpu":
+        return True
+    cards = getattr(ms.device_context, device)
+    try:
+        return bool(cards.is_available() and cards.device_count())  # the first only says that its plug-in loaded
+    except RuntimeError:
+        return False
 
 
 def _start(device: str) -> None:
-    if ms.get_context("device_target") != _TARGETS[device]:  # set_device raises after the first operator
-        ms.set_device(_TARGETS[device])
+    before = ms.get_context("device_target")
+    try:
+        ms.set_device(_TARGETS[device])  # with no index, so that msrun's choice of card stands
+    except RuntimeError:  # the caller has chosen a device already, or run an operator
+        if before != _TARGETS[device]:
+            raise UsageError(f"MindSpore already runs on {before} and cannot move. Use a new process.") from None
     if device == "cpu":
         ms.runtime.launch_blocking()  # the launch threads only compete with the kernels
+    if device == "ascend":
+        with contextlib.suppress(RuntimeError):  # it can be set once, and the caller's setting stands
+            ms.device_context.ascend.op_tuning.op_compile(False)
+    if current_launch():
+        _join(device)  # before the first tensor, as Ascend requires
     # Under NumPy 2 the first reshape of a process prints a traceback and raises. Later ones work.
     with contextlib.suppress(SystemError), contextlib.redirect_stderr(io.StringIO()):
         ms.Tensor(np.zeros(1, np.float32)).reshape(-1)
     _started_on.append(device)
+
+
+def _join(device: str) -> None:
+    if communication.GlobalComm.INITED:
+        return
+    is_scheduler = os.environ["MS_ROLE"] == "MS_SCHED"  # msrun runs the script once more, to introduce the workers
+    if device == "cpu" and not is_scheduler:
+        os.environ.setdefault("MS_NODE_TIMEOUT", str(PATIENCE))  # or a sum gives up after 30 seconds
+        with contextlib.suppress(RuntimeError):  # as above
+            ms.device_context.cpu.op_tuning.threads_num(thread_count())
+    communication.init()
+    if is_scheduler:
+        raise SystemExit(0)
 
 
 @functools.cache
@@ -66,7 +99,24 @@ def operator(name: str, *arguments: Any) -> Any:
 class MindSporeBackend(Backend):
     name = "mindspore"
 
+    def __init__(self, device: str, static_shapes: bool) -> None:
+        super().__init__(device, static_shapes)
+        self._saturates = False
+        if device != "cpu":
+            self.cards = getattr(ms.device_context, device).device_count()
+        if device == "gpu":
+            self.hardware = ms.hal.get_device_name(ms.get_context("device_id"))
+            self.dtypes = ("float32", "float16")  # it documents bfloat16 for Ascend alone
+        elif device == "ascend":
+            self.hardware = ms._c_expression.MSContext.get_instance().get_ascend_soc_version()
+            self._saturates = self.hardware in _OLDER_CHIPS
+            self.dtypes = ("float32", "float16") if self._saturates else ("float32", "float16", "bfloat16")
+        if communication.GlobalComm.INITED:
+            self.rank, self.world_size = communication.get_rank(), communication.get_group_size()
+
     def asarray(self, array: np.ndarray) -> Tensor:
+        if self.device != "cpu":  # it is uploaded at its first use, by when a shared array may have changed
+            return ms.Tensor(np.require(array, requirements="C"))
         return ms.Tensor.from_numpy(np.require(array, requirements=["C", "W"]))
 
     def parameter(self, array: np.ndarray) -> Tensor:
@@ -102,6 +152,9 @@ class MindSporeBackend(Backend):
         return ops.gather(x, self.asarray(indices.astype(np.int32)), axis)
 
     def write_at(self, cache: Tensor, start: int, values: Tensor) -> Tensor:
+        if self.static_shapes:
+            order = slot_order(self, cache.shape[2], start, values.shape[2])
+            return ops.gather(self.concat([cache, values], 2), order, 2)
         cache[:, :, start : start + values.shape[2]] = values
         return cache
 
@@ -142,6 +195,26 @@ class MindSporeBackend(Backend):
     def random_dropout(self, x: Tensor, rate: float) -> Tensor:
         return ops.dropout(x, rate, training=True)
 
+    def attention(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        scale: float,
+        bias: Tensor | None = None,
+        rate: float = 0.0,
+        keep: np.ndarray | None = None,
+    ) -> Tensor:
+        rows, heads, queries, size = query.shape
+        has_kernel = self.device == "ascend" and not self._saturates and query.dtype != ms.float32 and size % 16 == 0
+        # The kernel has no gradient for T5's position bias, and draws no dropout mask of its own.
+        if not has_kernel or rate or bias is None or not bias.shape[1] == 1 < heads:
+            return super().attention(query, key, value, scale, bias, rate, keep)
+        hidden = ops.broadcast_to(bias, (rows, 1, queries, key.shape[2])) < 0
+        return ops.flash_attention_score(
+            query, key, value, heads, attn_mask=hidden, scalar_value=float(scale), input_layout="BNSD"
+        )
+
     def value_and_grad(self, loss: Callable[[], Tensor], parameters: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
         value, gradients = ms.value_and_grad(loss, None, list(parameters))()
         return value, list(gradients)
@@ -166,7 +239,15 @@ class MindSporeBackend(Backend):
         ms.set_seed(seed)  # set_rng_state does not replay ops.dropout
 
     def synchronize(self) -> None:
-        ms.runtime.synchronize()
+        if self.device != "cpu":  # where every launch blocks
+            ms.runtime.synchronize()
+
+    def all_reduce(self, x: Tensor) -> Tensor:
+        return operator("AllReduce")(self.contiguous(x)) if self.world_size > 1 else x
+
+    def overflowed(self, gradients: Sequence[Tensor]) -> bool:
+        # On such chips this reads and clears a status register.
+        return self._saturates and not ms.amp.all_finite(tuple(gradients))
 
     def adamw(
         self,

@@ -10,13 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from seqport.backends.base import Activation, Backend, Tensor
+from seqport.backends.base import Activation, AdamWStep, Backend, Tensor
 from seqport.backends.environment import cpu_features, thread_count
+from seqport.backends.launchers import current_launch
+from seqport.backends.slots import slot_order
 from seqport.errors import UsageError
 
 _THREADS = thread_count()  # read first: importing Paddle sets OMP_NUM_THREADS to 1
 if {"AuthenticAMD", "avx2"} <= cpu_features():
     os.environ.setdefault("MKL_DEBUG_CPU_TYPE", "5")  # or its MKL picks kernels three times as slow
+os.environ.setdefault("FLAGS_npu_jit_compile", "0")  # or the NPU plug-in compiles each operator for each shape
 
 with warnings.catch_warnings():
     warnings.filterwarnings("ignore", ".*(ccache|OMP_NUM_THREADS)")
@@ -37,16 +40,26 @@ _INSTALL_HINTS = {
 
 
 def select_device(wanted: str) -> str:
-    present = {
-        "gpu": paddle.is_compiled_with_cuda() and paddle.device.cuda.device_count() > 0,
-        "ascend": "npu" in (paddle.device.get_all_custom_device_type() or []),
-        "cpu": True,
-    }
     if wanted == "auto":
-        return next(device for device, is_present in present.items() if is_present)
-    if not present[wanted]:
+        return next(filter(_card_count, ("gpu", "ascend", "cpu")))
+    if not _card_count(wanted):
         raise UsageError(f"Paddle finds no {wanted} device. {_INSTALL_HINTS[wanted]}")
     return wanted
+
+
+def _card_count(device: str) -> int:
+    if device == "gpu":
+        return paddle.device.cuda.device_count() if paddle.is_compiled_with_cuda() else 0
+    if device == "ascend":
+        return sum(name.startswith("npu") for name in paddle.device.get_available_custom_device() or [])
+    return 1
+
+
+def _join(device: str) -> None:
+    if current_launch() and not paddle.distributed.is_initialized():
+        if device == "cpu":  # the launcher chooses by what the machine has, and not by what was asked for
+            os.environ["PADDLE_DISTRI_BACKEND"] = "gloo"
+        paddle.distributed.init_parallel_env()
 
 
 class PaddleBackend(Backend):
@@ -54,7 +67,24 @@ class PaddleBackend(Backend):
 
     def __init__(self, device: str, static_shapes: bool) -> None:
         super().__init__(device, static_shapes)
-        self.place = paddle.set_device(_PLACES[device])
+        # With static shapes a CPU takes a GPU's paths, so that they can be tested without one. The NPU plug-in's
+        # fused attention takes no general mask, and its AdamW is not known to treat epsilon as the others do.
+        self._fuses = device == "gpu" or (device == "cpu" and static_shapes)
+        if device == "gpu":
+            os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")  # or some releases round float32 products to 10 bits
+        _join(device)
+        self.place = paddle.set_device(_PLACES[device])  # with no index, it takes the card that the launcher chose
+        if device == "gpu":
+            self.hardware, self.cards = paddle.device.cuda.get_device_name(self.place), _card_count(device)
+            is_ampere = paddle.device.cuda.get_device_capability(self.place) >= (8, 0)
+            self.dtypes = ("float32", "float16", "bfloat16") if is_ampere else ("float32", "float16")
+        elif device == "ascend":
+            if "FLAGS_use_stride_kernel" not in os.environ:
+                paddle.set_flags({"FLAGS_use_stride_kernel": False})  # as in every NPU recipe of Paddle's own
+            self.hardware, self.cards = "Ascend", _card_count(device)
+            self.dtypes = ("float32", "float16", "bfloat16")  # the plug-in for Paddle 3 runs on no older chip
+        if paddle.distributed.is_initialized():
+            self.rank, self.world_size = paddle.distributed.get_rank(), paddle.distributed.get_world_size()
 
     def asarray(self, array: np.ndarray) -> Tensor:
         return paddle.to_tensor(np.require(array, requirements="C"), place=self.place)
@@ -88,9 +118,12 @@ class PaddleBackend(Backend):
         return [x] if len(sizes) == 1 else paddle.split(x, list(sizes))
 
     def take(self, x: Tensor, indices: np.ndarray, axis: int = 0) -> Tensor:
-        return paddle.index_select(x, self.asarray(indices.astype(np.int64)), axis)  # x[indices] is far slower
+        return self._select(x, self.asarray(indices.astype(np.int64)), axis)
 
     def write_at(self, cache: Tensor, start: int, values: Tensor) -> Tensor:
+        if self.static_shapes:
+            order = slot_order(self, cache.shape[2], start, values.shape[2])
+            return self._select(self.concat([cache, values], 2), order, 2)
         cache[:, :, start : start + values.shape[2]] = values
         return cache
 
@@ -131,6 +164,26 @@ class PaddleBackend(Backend):
     def random_dropout(self, x: Tensor, rate: float) -> Tensor:
         return functional.dropout(x, rate)
 
+    def attention(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        scale: float,
+        bias: Tensor | None = None,
+        rate: float = 0.0,
+        keep: np.ndarray | None = None,
+    ) -> Tensor:
+        rows, heads, queries, size = query.shape
+        # On a GPU its fused kernels are for half precision, and give a bias no gradient.
+        has_kernel = self._fuses and size % 8 == 0 and (self.device == "cpu" or query.dtype != paddle.float32)
+        if not has_kernel or keep is not None or (bias is not None and not bias.stop_gradient):
+            return super().attention(query, key, value, scale, bias, rate, keep)
+        mask = None if bias is None else self._like(bias, query).expand([rows, heads, queries, key.shape[2]])
+        # They take the length before the heads, and always divide by the root of the head size.
+        inputs = (self.transpose(x, (0, 2, 1, 3)) for x in (query * (scale * size**0.5), key, value))
+        return self.transpose(functional.scaled_dot_product_attention(*inputs, mask, rate), (0, 2, 1, 3))
+
     def value_and_grad(self, loss: Callable[[], Tensor], parameters: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
         with paddle.enable_grad():
             value = loss()
@@ -157,6 +210,36 @@ class PaddleBackend(Backend):
     def synchronize(self) -> None:
         if self.device != "cpu":
             paddle.device.synchronize()
+
+    def all_reduce(self, x: Tensor) -> Tensor:
+        if self.world_size > 1:
+            x = x.contiguous()
+            paddle.distributed.all_reduce(x)
+        return x
+
+    def adamw(
+        self,
+        parameters: Sequence[Tensor],
+        gradients: Sequence[Tensor],
+        means: Sequence[Tensor],
+        variances: Sequence[Tensor],
+        step: AdamWStep,
+    ) -> None:
+        if not self._fuses:
+            return super().adamw(parameters, gradients, means, variances, step)
+        scalars = (step.learning_rate, step.beta1**step.number, step.beta2**step.number)
+        rate, *powers = (self.asarray(np.array([x], np.float32)) for x in scalars)
+        settings = (step.beta1, step.beta2, step.epsilon, 1.0, float(step.weight_decay), step.weight_decay > 0)
+        # Not lazy, the default threshold for threads, no master copy, powers that are ours to advance, no AMSGrad.
+        switches = (False, 1000, False, True, False)
+        for parameter, gradient, mean, variance in zip(parameters, gradients, means, variances, strict=True):
+            tensors = (parameter, gradient * step.gradient_scale, rate, mean, variance, None, *powers, None, None)
+            paddle._C_ops.adamw_(*tensors, *settings, *switches)
+
+    def _select(self, x: Tensor, indices: Tensor, axis: int) -> Tensor:
+        if self.device == "ascend" and x.dtype == paddle.bfloat16:  # the plug-in would go through the host
+            return self._select(x.astype("float32"), indices, axis).astype("bfloat16")
+        return paddle.index_select(x, indices, axis)  # x[indices] is far slower
 
 
 BACKEND = PaddleBackend

@@ -1,20 +1,26 @@
 """PyTorch on CPU, NVIDIA and, through torch_npu, Ascend."""
 
+import atexit
 import importlib.util
+import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
 import torch
+from torch import distributed
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from seqport.backends.base import IGNORED_LABEL, Activation, AdamWStep, Backend, Tensor
+from seqport.backends.launchers import PATIENCE, current_launch
 from seqport.errors import UsageError
 
 _DEVICE_TYPES = {"cpu": "cpu", "gpu": "cuda", "ascend": "npu"}
+_COLLECTIVES = {"cpu": "gloo", "gpu": "nccl", "ascend": "hccl"}
 _INSTALL_HINTS = {
     "gpu": "Install a CUDA build of torch and check the driver with nvidia-smi.",
     "ascend": "Install CANN and the torch-npu that matches your torch, and source CANN's set_env.sh.",
@@ -37,16 +43,54 @@ def _has_ascend() -> bool:
     return bool(torch.npu.is_available())
 
 
+def _own_card(device: str) -> torch.device:
+    """This rank's card or, without a launcher, the current one."""
+    cards = getattr(torch, _DEVICE_TYPES[device])
+    index = int(os.environ.get("LOCAL_RANK", 0)) if current_launch() else cards.current_device()
+    if index >= cards.device_count():
+        raise UsageError(
+            f"Local rank {index} has no {device} device of its own: {cards.device_count()} are visible. "
+            "Lower --nproc_per_node."
+        )
+    cards.set_device(index)
+    return torch.device(_DEVICE_TYPES[device], index)
+
+
+def _join(device: str) -> None:
+    if current_launch() and not distributed.is_initialized():
+        distributed.init_process_group(_COLLECTIVES[device], timeout=timedelta(seconds=PATIENCE))
+        atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
+
+
 class TorchBackend(Backend):
     name = "torch"
-    dtypes = ("float32", "float16", "bfloat16")
+    dtypes: tuple[str, ...] = ("float32", "float16", "bfloat16")
 
     def __init__(self, device: str, static_shapes: bool) -> None:
         super().__init__(device, static_shapes)
-        self.place = torch.device(_DEVICE_TYPES[device])
+        self.place = torch.device("cpu") if device == "cpu" else _own_card(device)
+        # With static shapes a CPU takes Ascend's paths, so that they can be tested without one.
+        self._like_ascend = device == "ascend" or (device == "cpu" and static_shapes)
+        self._saturates = False
+        if device == "gpu":
+            self.hardware, self.cards = torch.cuda.get_device_name(self.place), torch.cuda.device_count()
+            has_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
+        elif device == "ascend":
+            torch.npu.set_compile_mode(jit_compile=False)  # older chips would compile each operator for each shape
+            self.hardware, self.cards = torch.npu.get_device_name(self.place.index), torch.npu.device_count()
+            has_bfloat16 = torch.npu.is_bf16_supported()
+            self._saturates = not torch.npu.utils.is_support_inf_nan()
+        if device != "cpu" and not has_bfloat16:
+            self.dtypes = ("float32", "float16")
+        if distributed.is_available():
+            _join(device)
+            if distributed.is_initialized():
+                self.rank, self.world_size = distributed.get_rank(), distributed.get_world_size()
 
     def asarray(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(self.place)
+        # CUDA stages ordinary memory before it returns, so the array is free at once and the queue is not drained.
+        host = torch.from_numpy(np.require(array, requirements=["C", "W"]))
+        return host.to(self.place, non_blocking=self.device == "gpu")
 
     def parameter(self, array: np.ndarray) -> Tensor:
         return self.asarray(np.array(array, np.float32, order="C")).requires_grad_()
@@ -79,6 +123,8 @@ class TorchBackend(Backend):
         return x.index_select(axis, self.asarray(indices.astype(np.int64)))
 
     def write_at(self, cache: Tensor, start: int, values: Tensor) -> Tensor:
+        if self.static_shapes:  # see slots.py
+            return cache.index_copy_(2, torch.arange(values.shape[2], device=self.place) + start, values)
         cache[:, :, start : start + values.shape[2]] = values
         return cache
 
@@ -134,7 +180,13 @@ class TorchBackend(Backend):
     ) -> Tensor:
         if keep is not None:  # the fused kernel draws its own mask
             return super().attention(query, key, value, scale, bias, rate, keep)
-        mask = None if bias is None else bias.to(query.dtype)
+        if bias is None or not self._like_ascend:
+            mask = None if bias is None else bias.to(query.dtype)
+        elif bias.shape[1] == 1 < query.shape[1] and not bias.requires_grad:
+            # Ascend fuses only with a boolean mask that has a row for each query.
+            mask = (bias == 0).expand(query.shape[0], 1, query.shape[2], key.shape[2]).contiguous()
+        else:  # T5's position bias, for which Ascend's fused kernel has no gradient
+            return super().attention(query, key, value, scale, bias, rate)
         return functional.scaled_dot_product_attention(query, key, value, mask, rate, scale=scale)
 
     def cross_entropy(self, logits: Tensor, labels: np.ndarray, smoothing: float = 0.0) -> Tensor:
@@ -170,6 +222,16 @@ class TorchBackend(Backend):
     def synchronize(self) -> None:
         getattr(torch, self.place.type).synchronize()
 
+    def all_reduce(self, x: Tensor) -> Tensor:
+        if self.world_size > 1:
+            x = x.contiguous()
+            distributed.all_reduce(x)
+        return x
+
+    def overflowed(self, gradients: Sequence[Tensor]) -> bool:
+        # On such chips this reads and clears a status register, whatever tensor it is given.
+        return self._saturates and bool(torch.npu.utils.npu_check_overflow(gradients[0]))
+
     def adamw(
         self,
         parameters: Sequence[Tensor],
@@ -178,8 +240,8 @@ class TorchBackend(Backend):
         variances: Sequence[Tensor],
         step: AdamWStep,
     ) -> None:
-        if self.device == "ascend":  # only the newest torch_npu declares the fused kernel
-            return super().adamw(parameters, gradients, means, variances, step)
+        if self._like_ascend:  # nothing promises that its fused kernel applies `grad_scale`
+            return _adamw_over_lists(list(parameters), list(gradients), list(means), list(variances), step)
         scalars = torch.tensor([step.number, 1 / step.gradient_scale], device=self.place, dtype=torch.float32)
         torch._fused_adamw_(
             list(parameters),
@@ -197,6 +259,21 @@ class TorchBackend(Backend):
             maximize=False,
             grad_scale=scalars[1],
         )
+
+
+@torch.no_grad()
+def _adamw_over_lists(
+    parameters: list[Tensor], gradients: list[Tensor], means: list[Tensor], variances: list[Tensor], step: AdamWStep
+) -> None:
+    torch._foreach_mul_(gradients, step.gradient_scale)
+    torch._foreach_lerp_(means, gradients, 1 - step.beta1)
+    torch._foreach_mul_(variances, step.beta2)
+    torch._foreach_addcmul_(variances, gradients, gradients, 1 - step.beta2)
+    spreads = torch._foreach_sqrt(variances)
+    torch._foreach_mul_(spreads, (1 - step.beta2**step.number) ** -0.5)
+    torch._foreach_add_(spreads, step.epsilon)
+    torch._foreach_mul_(parameters, 1 - step.learning_rate * step.weight_decay)
+    torch._foreach_addcdiv_(parameters, means, spreads, -step.learning_rate / (1 - step.beta1**step.number))
 
 
 BACKEND = TorchBackend

@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Sequence
 
-from seqport.cli import compare, extend_vocabulary, rouge, summarize
+from seqport.cli import compare, doctor, extend_vocabulary, merge, rouge, summarize
 from seqport.summarization.console import user_facing
 from seqport.version import __version__
 
@@ -11,6 +11,8 @@ COMMANDS = {
     "summarize": summarize,
     "rouge": rouge,
     "compare": compare,
+    "doctor": doctor,
+    "merge": merge,
     "extend-vocabulary": extend_vocabulary,
 }
 

@@ -45,6 +45,7 @@ class TrainingLoop:
 
     def train(self, started: float) -> dict[str, Any]:
         state, progress, control, first_step = self.state, self.progress, self.control, self.state.global_step
+        self._align_ranks()
         self.trainer.notify("on_train_begin")
         control.should_evaluate = progress.evaluation_due or (self.args.eval_on_start and first_step == 0)
         control.should_training_stop = progress.ended_early or first_step >= state.max_steps
@@ -117,6 +118,15 @@ class TrainingLoop:
             is_local_process_zero=self.backend.rank == 0,
             is_world_process_zero=self.backend.rank == 0,
         )
+
+    def _align_ranks(self) -> None:
+        latest, negated_earliest = ranks.largest(self.backend, [self.state.global_step, -self.state.global_step])
+        if latest != -negated_earliest:
+            raise UsageError(
+                f"The ranks found different checkpoints, from step {-negated_earliest:.0f} to step {latest:.0f}. "
+                "Put --output_dir on a disk that is shared by all machines, or copy the checkpoint to each."
+            )
+        ranks.share_weights(self.backend, list(self.updater.parameters.values()))
 
     def _step(self, window: Window) -> Outcome:
         state, progress, control = self.state, self.progress, self.control
@@ -230,9 +240,12 @@ class TrainingLoop:
         if not (self.args.load_best_model_at_end and self.state.best_model_checkpoint):
             return
         try:
-            self._assign(self.updater.parameters, Checkpoint.open(Path(self.state.best_model_checkpoint)).parameters())
+            if self.backend.rank == 0:  # the other machines may not see its disk
+                best = Checkpoint.open(Path(self.state.best_model_checkpoint))
+                self._assign(self.updater.parameters, best.parameters())
         except checkpoints.DamagedCheckpointError as damage:
             logger.warning("%s It was the best; ending with the last weights instead.", damage)
+        ranks.share_weights(self.backend, list(self.updater.parameters.values()))
 
     def _assign(self, tensors: Mapping[str, Tensor], arrays: Mapping[str, np.ndarray]) -> None:
         for name, tensor in tensors.items():

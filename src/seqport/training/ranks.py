@@ -25,17 +25,30 @@ def largest(backend: Backend, values: Sequence[float]) -> np.ndarray:
     return total(backend, table).max(0)
 
 
+def first_text(backend: Backend, text: str) -> str:
+    """The first rank's text, on every rank."""
+    own = {0: np.array([ord(character) for character in text], np.int64)} if backend.rank == 0 else {}
+    return "".join(map(chr, gather_rows(backend, own, fill=0)[0]))
+
+
+def share_weights(backend: Backend, parameters: Sequence[Tensor]) -> None:
+    """Give every rank the first one's values. Equal updates keep weights equal only if they start so."""
+    if backend.world_size == 1:
+        return
+    with backend.no_grad():
+        for places in _buckets(parameters):
+            own = [parameters[place] for place in places]
+            offered = own if backend.rank == 0 else [backend.new_zeros(x, x.shape) for x in own]
+            for parameter, value in zip(own, _summed(backend, offered), strict=True):
+                backend.assign(parameter, value)
+
+
 def sum_gradients(backend: Backend, gradients: list[Tensor]) -> None:
     """Replace each gradient by its sum over the ranks, in a few large messages."""
     if backend.world_size == 1:
         return
-    sizes, first = [math.prod(gradient.shape) for gradient in gradients], 0
-    for end in range(1, len(gradients) + 1):
-        if end == len(gradients) or sum(sizes[first : end + 1]) > BUCKET_SIZE:
-            bucket = backend.concat([backend.reshape(gradient, (-1,)) for gradient in gradients[first:end]])
-            for place, part in enumerate(backend.split(backend.all_reduce(bucket), sizes[first:end]), first):
-                gradients[place] = backend.reshape(part, gradients[place].shape)
-            first = end
+    for places in _buckets(gradients):
+        gradients[places.start : places.stop] = _summed(backend, gradients[places.start : places.stop])
 
 
 def gather_rows(backend: Backend, own: Mapping[int, np.ndarray], fill: int) -> np.ndarray:
@@ -57,3 +70,17 @@ def together(backend: Backend) -> Iterator[None]:
         raise
     if total(backend, [0])[0]:
         raise UsageError("Another rank stopped with an error. See its message.")
+
+
+def _buckets(tensors: Sequence[Tensor]) -> Iterator[range]:
+    sizes, first = [math.prod(x.shape) for x in tensors], 0
+    for end in range(1, len(sizes) + 1):
+        if end == len(sizes) or sum(sizes[first : end + 1]) > BUCKET_SIZE:
+            yield range(first, end)
+            first = end
+
+
+def _summed(backend: Backend, tensors: Sequence[Tensor]) -> list[Tensor]:
+    message = backend.all_reduce(backend.concat([backend.reshape(x, (-1,)) for x in tensors]))
+    parts = backend.split(message, [math.prod(x.shape) for x in tensors])
+    return [backend.reshape(part, x.shape) for part, x in zip(parts, tensors, strict=True)]

@@ -56,8 +56,10 @@ class Requests:
 
     def _hold(self, number: int, frame: FrameType | None) -> None:
         # A launcher passes the terminal's Ctrl-C on to its ranks, so there a second one is no sign of impatience.
-        if number == signal.SIGINT and self.signal and self._backend.world_size == 1:
+        is_alone = self._backend.world_size == 1
+        if number == signal.SIGINT and self.signal and is_alone:
             raise Interrupted(number)
         if not self.signal:  # os.write, because the interrupted code may be holding sys.stderr
-            os.write(2, b"\nStopping after this step. Press Ctrl-C again to stop at once, without saving.\n")
+            way_out = b" Press Ctrl-C again to stop at once, without saving." if is_alone else b""
+            os.write(2, b"\nStopping after this step." + way_out + b"\n")
         self.signal = self.signal or number

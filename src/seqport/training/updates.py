@@ -63,10 +63,11 @@ class Updater:
         loss_scale = progress.loss_scale or 1.0
         gradients, sums = self._accumulate(window, step, loss_scale)
         ranks.sum_gradients(self.backend, gradients)
-        scaled_loss, tokens, rows, source_tokens = ranks.total(self.backend, sums).tolist()
+        sums.append(self.args.fp16 and self.backend.overflowed(gradients))
+        scaled_loss, tokens, rows, source_tokens, saturated = ranks.total(self.backend, sums).tolist()
 
         to_mean = 1 / (max(tokens, 1) * loss_scale)
-        loss, norm = scaled_loss * to_mean, self.backend.global_norm(gradients) * to_mean
+        loss, norm = scaled_loss * to_mean, math.inf if saturated else self.backend.global_norm(gradients) * to_mean
         rate, is_finite = self.schedule.rate(progress.updates), math.isfinite(loss + norm)
         if is_finite and tokens:
             clipping = min(1, self.args.max_grad_norm / (norm + 1e-6)) if self.args.max_grad_norm else 1

@@ -1,0 +1,105 @@
+"""What each rank of test_ranks.py runs: every scenario that ends well, and then the death of one of them."""
+
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+
+from seqport import TrainerCallback, UsageError, get_backend
+from seqport.training import ranks
+from tests.devices import tiny
+from tests.rows import random_rows
+
+# Two ranks take four rows an update, so an epoch's last update has one row, and leaves a rank with none.
+ROWS = random_rows(9)
+STEPS = 6
+
+
+class AtStep(TrainerCallback):
+    def __init__(self, step, action):
+        self.step, self.action = step, action
+
+    def on_step_end(self, args, state, control, **_):
+        if state.global_step == self.step:
+            self.action()
+
+
+def trainer_for(backend, folder, *callbacks, dropout=0.0, **settings):
+    """The same effective batch for any number of ranks, whose own random weights differ."""
+    model = tiny.model(backend, dropout=dropout, seed=backend.rank)
+    defaults = {"per_device_train_batch_size": 4 // backend.world_size, "max_steps": STEPS, "full_determinism": True}
+    return tiny.trainer(model, folder, ROWS, callbacks, **defaults | settings)
+
+
+def comparable_results(backend, folder):
+    """What must not depend on the number of ranks."""
+    plain = trainer_for(backend, folder / "plain")
+    accumulating = {"per_device_train_batch_size": 1, "gradient_accumulation_steps": 4 // backend.world_size}
+    dropping = trainer_for(backend, folder / "dropping", dropout=0.1, **accumulating)
+    results = {}
+    for name, trainer in {"plain": plain, "dropping": dropping}.items():
+        trainer.train()
+        results[name] = tiny.logged(trainer) + tiny.logged(trainer, "grad_norm")
+    for count in (5, 1):
+        output = plain.predict(ROWS[:count], num_beams=2, no_repeat_ngram_size=2)
+        results[f"{count} rows"] = [output.predictions.tolist(), output.label_ids.tolist(), output.metrics["test_loss"]]
+    return results
+
+
+def interrupted(backend, folder):
+    """Only the second rank hears of either request."""
+
+    def on_second_rank(step, action):
+        return AtStep(step if backend.rank == 1 else None, action)
+
+    save_now = on_second_rank(2, (folder / "save_now").touch)
+    trainer = trainer_for(backend, folder, save_now, on_second_rank(4, lambda: os.kill(os.getpid(), signal.SIGTERM)))
+    try:
+        trainer.train()
+    except SystemExit as stop:
+        return [stop.code, trainer.state.global_step]
+
+
+def error_of(action):
+    try:
+        action()
+    except UsageError as error:
+        return str(error)
+
+
+def watch_writes(folder):
+    written = []
+
+    def listen(event, arguments):
+        writes = event in ("os.mkdir", "os.rename") or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR))
+        if writes and str(arguments[0]).startswith(str(folder)):
+            written.append(Path(arguments[0]).name)
+
+    sys.addaudithook(listen)
+    return written
+
+
+def main(device, folder):
+    backend = get_backend("auto", device)
+    ranks.BUCKET_SIZE = 20_000  # a few messages, where the tiny model would fit in one
+    written = watch_writes(folder)
+    results = comparable_results(backend, folder)
+    results["interrupted"] = interrupted(backend, folder / "interrupted")
+
+    resumed = trainer_for(backend, folder / "begun alone")
+    resumed.train()
+    resumed.save_model()
+    results["resumed"] = tiny.logged(resumed)
+    results["written"] = list(written)
+    results["apart"] = error_of(trainer_for(backend, folder / ("seen by one" if backend.rank == 0 else "empty")).train)
+    results |= {"backend": backend.name, "text": ranks.first_text(backend, f"摘要 {backend.rank}"), "pid": os.getpid()}
+    (folder / f"rank-{backend.rank}.json").write_text(json.dumps(results), encoding="utf-8")
+
+    death = AtStep(2 if backend.rank == 1 else None, lambda: os.kill(os.getpid(), signal.SIGKILL))
+    trainer_for(backend, folder / "killed", death).train()
+    (folder / "survived").touch()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], Path(sys.argv[2]))
