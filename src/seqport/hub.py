@@ -18,6 +18,7 @@ _ADAPTER_WEIGHT_FILES = ("adapter_model.safetensors", "adapter_model.bin")
 _SMALL_FILES = (
     "config.json",
     "adapter_config.json",
+    "seqport_adapter.json",
     "generation_config.json",
     "tokenizer.json",
     "tokenizer_config.json",

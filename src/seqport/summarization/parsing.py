@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import difflib
+import functools
 import io
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -13,6 +14,7 @@ import yaml
 
 from seqport.data.encodings import choose_encoding
 from seqport.errors import UsageError
+from seqport.models import native
 from seqport.training.arguments import OLDER_SPELLINGS
 
 _SYNONYMS = OLDER_SPELLINGS | {"num_beams": "generation_num_beams", "use_auth_token": "token"}
@@ -48,6 +50,11 @@ class Parser:
     """Reads flags for some dataclasses, and returns only those that were given."""
 
     def __init__(self, groups: Sequence[type]) -> None:
+        self._groups = groups
+        self._fields = {field.name: field for group in groups for field in dataclasses.fields(group)}
+
+    @functools.cached_property
+    def _parser(self) -> argparse.ArgumentParser:
         from transformers.hf_argparser import HfArgumentParser
 
         class Refusing(HfArgumentParser):
@@ -55,12 +62,13 @@ class Parser:
                 raise UsageError(f"{message[0].upper()}{message[1:]}. See --help.")
 
         description = "Fine-tune, evaluate and run a summarizer. With no model and no data, run the demo."
-        self._parser = Refusing(groups, allow_abbrev=False, usage="%(prog)s [RECIPE] [flags]", description=description)
-        self._fields = {field.name: field for group in groups for field in dataclasses.fields(group)}
+        return Refusing(self._groups, allow_abbrev=False, usage="%(prog)s [RECIPE] [flags]", description=description)
 
     def from_command_line(self, words: Sequence[str]) -> dict[str, Any]:
         if words and not words[0].startswith("-"):
             words = ["--recipe", *words]
+        if "_parser" not in vars(self) and "model_source" in self._fields:
+            _import_library_first(words)
         unset = object()  # argparse fills in a default only where the namespace has nothing
         given, strays = self._parser.parse_known_args(words, argparse.Namespace(**dict.fromkeys(self._fields, unset)))
         if flags := [word for word in strays if word.startswith("--")]:
@@ -105,6 +113,17 @@ def overlay(*layers: Mapping[str, Any]) -> dict[str, Any]:
         replaced = {_SYNONYMS.get(name, name) for name in layer}
         merged = {name: x for name, x in merged.items() if _SYNONYMS.get(name, name) not in replaced} | dict(layer)
     return merged
+
+
+def _import_library_first(words: Sequence[str]) -> None:
+    """The parser is transformers', and mindnlp works only if it is imported before transformers."""
+    glance = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    for name in ("recipe", "model_source", "backend"):
+        glance.add_argument(*{f"--{name}", f"--{name.replace('_', '-')}"}, dest=name, nargs="?")
+    flags = {name: value for name, value in vars(glance.parse_known_args(words)[0]).items() if value}
+    settings = (read_recipe(flags["recipe"]) if "recipe" in flags else {}) | flags
+    if settings.get("model_source") == "mindnlp" and not {"-h", "--help"}.intersection(words):
+        native.prepare("mindnlp", settings.get("backend") or "auto")
 
 
 def _refusal(name: str, known: Collection[str]) -> UsageError:

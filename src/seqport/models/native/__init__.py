@@ -1,21 +1,65 @@
-"""The models of transformers, mindnlp and paddlenlp, behind the trainer's model protocol."""
+"""The models of transformers, mindnlp and paddlenlp, behind the trainer's model protocol.
 
+Each library has a module of its name here, with a wrapper called MODEL. It is imported only once it is used.
+"""
+
+import importlib
+import importlib.util
+import os
+import sys
 from typing import Any
 
-from seqport.backends import Backend
+from seqport.backends import Backend, get_backend
+from seqport.errors import UsageError
 
 SOURCES = {"transformers": "torch", "mindnlp": "mindspore", "paddlenlp": "paddle"}
 
 
 def prepare(source: str, backend: str) -> str:
     """Import the library before anything that would clash with it, and name the backend that it runs on."""
-    raise NotImplementedError
+    framework = SOURCES[source]
+    if backend not in ("auto", framework):
+        raise UsageError(
+            f"The models of {source} run on {framework}, not {backend}. "
+            "Leave --backend out, or use --model_source builtin, which runs on all three."
+        )
+    if source != "transformers" and source not in sys.modules:
+        _import_pinned(source)
+    return framework
 
 
 def load(source: str, name_or_path: str, backend: Backend, **options: Any) -> Any:
-    raise NotImplementedError
+    """Open a hub model or a folder with the library's own class. See `NativeModel.load` for the options."""
+    prepare(source, backend.name)
+    return _wrapper(source).load(name_or_path, backend, **options)
 
 
-def adopt(model: Any) -> Any:
-    """A library's model in its wrapper. Any other model is returned as it is."""
-    return model
+def adopt(model: Any, device: str = "auto") -> Any:
+    """A library's model in its wrapper, moved to the device. Any other model is returned as it is."""
+    packages = {ancestor.__module__.partition(".")[0] for ancestor in type(model).__mro__}
+    if not packages & {"transformers", "paddlenlp"} or hasattr(model, "trainable_parameters"):
+        return model
+    # mindnlp's classes are those of transformers, built on its own imitation of torch.
+    source = "paddlenlp" if "paddlenlp" in packages else "mindnlp" if "mindtorch" in packages else "transformers"
+    return _wrapper(source)(model, get_backend(SOURCES[source], device))
+
+
+def _wrapper(source: str) -> Any:
+    return importlib.import_module(f"{__name__}.{source}").MODEL
+
+
+def _import_pinned(source: str) -> None:
+    cure = f"In a new virtual environment, run: pip install 'seqport[{source}]'"
+    if importlib.util.find_spec(source) is None:
+        raise UsageError(
+            f"{source} is not installed, and it works only with certain versions of its dependencies. {cure}"
+        )
+    if source == "mindnlp":
+        if {"torch", "transformers"} & sys.modules.keys():
+            raise UsageError("mindnlp takes the place of torch, so import it before torch and transformers.")
+        os.environ.setdefault("HF_ENDPOINT", "https://huggingface.co")  # or tokens would go to a third party's mirror
+    try:
+        importlib.import_module(f"seqport.backends.{SOURCES[source]}")  # it sets the framework up before importing it
+        importlib.import_module(source)
+    except Exception as error:  # a wrong version of a dependency fails in any manner
+        raise UsageError(f"{source} does not import ({type(error).__name__}: {error}). {cure}") from error

@@ -8,7 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from seqport.errors import UsageError
+from seqport.models.weight_files import paddlenlp_layout
 from seqport.models.weight_files.lazy import LazyArrays, damaged
+from seqport.models.weight_files.pdparams import read_pdparams
 from seqport.models.weight_files.safetensors_file import read_safetensors
 from seqport.models.weight_files.torch_bin import read_torch_bin
 
@@ -18,16 +20,26 @@ Reader = Callable[[Path], Mapping[str, np.ndarray]]
 _READERS: dict[str, Reader] = {
     "model.safetensors": read_safetensors,
     "pytorch_model.bin": read_torch_bin,
+    "model_state.pdparams": read_pdparams,
 }
 
 
 def read_weights(folder: Path) -> Mapping[str, np.ndarray]:
-    """A model's tensors by name, each read when it is asked for, in the dtype it has on disk."""
+    """A model's tensors in Hugging Face's names and layout, each read when it is asked for, in its dtype on disk."""
+    stored, by_paddlenlp = _read_stored(folder)
+    return paddlenlp_layout.converted(stored) if by_paddlenlp else stored
+
+
+def is_saved_by_paddlenlp(folder: Path) -> bool:
+    return _read_stored(folder)[1]
+
+
+def _read_stored(folder: Path) -> tuple[Mapping[str, np.ndarray], bool]:
     for name, read in _READERS.items():
-        if (folder / name).exists():
-            return read(folder / name)
-        if (index := folder / f"{name}.index.json").exists():
-            return _read_shards(index, read)
+        whole, index = folder / name, folder / f"{name}.index.json"
+        if whole.exists() or index.exists():
+            stored = read(whole) if whole.exists() else _read_shards(index, read)
+            return stored, read is read_pdparams or paddlenlp_layout.is_used_by(stored)
     raise UsageError(
         f"{folder} has no weights: expected {' or '.join(_READERS)}, whole or sharded. "
         "Give the folder that the model was saved to."

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import ml_dtypes  # noqa: F401  (teaches NumPy the name "bfloat16", which safetensors looks up)
 import numpy as np
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
+from safetensors._safetensors_rust import safe_open  # mindnlp rebinds the public name to a reader of its own
 from safetensors.numpy import save_file
 
 from seqport.models.weight_files.lazy import LazyArrays, check_present, damaged

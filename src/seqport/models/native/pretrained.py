@@ -1,0 +1,77 @@
+"""The interface of transformers' PreTrainedModel, which mindnlp shares."""
+
+import dataclasses
+from abc import abstractmethod
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import transformers
+
+from seqport.backends import Backend, Tensor, on_host
+from seqport.generation import GenerationConfig
+from seqport.models.native.wrapper import NativeModel, is_formula, with_one_tying_flag
+
+_DEFAULT_MAX_LENGTH = 20
+
+
+class PreTrainedWrapper(NativeModel):
+    @property
+    @abstractmethod
+    def place(self) -> Any:
+        """The backend's device, as the library names it."""
+
+    @classmethod
+    def open(cls, folder: Path, config: Mapping[str, Any], backend: Backend) -> Any:
+        values = with_one_tying_flag(config) if transformers.__version__.startswith("4.") else dict(config)
+        parsed = transformers.CONFIG_MAPPING[config["model_type"]].from_dict(values)
+        return transformers.AutoModelForSeq2SeqLM.from_pretrained(str(folder), config=parsed, trust_remote_code=False)
+
+    @classmethod
+    def open_with_its_code(cls, name_or_path: str, config: str, where: Mapping[str, Any]) -> Any:
+        options = {**where, "trust_remote_code": True}
+        parsed = transformers.AutoConfig.from_pretrained(config, **options)
+        return transformers.AutoModelForSeq2SeqLM.from_pretrained(name_or_path, config=parsed, **options)
+
+    def settle(self) -> None:
+        self.wrapped.float().to(self.place)
+        for layer in filter(is_formula, self.wrapped.modules()):
+            layer.requires_grad_(False)
+
+    def trainable_parameters(self) -> dict[str, Tensor]:
+        return {name: parameter for name, parameter in self.wrapped.named_parameters() if parameter.requires_grad}
+
+    def logits(self, inputs: Mapping[str, Tensor]) -> Tensor:
+        return self.wrapped(**inputs, use_cache=False, return_dict=True).logits
+
+    def decoder_inputs(self, labels: np.ndarray) -> np.ndarray:
+        # mBART has no start token: it moves the language's token to the front.
+        if self.config.model_type in ("mbart", "plbart"):
+            return on_host(self.wrapped.prepare_decoder_input_ids_from_labels(self.tensor(labels)))
+        return super().decoder_inputs(labels)
+
+    def own_generation_settings(self) -> dict[str, Any]:
+        settings = self.wrapped.generation_config.to_diff_dict()
+        return {name: x for name, x in settings.items() if (name, x) != ("max_length", _DEFAULT_MAX_LENGTH)}
+
+    def search(self, inputs: Mapping[str, Tensor], config: GenerationConfig) -> np.ndarray:
+        settings = dataclasses.asdict(config)
+        settings |= settings.pop("unsupported")  # by our own search; the library's has them
+        settings |= {"max_length": config.longest, "max_new_tokens": None, "return_dict_in_generate": False}
+        return on_host(self.wrapped.generate(**inputs, **settings))
+
+    def save_weights(self, folder: Path) -> dict[str, Any]:
+        # The library refuses to save a setting that the search ignores, such as a length penalty with one beam.
+        own, self.wrapped.generation_config = self.wrapped.generation_config, transformers.GenerationConfig()
+        try:
+            self.wrapped.save_pretrained(str(folder))
+        finally:
+            self.wrapped.generation_config = own
+        known_here = {field.name for field in dataclasses.fields(GenerationConfig)} | {"_from_model_config"}
+        others = {name: value for name, value in own.to_diff_dict().items() if name not in known_here}
+        return others | self.generation_config.to_dict()
+
+    def resize_position_embeddings(self, new_num_position_embeddings: int) -> None:
+        self.wrapped.resize_position_embeddings(new_num_position_embeddings)
+        self.settle()

@@ -1,0 +1,31 @@
+"""A transformers model, on torch."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+import torch
+
+from seqport.errors import UsageError
+from seqport.models.native.pretrained import PreTrainedWrapper
+
+
+class TransformersModel(PreTrainedWrapper):
+    library = "transformers"
+    has_autocast = True
+
+    @property
+    def place(self) -> Any:
+        return self.backend.asarray(np.zeros(1)).device
+
+    def gradient_checkpointing_enable(self) -> None:
+        if not self.wrapped.supports_gradient_checkpointing:
+            raise UsageError(f"{type(self.wrapped).__name__} has no gradient checkpointing. Turn it off.")
+        self.wrapped.gradient_checkpointing_enable({"use_reentrant": False})  # the other form needs `backward`
+
+    def running(self) -> AbstractContextManager[Any]:
+        dtype = self.backend.compute_dtype
+        return nullcontext() if dtype == "float32" else torch.autocast(self.place.type, getattr(torch, dtype))
+
+
+MODEL = TransformersModel
