@@ -23,8 +23,7 @@ def command_for(backend, folder):
     if backend.name == "mindspore":
         workers = ["--worker_num=2", "--local_worker_num=2", "--join=True"]
         return ["-c", "from mindspore.parallel.cluster.run import main; main()", *workers, *address, logs]
-    ranks = "--nproc_per_node=2" if backend.device == "cpu" else "--devices=0,1"
-    return ["-m", "paddle.distributed.launch", ranks, f"--master={HOST}:{port}", f"--host={HOST}", logs]
+    return ["-m", "paddle.distributed.launch", "--nproc_per_node=2", f"--master={HOST}:{port}", f"--host={HOST}", logs]
 
 
 def launch_two_ranks(backend, folder, *script, patience=300):

@@ -14,6 +14,7 @@ from tests.rows import random_rows
 # Two ranks take four rows an update, so an epoch's last update has one row, and leaves a rank with none.
 ROWS = random_rows(9)
 STEPS = 6
+BUCKET_SIZE = 20_000
 
 
 class AtStep(TrainerCallback):
@@ -61,6 +62,16 @@ def interrupted(backend, folder):
         return [stop.code, trainer.state.global_step]
 
 
+def messages_of_an_update(backend, folder):
+    """The sizes of the large ones, in an update of two micro-batches."""
+    sizes, all_reduce = [], backend.all_reduce
+    backend.all_reduce = lambda x: sizes.append(int(x.shape[0])) or all_reduce(x)
+    settings = {"per_device_train_batch_size": 1, "gradient_accumulation_steps": 2, "max_steps": 2}
+    trainer_for(backend, folder, AtStep(1, sizes.clear), **settings).train()
+    del backend.all_reduce
+    return [size for size in sizes if size > 10]
+
+
 def error_of(action):
     try:
         action()
@@ -82,9 +93,10 @@ def watch_writes(folder):
 
 def main(device, folder):
     backend = get_backend("auto", device)
-    ranks.BUCKET_SIZE = 20_000  # a few messages, where the tiny model would fit in one
+    ranks.BUCKET_SIZE = BUCKET_SIZE  # a few messages, where the tiny model would fit in one
     written = watch_writes(folder)
     results = comparable_results(backend, folder)
+    results["messages"] = messages_of_an_update(backend, folder / "counted")
     results["interrupted"] = interrupted(backend, folder / "interrupted")
 
     resumed = trainer_for(backend, folder / "begun alone")

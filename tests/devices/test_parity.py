@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 
+from seqport import UsageError
 from seqport.models.dropout import Dropout
 from tests.devices import measures, tiny
 from tests.rows import collate, loss_and_gradients
@@ -52,6 +53,9 @@ def test_the_devices_own_dropout_follows_the_step_and_survives_recomputation(on_
         return np.concatenate([[loss], *(gradient.ravel() for gradient in gradients.values())])
 
     first, other = run(1), run(2)
-    model.gradient_checkpointing_enable()
-    np.testing.assert_allclose(run(1), first, rtol=1e-4, atol=1e-5)
     assert abs(other[0] - first[0]) > 1e-3
+    model.gradient_checkpointing_enable()
+    try:
+        np.testing.assert_allclose(run(1), first, rtol=1e-4, atol=1e-5)
+    except UsageError as refusal:  # by the older MindSpore of many Ascend images
+        pytest.skip(str(refusal))

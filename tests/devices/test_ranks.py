@@ -57,6 +57,13 @@ def test_every_row_is_predicted_once_and_in_order_even_if_a_rank_has_none(job, a
         assert rank[f"{count} rows"] == [predictions, labels, pytest.approx(loss, rel=1e-4)]
 
 
+def test_gradients_travel_in_a_few_buckets_once_an_update(job, backend):
+    messages = job.ranks[0]["messages"]
+    assert sum(messages) == sum(weight.size for weight in tiny.model(backend).state_dict().values())
+    assert max(messages) <= rank_worker.BUCKET_SIZE
+    assert len(messages) == 3
+
+
 def test_only_the_first_rank_writes(job):
     assert "trainer_state.json" in job.ranks[0]["written"]
     assert job.ranks[1]["written"] == ["save_now"]  # the scenario's own doing

@@ -7,6 +7,7 @@ import io
 import itertools
 import math
 import os
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -71,10 +72,19 @@ def _start(device: str) -> None:
             ms.device_context.ascend.op_tuning.op_compile(False)
     if current_launch():
         _join(device)  # before the first tensor, as Ascend requires
-    # Under NumPy 2 the first reshape of a process prints a traceback and raises. Later ones work.
-    with contextlib.suppress(SystemError), contextlib.redirect_stderr(io.StringIO()):
-        ms.Tensor(np.zeros(1, np.float32)).reshape(-1)
+    _spend_first_reshape()
     _started_on.append(device)
+
+
+def _spend_first_reshape() -> None:
+    """Under NumPy 2 the first reshape of a process prints a traceback and raises. Later ones work."""
+    # The traceback goes through the exception hook, which under msrun would mark the whole job as failed.
+    hook, sys.excepthook = sys.excepthook, sys.__excepthook__
+    try:
+        with contextlib.suppress(SystemError), contextlib.redirect_stderr(io.StringIO()):
+            ms.Tensor(np.zeros(1, np.float32)).reshape(-1)
+    finally:
+        sys.excepthook = hook
 
 
 def _join(device: str) -> None:

@@ -175,8 +175,9 @@ class PaddleBackend(Backend):
         keep: np.ndarray | None = None,
     ) -> Tensor:
         rows, heads, queries, size = query.shape
-        # On a GPU its fused kernels are for half precision, and give a bias no gradient.
-        has_kernel = self._fuses and size % 8 == 0 and (self.device == "cpu" or query.dtype != paddle.float32)
+        # On a GPU its fused kernel is for half precision on Ampere or later, and gives a bias no gradient.
+        suits_gpu = query.dtype != paddle.float32 and "bfloat16" in self.dtypes
+        has_kernel = self._fuses and size % 8 == 0 and (self.device == "cpu" or suits_gpu)
         if not has_kernel or keep is not None or (bias is not None and not bias.stop_gradient):
             return super().attention(query, key, value, scale, bias, rate, keep)
         mask = None if bias is None else self._like(bias, query).expand([rows, heads, queries, key.shape[2]])

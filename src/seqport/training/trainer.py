@@ -60,7 +60,7 @@ class Seq2SeqTrainer:
             raise UsageError("args must be seqport's Seq2SeqTrainingArguments. Import it from seqport.")
         if (model is None) == (model_init is None):
             raise UsageError("Give the trainer either model or model_init.")
-        self.model: Any = native.adopt(model_init() if model_init else model)
+        self.model: Any = native.adopt(model_init() if model_init else model, "cpu" if args.use_cpu else "auto")
         self.backend: Backend = self.model.backend
         self.processing_class = self.tokenizer = tokenizer if processing_class is None else processing_class
         self.data_collator = data_collator or DataCollatorForSeq2Seq(self.processing_class, self.model)
