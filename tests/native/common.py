@@ -28,6 +28,7 @@ class Crash(TrainerCallback):
 def trainer_for(model, folder, callbacks=(), collator=None, **settings):
     defaults = {"max_steps": STEPS, "per_device_train_batch_size": 4, "learning_rate": 3e-3, "weight_decay": 0.01}
     defaults |= {"logging_steps": 1, "save_strategy": "no", "report_to": "none", "use_cpu": True, "disable_tqdm": True}
+    defaults["generation_max_length"] = 10
     args = Seq2SeqTrainingArguments(output_dir=str(folder), **defaults | settings)
     collator = collator or DataCollatorForSeq2Seq(model=model)
     return Seq2SeqTrainer(model, args, collator, random_rows(16), random_rows(4, seed=1), callbacks=callbacks)

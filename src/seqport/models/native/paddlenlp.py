@@ -109,7 +109,7 @@ def _translated(config: GenerationConfig, own: Any = None) -> Any:
 
 
 def _model_class(config: Mapping[str, Any]) -> Any:
-    # Its auto classes go by `architectures`, which a checkpoint of the bare encoder-decoder sets to a class with no head.
+    # Its auto classes go by `architectures`, which in a checkpoint such as bart-base names a class with no head.
     wanted = f"{config.get('model_type')}ForConditionalGeneration".replace("_", "").lower()
     for name in dir(transformers):
         if name.lower() == wanted:
