@@ -10,6 +10,7 @@ from safetensors.numpy import load_file
 
 from seqport import AutoTokenizer, Seq2SeqTrainer, get_backend
 from seqport.summarization import launch, parsing
+from seqport.summarization.arguments import ModelArguments
 from tests.adapters.runs import EXAMPLES, example, read, run, with_tokenizer, write_rows
 from tests.adapters.test_kinds import SHALLOW
 
@@ -183,3 +184,10 @@ def test_a_mistake_in_the_last_stage_stops_the_first(recipe, tmp_path, capsys, l
         launch(example("summarization").main, argv=[str(recipe({"name": "first"}, last))])
     assert message in capsys.readouterr().err
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(("words", "expected"), [([], True), (["false"], False)])
+def test_static_shapes_needs_no_value(words, expected):
+    assert parsing.Parser([ModelArguments]).from_command_line(["--static_shapes", *words]) == {
+        "static_shapes": expected
+    }

@@ -10,6 +10,7 @@ from seqport.models.vocabulary import extend_vocabulary
 from seqport.tokenization import AutoTokenizer
 from seqport.training.arguments import Seq2SeqTrainingArguments
 from seqport.training.callbacks import EarlyStoppingCallback, TrainerCallback
+from seqport.training.evaluation import EvalPrediction
 from seqport.training.trainer import Seq2SeqTrainer
 from seqport.version import __version__
 
@@ -18,6 +19,7 @@ __all__ = [
     "AutoTokenizer",
     "DataCollatorForSeq2Seq",
     "EarlyStoppingCallback",
+    "EvalPrediction",
     "Rouge",
     "Seq2SeqTrainer",
     "Seq2SeqTrainingArguments",

@@ -1,6 +1,7 @@
 """Each kind of adapter against peft, and through the trainer."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from tests.rows import collate, loss_and_gradients, random_rows
 BUILT_IN = ["lora", "rslora", "dora", "pissa", "lokr", "loha"]
 ROWS = random_rows(4, source=(3, 10), target=(2, 6))
 SHALLOW = {"num_layers": 1, "num_decoder_layers": 1, "dropout": 0.1}
+ONE_LAYER = {"t5-1.1": SHALLOW, "bart": {"encoder_layers": 1, "decoder_layers": 1}}
 
 
 class RowGains(Adapter):
@@ -92,14 +94,14 @@ def train(model, folder, *callbacks, **settings):
 @pytest.mark.parametrize("variant", ["t5-1.1", "bart"])
 @pytest.mark.parametrize("kind", BUILT_IN)
 def test_peft_opens_an_adapter_with_the_same_logits_and_gradients(tiny_folder, tiny_model, tmp_path, kind, variant):
-    model = tiny_model(variant)
+    model = tiny_model(variant, **ONE_LAYER[variant])
     batch = collate(model, ROWS)
     plain = logits(model, batch)
     model = add_adapter(model, kind, rank=2, alpha=3, targets="all-linear")
     np.testing.assert_allclose(logits(model, batch), plain, atol=1e-4)
 
     disturb(model).save_pretrained(tmp_path)
-    theirs = opened_by_peft(tiny_folder(variant), tmp_path)
+    theirs = opened_by_peft(tiny_folder(variant, **ONE_LAYER[variant]), tmp_path)
     expected = real(reference.logits(theirs, batch), batch)
     assert np.abs(expected - plain).max() > 0.01
     np.testing.assert_allclose(logits(model, batch), expected, atol=1e-4)
@@ -294,3 +296,20 @@ def test_only_matching_parameters_train_and_the_count_is_told(tiny_model, tmp_pa
     changed = {name for name, array in model.state_dict().items() if not np.array_equal(array, before[name])}
     assert changed == {"shared.weight", "decoder.final_layer_norm.weight"}
     assert len(load_file(tmp_path / "checkpoint-2" / "optimizer.safetensors")) == 2 * len(changed)
+
+
+def test_patterns_work_on_a_model_that_has_only_the_protocol(tiny_model, tmp_path):
+    inner = tiny_model(**SHALLOW)
+    members = ("backend", "config", "trainable_parameters", "loss", "generate", "save_pretrained")
+    model, before = SimpleNamespace(**{name: getattr(inner, name) for name in members}), inner.state_dict()
+    train_only(model, "SelfAttention.q")
+    train(model, tmp_path, max_steps=2)
+    changed = {name for name, array in inner.state_dict().items() if not np.array_equal(array, before[name])}
+    assert changed == {f"{side}.block.0.layer.0.SelfAttention.q.weight" for side in ("encoder", "decoder")}
+
+
+def test_an_adapter_keeps_the_positions_that_its_run_added(tiny_model, backend, tmp_path):
+    base = tiny_model("pegasus")
+    base.resize_position_embeddings(64)
+    add_adapter(base).save_pretrained(tmp_path)
+    assert AutoModelForSeq2SeqLM.from_pretrained(tmp_path, backend=backend).max_positions == 64

@@ -27,6 +27,7 @@ _ADAPTER_FILES = (peft_format.CONFIG, peft_format.WEIGHTS, peft_format.EXTRAS)
 class SavedAdapter:
     folder: Path  # of a hub adapter, it may not hold the weights yet
     base: str
+    base_folder: Path  # likewise
     base_options: dict[str, Any]  # for `hub.model_folder`
 
     @property
@@ -43,7 +44,7 @@ def find_adapter(name_or_path: str | Path, **where: Any) -> SavedAdapter | None:
     values = read_json(path)
     if not isinstance(base := values.get("base_model_name_or_path"), str) or not base:
         raise UsageError(f"{path} names no base model. Set base_model_name_or_path in it.")
-    options = where | {"revision": values.get("revision")}
+    options: dict[str, Any] = where | {"revision": values.get("revision")}
     try:
         base_folder = hub.model_folder(base, weights=False, **options)
     except UsageError as error:
@@ -55,14 +56,17 @@ def find_adapter(name_or_path: str | Path, **where: Any) -> SavedAdapter | None:
             f"{folder} holds both a whole model and an adapter for another one. "
             f"Move either model.safetensors or {peft_format.CONFIG} out of it."
         )
-    return SavedAdapter(folder, base, options)
+    return SavedAdapter(folder, base, base_folder, options)
 
 
 def read_config(name_or_path: str | Path, **where: Any) -> dict[str, Any]:
     """config.json of a model, or of an adapter's base with what the adapter's run changed in it."""
-    if Path(name_or_path).is_file() or (adapter := find_adapter(name_or_path, **where)) is None:
-        return auto.read_config(name_or_path, **where)
-    return auto.read_config(adapter.base, **adapter.base_options) | adapter.tuned_config
+    if Path(name_or_path).is_file():
+        return auto.read_config(name_or_path)
+    folder = hub.model_folder(name_or_path, weights=False, **where)
+    if (adapter := find_adapter(folder, **where)) is None:
+        return auto.read_config(folder)
+    return auto.read_config(adapter.base_folder) | adapter.tuned_config
 
 
 class AutoModelForSeq2SeqLM(auto.AutoModelForSeq2SeqLM):
@@ -74,7 +78,11 @@ class AutoModelForSeq2SeqLM(auto.AutoModelForSeq2SeqLM):
         option replaces a value of the configuration, such as `dropout_rate`.
         """
         where = {name: value for name, value in options.items() if name in _HUB_OPTIONS}
-        if (adapter := find_adapter(pretrained_model_name_or_path, **where)) is None:
+        folder = hub.model_folder(pretrained_model_name_or_path, weights=False, **where)
+        adapter = find_adapter(folder, **where)
+        # Named, the configuration costs no second request to the hub.
+        options["config"] = options.get("config") or (adapter.base_folder if adapter else folder)
+        if adapter is None:
             return auto.AutoModelForSeq2SeqLM.from_pretrained(pretrained_model_name_or_path, **options)
         folder = hub.model_folder(pretrained_model_name_or_path, **where)
         weights = peft_format.read_weights(folder)

@@ -19,7 +19,7 @@ class ModelArguments:
     model_name_or_path: str | None = flag(None, "A hub model or a folder. With no model and no data: the demo.")
     backend: str = flag("auto", "The framework.", choices=["auto", *BACKENDS])
     device: str = flag("auto", "cuda and npu stand for gpu and ascend.", choices=list(DEVICES))
-    static_shapes: bool | None = flag(None, "Pad to a few fixed shapes. Default: on Ascend.")
+    static_shapes: bool | None = flag(None, "Pad to a few fixed shapes. Default: on Ascend.", nargs="?", const=True)
     model_source: str = flag("builtin", "Whose implementation of the model.", choices=["builtin", *native.SOURCES])
     config_name: str | None = flag(None, "Another config.json, or a model that has it.")
     tokenizer_name: str | None = flag(None, "Another model's tokenizer.")

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from seqport import hub
 from seqport.adapters.folders import AutoModelForSeq2SeqLM, find_adapter, read_config
 from seqport.backends import Backend
 from seqport.data import DataArguments
@@ -26,11 +27,12 @@ def load_config(args: ModelArguments) -> dict[str, Any]:
 
 
 def load_tokenizer(args: ModelArguments) -> Any:
-    name, where = args.tokenizer_name or str(args.model_name_or_path), args.hub_options
-    if (adapter := find_adapter(name, **where)) and not (adapter.folder / "tokenizer_config.json").exists():
-        name, where = adapter.base, adapter.base_options
+    where: dict[str, Any] = args.hub_options
+    folder = hub.model_folder(args.tokenizer_name or str(args.model_name_or_path), weights=False, **where)
+    if not (folder / "tokenizer_config.json").exists() and (adapter := find_adapter(folder, **where)):
+        folder = adapter.base_folder
     return AutoTokenizer.from_pretrained(
-        name, use_fast=args.use_fast_tokenizer, trust_remote_code=args.trust_remote_code, **where
+        folder, use_fast=args.use_fast_tokenizer, trust_remote_code=args.trust_remote_code
     )
 
 

@@ -22,7 +22,7 @@ from seqport.training.arguments import SECRETS, Seq2SeqTrainingArguments
 
 logger = logging.getLogger(__name__)
 
-RECORD = "stage.json"
+RECORD = ".stage.json"
 
 _STAGE_KEYS = ("name", "from", "extend_vocabulary")
 _VOCABULARY_LIMITS = ("min_count", "max_characters", "max_words")
