@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from seqport.backends import BACKENDS, get_backend
 from tests import reference
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
@@ -18,7 +19,7 @@ SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
 def pytest_addoption(parser):
-    parser.addoption("--backend", choices=["torch", "mindspore", "paddle"])
+    parser.addoption("--backend", choices=list(BACKENDS))
     parser.addoption("--device", default="cpu")
     parser.addoption("--static-shapes", action="store_true", default=None)
 
@@ -33,8 +34,6 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture(scope="session")
 def backend(request):
     """The backend under test. One that cannot start is a failure, never a skip."""
-    from seqport.backends import get_backend
-
     return get_backend(*map(request.config.getoption, ("--backend", "--device", "--static-shapes")))
 
 

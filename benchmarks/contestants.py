@@ -1,0 +1,118 @@
+"""The work that the speed benchmark times. Each contestant lives in a process of its own."""
+
+import functools
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+BATCH_SIZE, MAX_LENGTH = 8, 64
+Rows = list[dict[str, list[int]]]
+
+
+@dataclass(frozen=True)
+class Result:
+    seconds: float
+    peak_megabytes: float
+    output: Any  # generated ids, or the loss without dropout before training
+
+
+def peak_megabytes(field: str = "VmHWM") -> float:
+    """Not getrusage, whose peak a process inherits from its parent."""
+    lines = Path("/proc/self/status").read_text(encoding="utf-8").splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
+
+
+class Stopwatch:
+    """Times every update but the first, which allocates."""
+
+    def __init__(self) -> None:
+        self.times: list[float] = []
+
+    def on_step_end(self, *args: Any, **kwargs: Any) -> None:
+        self.times.append(time.perf_counter())
+
+    def __getattr__(self, event: str) -> Any:
+        return lambda *args, **kwargs: None
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+
+@functools.cache
+def library_and_model(system: str, folder: str) -> tuple[Any, Any]:
+    if system == "transformers":
+        import transformers
+
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
+        return transformers, transformers.AutoModelForSeq2SeqLM.from_pretrained(folder)
+    import seqport
+
+    return seqport, seqport.AutoModelForSeq2SeqLM.from_pretrained(folder, backend=system, device="cpu")
+
+
+def trainer_for(system: str, folder: str, scratch: str, model: Any = None, **settings: Any) -> Any:
+    from seqport import DataCollatorForSeq2Seq
+
+    library, loaded = library_and_model(system, folder)
+    settings |= {"use_cpu": True, "disable_tqdm": True, "log_level": "error", "save_strategy": "no"}
+    args = library.Seq2SeqTrainingArguments(scratch, train_sampling_strategy="sequential", **settings)
+    collator = DataCollatorForSeq2Seq(model=loaded, return_tensors="pt" if system == "transformers" else "np")
+    trainer = library.Seq2SeqTrainer(model or loaded, args, collator)
+    if system == "transformers":
+        trainer.remove_callback(library.PrinterCallback)
+    return trainer
+
+
+def train(system: str, folder: str, rows: Rows) -> Result:
+    """Each library's own trainer. The rate is tiny so that every round starts from much the same weights."""
+    with tempfile.TemporaryDirectory() as scratch:
+        options = {"num_train_epochs": 1, "learning_rate": 1e-12, "predict_with_generate": False}
+        trainer, stopwatch = trainer_for(system, folder, scratch, **options), Stopwatch()
+        loss = trainer.evaluate(rows[:2])["eval_loss"]
+        trainer.train_dataset = rows
+        trainer.add_callback(stopwatch)
+        trainer.train()
+    return Result(stopwatch.times[-1] - stopwatch.times[0], peak_megabytes(), loss)
+
+
+def generate(system: str, folder: str, rows: Rows, beams: int) -> Result:
+    rows = [{"input_ids": row["input_ids"]} for row in rows]
+    if system == "ctranslate2":
+        return _translate(folder, rows, beams)
+    with tempfile.TemporaryDirectory() as scratch:
+        trainer = trainer_for(system, folder, scratch, predict_with_generate=True)
+        started = time.perf_counter()
+        ids = trainer.predict(rows, max_length=MAX_LENGTH, num_beams=beams).predictions
+        seconds = time.perf_counter() - started
+    end = trainer.model.config.eos_token_id
+    return Result(seconds, peak_megabytes(), [_before(end, row[1:]) for row in ids.tolist()])
+
+
+@functools.cache
+def _translator(folder: str) -> tuple[Any, list[str]]:
+    import json
+
+    import ctranslate2
+
+    from seqport.backends.environment import thread_count
+
+    vocabulary = json.loads((Path(folder) / "shared_vocabulary.json").read_bytes())
+    return ctranslate2.Translator(folder, compute_type="float32", intra_threads=thread_count()), vocabulary
+
+
+def _translate(folder: str, rows: Rows, beams: int) -> Result:
+    translator, vocabulary = _translator(folder)
+    sources = [[vocabulary[token] for token in row["input_ids"]] for row in rows]
+    started = time.perf_counter()
+    results = translator.translate_batch(
+        sources, max_batch_size=BATCH_SIZE, beam_size=beams, max_decoding_length=MAX_LENGTH - 1
+    )
+    seconds, ids = time.perf_counter() - started, {token: place for place, token in enumerate(vocabulary)}
+    return Result(seconds, peak_megabytes(), [[ids[token] for token in result.hypotheses[0]] for result in results])
+
+
+def _before(end: int, tokens: list[int]) -> list[int]:
+    return tokens[: tokens.index(end)] if end in tokens else tokens

@@ -1,0 +1,29 @@
+import subprocess
+import sys
+
+from tests.script.places import ROOT
+
+# A process of its own, since the peak only rises. The lean way goes first.
+MEASURE = """
+import sys
+from benchmarks.contestants import peak_megabytes
+from seqport import AutoModelForSeq2SeqLM
+from seqport.models.dropout import Dropout
+from tests.rows import collate, loss_and_gradients, random_rows
+
+config = {"model_type": "t5", "vocab_size": 47, "d_model": 64, "d_kv": 8, "d_ff": 512, "num_layers": 8}
+models = [AutoModelForSeq2SeqLM.from_config(config, backend=sys.argv[1], device="cpu") for _ in range(2)]
+models[0].gradient_checkpointing_enable()
+loss_and_gradients(models[0], collate(models[0], random_rows(1)), dropout=Dropout(0, 0))
+start = peak_megabytes()
+for model in models:
+    loss, _ = loss_and_gradients(model, collate(model, random_rows(8, source=(250, 260))), dropout=Dropout(0, 0))
+    print(loss, peak_megabytes() - start)
+"""
+
+
+def test_gradient_checkpointing_lowers_peak_memory(backend):
+    output = subprocess.check_output([sys.executable, "-c", MEASURE, backend.name], cwd=ROOT, text=True)
+    lean_loss, lean_peak, loss, peak = map(float, output.split())
+    assert lean_loss == loss
+    assert lean_peak < 0.7 * peak

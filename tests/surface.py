@@ -1,0 +1,82 @@
+"""The public API as text. `python -m tests.surface` rewrites the files that pin and document it."""
+
+import argparse
+import dataclasses
+import inspect
+import pkgutil
+from pathlib import Path
+
+import seqport
+from seqport.cli import COMMANDS
+from seqport.summarization.job import FLAG_GROUPS
+
+ROOT = Path(__file__).parents[1]
+PINNED, FLAGS_PAGE = ROOT / "tests" / "public_api.txt", ROOT / "docs" / "flags.md"
+
+MODEL = "__call__ generate loss target_logits trainable_parameters state_dict save_pretrained"
+TRAINER = "train evaluate predict compute_loss get_train_dataloader save_model save_state save_metrics log log_metrics"
+TRAINER += " create_model_card push_to_hub add_callback remove_callback is_world_process_zero"
+BACKEND = "asarray parameter to_numpy astype clone new_zeros reshape transpose concat take matmul sum mean sqrt"
+BACKEND += " stop_gradient linear activation softmax log_softmax cross_entropy no_grad"
+# Beside seqport.__all__: each module's or class's public members. docs/api.md lists the same.
+MEMBERS = {
+    "seqport:AutoModelForSeq2SeqLM": "from_pretrained from_config",
+    "seqport:AutoTokenizer": "from_pretrained",
+    "seqport:DataCollatorForSeq2Seq": "__call__",
+    "seqport:Rouge": "compute intervals signature",
+    "seqport:Seq2SeqTrainer": TRAINER,
+    "seqport.models.encoder_decoder:EncoderDecoder": f"{MODEL} gradient_checkpointing_enable resize_position_embeddings",
+    "seqport.backends:Backend": BACKEND,
+    "seqport.summarization": "launch",
+    "seqport.summarization:Job": "arguments load_model load_pretrained data_collator record finish",
+    "seqport.data": "read_examples TokenizedDataset",
+    "seqport.metrics": "lead_sentences paired_interval",
+    "seqport.adapters": "register_adapter",
+    "seqport.adapters:AdaptedModel": "merge_and_unload",
+}
+TITLES = ["Model", "Adapters", "Data", "Script", "Training"]
+
+
+def public_names():
+    yield from (("seqport", name) for name in seqport.__all__)
+    yield from ((owner, name) for owner, names in MEMBERS.items() for name in names.split())
+
+
+def arguments_of(member):
+    if not callable(member) or member is seqport.UsageError or member is seqport.Seq2SeqTrainingArguments:
+        return ""  # the arguments' fields are pinned as flags
+    signature = inspect.signature(member)
+    bare = [parameter.replace(annotation=parameter.empty) for parameter in signature.parameters.values()]
+    return str(signature.replace(parameters=bare, return_annotation=signature.empty))
+
+
+def pinned_lines():
+    for owner, name in public_names():
+        yield f"{owner}.{name}{arguments_of(getattr(pkgutil.resolve_name(owner), name))}"
+    for group in FLAG_GROUPS:
+        yield from (f"run.py --{field.name} {field.default!r}" for field in dataclasses.fields(group))
+    for command, module in COMMANDS.items():
+        module.add_arguments(parser := argparse.ArgumentParser(add_help=False))
+        yield from (f"seqport {command} {' '.join(a.option_strings) or a.dest} {a.default!r}" for a in parser._actions)
+
+
+def flags_page():
+    lines = [
+        "# Flags",
+        "",
+        "The flags of `run.py`. Those under Training are also the arguments of `Seq2SeqTrainingArguments`.",
+    ]
+    lines += ["A boolean takes `--name` or `--name false`, and one that is true by default also `--no_name`."]
+    for title, group in zip(TITLES, FLAG_GROUPS, strict=True):
+        lines += ["", f"## {title}", "", "| Flag | Default | Meaning |", "|---|---|---|"]
+        for field in dataclasses.fields(group):
+            choices = field.metadata.get("choices")
+            meaning = field.metadata["help"] + (f" One of: {', '.join(choices)}." if choices else "")
+            default = "" if field.default is None else f"`{str(field.default).lower()}`"
+            lines.append(f"| `--{field.name}` | {default} | {meaning} |")
+    return "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    PINNED.write_text("\n".join(pinned_lines()) + "\n", encoding="utf-8")
+    FLAGS_PAGE.write_text(flags_page(), encoding="utf-8")
