@@ -67,8 +67,11 @@ def _start(device: str) -> None:
             raise UsageError(f"MindSpore already runs on {before} and cannot move. Use a new process.") from None
     if device == "cpu":
         ms.runtime.launch_blocking()  # the launch threads only compete with the kernels
+        if current_launch() or "OMP_NUM_THREADS" in os.environ:  # its own pool heeds neither, and spins when idle
+            with contextlib.suppress(RuntimeError):  # it can be set once, and the caller's setting stands
+                ms.device_context.cpu.op_tuning.threads_num(thread_count())
     if device == "ascend":
-        with contextlib.suppress(RuntimeError):  # it can be set once, and the caller's setting stands
+        with contextlib.suppress(RuntimeError):  # likewise
             ms.device_context.ascend.op_tuning.op_compile(False)
     if current_launch():
         _join(device)  # before the first tensor, as Ascend requires
@@ -93,8 +96,6 @@ def _join(device: str) -> None:
     is_scheduler = os.environ["MS_ROLE"] == "MS_SCHED"  # msrun runs the script once more, to introduce the workers
     if device == "cpu" and not is_scheduler:
         os.environ.setdefault("MS_NODE_TIMEOUT", str(PATIENCE))  # or a sum gives up after 30 seconds
-        with contextlib.suppress(RuntimeError):  # as above
-            ms.device_context.cpu.op_tuning.threads_num(thread_count())
     communication.init()
     if is_scheduler:
         raise SystemExit(0)
