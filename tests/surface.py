@@ -14,6 +14,7 @@ ROOT = Path(__file__).parents[1]
 PINNED, FLAGS_PAGE = ROOT / "tests" / "public_api.txt", ROOT / "docs" / "flags.md"
 
 MODEL = "__call__ generate loss target_logits trainable_parameters state_dict save_pretrained"
+MODEL += " gradient_checkpointing_enable resize_position_embeddings"
 TRAINER = "train evaluate predict compute_loss get_train_dataloader save_model save_state save_metrics log log_metrics"
 TRAINER += " create_model_card push_to_hub add_callback remove_callback is_world_process_zero"
 BACKEND = "asarray parameter to_numpy astype clone new_zeros reshape transpose concat take matmul sum mean sqrt"
@@ -25,7 +26,7 @@ MEMBERS = {
     "seqport:DataCollatorForSeq2Seq": "__call__",
     "seqport:Rouge": "compute intervals signature",
     "seqport:Seq2SeqTrainer": TRAINER,
-    "seqport.models.encoder_decoder:EncoderDecoder": f"{MODEL} gradient_checkpointing_enable resize_position_embeddings",
+    "seqport.models.encoder_decoder:EncoderDecoder": MODEL,
     "seqport.backends:Backend": BACKEND,
     "seqport.summarization": "launch",
     "seqport.summarization:Job": "arguments load_model load_pretrained data_collator record finish",

@@ -43,7 +43,5 @@ class MindSporeCpuBackend(NumpyCpu, MindSporeBackend):
     def probabilities(self, scores: Array) -> Array:
         return self.to_numpy(operator("Softmax", -1)(self.asarray(scores)))
 
-    adamw = MindSporeBackend.adamw
-
 
 BACKEND = MindSporeCpuBackend

@@ -10,10 +10,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from seqport.backends.base import IGNORED_LABEL, AdamWStep, Tensor
+from seqport.backends.base import IGNORED_LABEL, Tensor
 from seqport.backends.fused_cpu import Array, FusedCpu
 
-_CACHED_VALUES = 2**15  # a slice this long stays in the cache through a chain of operations
 Result = tuple[np.ndarray, Sequence[np.ndarray]]
 
 
@@ -69,8 +68,9 @@ class NumpyCpu(FusedCpu):
         return self.fuse(lambda x: (x.take(indices, axis), []), backward, x)
 
     def write_at(self, cache: Tensor, start: int, values: Tensor) -> Tensor:
-        self.to_numpy(cache)[:, :, start : start + values.shape[2]] = self.to_numpy(values)
-        return cache
+        slots = self.to_numpy(cache)  # on MindSpore 2.7, a copy of an operator's output
+        slots[:, :, start : start + values.shape[2]] = self.to_numpy(values)
+        return self.asarray(slots)
 
     def layer_norm(self, x: Tensor, weight: Tensor, bias: Tensor, epsilon: float) -> Tensor:
         def forward(x: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> Result:
@@ -146,29 +146,3 @@ class NumpyCpu(FusedCpu):
     def global_norm(self, tensors: Sequence[Tensor]) -> float:
         arrays = (np.atleast_1d(self.to_numpy(x)) for x in tensors)
         return math.sqrt(sum(self.row_dot(x, x).sum(dtype=np.float64) for x in arrays))
-
-    def adamw(
-        self,
-        parameters: Sequence[Tensor],
-        gradients: Sequence[Tensor],
-        means: Sequence[Tensor],
-        variances: Sequence[Tensor],
-        step: AdamWStep,
-    ) -> None:
-        correction = math.sqrt(1 - step.beta2**step.number)
-        rate = step.learning_rate * correction / (1 - step.beta1**step.number)
-        scratch = np.empty(_CACHED_VALUES, np.float32)
-        for tensors in zip(parameters, gradients, means, variances, strict=True):
-            arrays = [self.to_numpy(x).reshape(-1) for x in tensors]
-            for start in range(0, arrays[0].size, _CACHED_VALUES):
-                parameter, gradient, mean, variance = (x[start : start + _CACHED_VALUES] for x in arrays)
-                x = scratch[: parameter.size]
-                mean *= step.beta1
-                mean += np.multiply(gradient, step.gradient_scale * (1 - step.beta1), out=x)
-                np.multiply(gradient, step.gradient_scale * math.sqrt(1 - step.beta2), out=x)
-                variance *= step.beta2
-                variance += np.square(x, out=x)
-                np.add(np.sqrt(variance, out=x), step.epsilon * correction, out=x)
-                if step.weight_decay:
-                    parameter *= 1 - step.learning_rate * step.weight_decay
-                parameter -= np.multiply(np.divide(mean, x, out=x), rate, out=x)

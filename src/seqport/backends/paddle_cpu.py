@@ -1,13 +1,17 @@
 """Paddle on a CPU: its own products, with the NumPy kernels around them."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from seqport.backends.base import Tensor
+from seqport.backends.base import AdamWStep, Tensor
 from seqport.backends.fused_cpu import Backward, Forward
 from seqport.backends.numpy_cpu import NumpyCpu
 from seqport.backends.paddle import PaddleBackend, paddle
+
+_CACHED_VALUES = 2**15  # a slice this long stays in the cache through a chain of operations
 
 
 class _Fused(paddle.autograd.PyLayer):
@@ -49,6 +53,33 @@ class PaddleCpuBackend(NumpyCpu, PaddleBackend):
 
     def multiply(self, a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool) -> Tensor:
         return paddle.matmul(a, b, transpose_a, transpose_b)
+
+    def adamw(
+        self,
+        parameters: Sequence[Tensor],
+        gradients: Sequence[Tensor],
+        means: Sequence[Tensor],
+        variances: Sequence[Tensor],
+        step: AdamWStep,
+    ) -> None:
+        """In NumPy, on the tensors' own memory: Paddle's kernel takes five times as long as torch's."""
+        correction = math.sqrt(1 - step.beta2**step.number)
+        rate = step.learning_rate * correction / (1 - step.beta1**step.number)
+        scratch = np.empty(_CACHED_VALUES, np.float32)
+        for tensors in zip(parameters, gradients, means, variances, strict=True):
+            arrays = [self.to_numpy(x).reshape(-1) for x in tensors]
+            for start in range(0, arrays[0].size, _CACHED_VALUES):
+                parameter, gradient, mean, variance = (x[start : start + _CACHED_VALUES] for x in arrays)
+                x = scratch[: parameter.size]
+                mean *= step.beta1
+                mean += np.multiply(gradient, step.gradient_scale * (1 - step.beta1), out=x)
+                np.multiply(gradient, step.gradient_scale * math.sqrt(1 - step.beta2), out=x)
+                variance *= step.beta2
+                variance += np.square(x, out=x)
+                np.add(np.sqrt(variance, out=x), step.epsilon * correction, out=x)
+                if step.weight_decay:
+                    parameter *= 1 - step.learning_rate * step.weight_decay
+                parameter -= np.multiply(np.divide(mean, x, out=x), rate, out=x)
 
 
 class _Memory:
