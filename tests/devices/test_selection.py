@@ -18,6 +18,11 @@ LAUNCHES = {
     "mindspore": {"MS_ROLE": "MS_WORKER", "MS_WORKER_NUM": "2", "WORLD_SIZE": "2", "RANK": "0"},
     "paddle": {"PADDLE_TRAINERS_NUM": "4", "PADDLE_LOCAL_SIZE": "2"},
 }
+HIDE_TORCH = """
+from importlib.machinery import PathFinder
+find = PathFinder.find_spec
+PathFinder.find_spec = lambda name, *rest, **options: None if name == "torch" else find(name, *rest, **options)
+"""
 
 
 @pytest.fixture
@@ -132,7 +137,7 @@ def test_the_device_suite_names_what_to_install_and_no_framework(monkeypatch):
 @pytest.mark.slow
 def test_the_whole_device_suite_needs_no_torch(backend, tmp_path, monkeypatch):
     if backend.name != "torch":
-        (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['torch'] = None", encoding="utf-8")
+        (tmp_path / "sitecustomize.py").write_text(HIDE_TORCH, encoding="utf-8")
         monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     status, report = run_suite(tmp_path, "--device=cpu", f"--backend={backend.name}")
     assert status == 0, report

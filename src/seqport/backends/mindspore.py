@@ -67,9 +67,8 @@ def _start(device: str) -> None:
             raise UsageError(f"MindSpore already runs on {before} and cannot move. Use a new process.") from None
     if device == "cpu":
         ms.runtime.launch_blocking()  # the launch threads only compete with the kernels
-        if current_launch() or "OMP_NUM_THREADS" in os.environ:  # its own pool heeds neither, and spins when idle
-            with contextlib.suppress(RuntimeError):  # it can be set once, and the caller's setting stands
-                ms.device_context.cpu.op_tuning.threads_num(thread_count())
+        with contextlib.suppress(RuntimeError):  # it can be set once, and the caller's setting stands
+            ms.device_context.cpu.op_tuning.threads_num(thread_count())  # its pool ignores OMP_NUM_THREADS
     if device == "ascend":
         with contextlib.suppress(RuntimeError):  # likewise
             ms.device_context.ascend.op_tuning.op_compile(False)
