@@ -46,7 +46,7 @@ def test_finished_beams_are_padded_with_the_pad_token(tiny_folder):
     model = load(tiny_folder("t5"))
     batch = collate(model, random_rows(8))
     end = int(model.generate(batch["input_ids"], max_length=10, num_beams=2)[:, 1].max())
-    found = model.generate(batch["input_ids"], max_length=10, num_beams=2, eos_token_id=end)
+    found = model.generate(batch["input_ids"], max_length=10, num_beams=2, eos_token_id=end, length_penalty=0.0)
     rows = reference.up_to_end(found, end)
     assert len(set(map(len, rows))) > 1
     assert found.tolist() == [row + [0] * (found.shape[1] - len(row)) for row in rows]

@@ -78,7 +78,9 @@ def test_the_librarys_own_pegasus_trains_scores_saves_and_resumes(library, backe
     assert after["eval_rouge1"] > before["eval_rouge1"]
 
     trainer.save_model()
-    reopened = trainer_for(pegasus.from_pretrained(str(tmp_path / "tuned")), tmp_path / "reopened")
+    reopened = trainer_for(
+        pegasus.from_pretrained(str(tmp_path / "tuned")), tmp_path / "new", generation_max_length=None
+    )
     assert (reopened.generation_config.num_beams, reopened.generation_config.longest) == (2, 8)
     np.testing.assert_array_equal(reopened.predict(rows).predictions, trainer.predict(rows).predictions)
     built_in = AutoModelForSeq2SeqLM.from_pretrained(tmp_path / "tuned", backend=backend)
