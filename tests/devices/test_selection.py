@@ -21,7 +21,7 @@ LAUNCHES = {
 HIDE_TORCH = """
 from importlib.machinery import PathFinder
 find = PathFinder.find_spec
-PathFinder.find_spec = staticmethod(lambda name, *rest, **kw: None if name == "torch" else find(name, *rest, **kw))
+PathFinder.find_spec = classmethod(lambda _, name, *rest, **kw: None if name == "torch" else find(name, *rest, **kw))
 """
 
 
