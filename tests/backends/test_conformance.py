@@ -39,6 +39,8 @@ CASES = {
     "clone": ([(3, 4)], lambda b, x: b.clone(x), lambda x: x),
     "reshape": ([(3, 4)], lambda b, x: b.reshape(x, (np.int64(2), -1)), lambda x: x.reshape(2, 6)),
     "transpose": ([(2, 3, 4)], lambda b, x: b.transpose(x, (2, 0, 1)), lambda x: x.transpose(2, 0, 1)),
+    "split_heads": ([(6, 4)], lambda b, x: b.split_heads(x, 2, 2), lambda x: x.reshape(2, 3, 2, 2).swapaxes(1, 2)),
+    "merge_heads": ([(2, 2, 3, 2)], lambda b, x: b.merge_heads(x), lambda x: x.swapaxes(1, 2).reshape(6, 4)),
     "concat": ([(2, 3), (2, 1)], lambda b, x, y: b.concat([x, y], 1), lambda x, y: np.hstack([x, y])),
     "split": ([(6, 2)], lambda b, x: b.split(x, [1, 3, 2])[1], lambda x: x[1:4]),
     "take rows": ([(3, 4)], lambda b, x: b.take(x, INDICES), lambda x: x[INDICES]),
@@ -195,6 +197,15 @@ def test_a_prepared_linear_is_a_linear(backend, rows):
     with backend.no_grad():
         linear = backend.prepare_linear(backend.parameter(weight), backend.parameter(bias))
         assert_close(backend, linear(backend.asarray(x)), x @ weight.T + bias)
+
+
+def test_prepared_keys_and_values_attend_alike_after_rows_are_dropped(backend):
+    query, key, value, bias = (normal(*shape, seed=seed) for seed, shape in enumerate([*HEADS, (2, 1, 1, 5)]))
+    with backend.no_grad():
+        prepared = backend.prepare_attention(backend.asarray(key), backend.asarray(value))
+        pair = [backend.take(x, np.array([1])) for x in prepared]
+        output = backend.attention(backend.asarray(query[1:]), *pair, 0.5, backend.asarray(bias[1:]))
+    assert_close(backend, output, formulas.attention(query, key, value, 0.5, bias)[1:])
 
 
 def test_softmax_gives_masked_keys_no_weight_at_all(backend):

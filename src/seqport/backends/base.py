@@ -92,10 +92,6 @@ class Backend(ABC):
     @abstractmethod
     def transpose(self, x: Tensor, axes: Sequence[int]) -> Tensor: ...
 
-    def contiguous(self, x: Tensor) -> Tensor:
-        """`x` laid out in the order of its axes, for a transposed tensor that will be read many times."""
-        return x.contiguous()
-
     @abstractmethod
     def concat(self, tensors: Sequence[Tensor], axis: int = 0) -> Tensor: ...
 
@@ -194,14 +190,7 @@ class Backend(ABC):
         return self.matmul(self._like(weights, value), value)
 
     def packed_attention(
-        self,
-        query: Tensor,
-        key: Tensor,
-        value: Tensor,
-        heads: int,
-        spans: Sequence[Span],
-        scale: float,
-        rate: float,
+        self, query: Tensor, key: Tensor, value: Tensor, heads: int, spans: Sequence[Span], scale: float, rate: float
     ) -> Tensor:
         """Attention over [tokens, heads * head size], each span on its own."""
         queries = self.split(query, [span.rows * span.queries for span in spans])
@@ -234,6 +223,10 @@ class Backend(ABC):
         """`linear` for many calls on few rows with fixed weights, as in decoding. No gradient."""
         weight, bias = self._lowered(weight), None if bias is None else self._lowered(bias)
         return lambda x: self.linear(x, weight, bias)
+
+    def prepare_attention(self, key: Tensor, value: Tensor) -> list[Tensor]:
+        """The same keys and values, laid out for many calls of `attention` with few queries."""
+        return [key.contiguous(), value.contiguous()]
 
     # Trainer hooks
 

@@ -253,7 +253,7 @@ class MindSporeBackend(Backend):
             ms.runtime.synchronize()
 
     def all_reduce(self, x: Tensor) -> Tensor:
-        return operator("AllReduce")(self.contiguous(x)) if self.world_size > 1 else x
+        return operator("AllReduce")(x.contiguous()) if self.world_size > 1 else x
 
     def overflowed(self, gradients: Sequence[Tensor]) -> bool:
         # On such chips this reads and clears a status register.

@@ -41,6 +41,8 @@ class MindSporeCpuBackend(NumpyCpu, MindSporeBackend):
         return operator("MatMul" if a.ndim == 2 else "BatchMatMul", transpose_a, transpose_b)(a, b)
 
     def probabilities(self, scores: Array) -> Array:
+        if scores.size < 2**16:  # quicker than the operator's launch
+            return super().probabilities(scores)
         return self.to_numpy(operator("Softmax", -1)(self.asarray(scores)))
 
 

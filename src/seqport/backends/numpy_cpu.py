@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from seqport.backends.base import IGNORED_LABEL, Tensor
+from seqport.backends.base import IGNORED_LABEL, Activation, Tensor
 from seqport.backends.fused_cpu import Array, FusedCpu
 
 Result = tuple[np.ndarray, Sequence[np.ndarray]]
@@ -53,6 +53,26 @@ class NumpyCpu(FusedCpu):
 
     def transpose(self, x: Tensor, axes: Sequence[int]) -> Tensor:
         return self.fuse(lambda x: (x.transpose(axes).copy(), []), lambda g: [g.transpose(np.argsort(axes))], x)
+
+    def split_heads(self, x: Tensor, rows: int, heads: int) -> Tensor:
+        width = x.shape[1]
+        return self.fuse(lambda x: (_split(x, rows, heads), []), lambda g: [g.swapaxes(1, 2).reshape(-1, width)], x)
+
+    def merge_heads(self, x: Tensor) -> Tensor:
+        rows, heads, _, size = x.shape
+        return self.fuse(
+            lambda x: (x.swapaxes(1, 2).reshape(-1, heads * size), []), lambda g: [_split(g, rows, heads)], x
+        )
+
+    def activation(self, x: Tensor, kind: Activation) -> Tensor:
+        if kind != "relu":
+            return super().activation(x, kind)
+
+        def forward(x: np.ndarray) -> Result:
+            y = np.maximum(x, 0)
+            return y, [y]
+
+        return self.fuse(forward, lambda gradient, y: [gradient * (y > 0)], x)
 
     def take(self, x: Tensor, indices: np.ndarray, axis: int = 0) -> Tensor:
         shape = tuple(x.shape)
@@ -146,3 +166,7 @@ class NumpyCpu(FusedCpu):
     def global_norm(self, tensors: Sequence[Tensor]) -> float:
         arrays = (np.atleast_1d(self.to_numpy(x)) for x in tensors)
         return math.sqrt(sum(self.row_dot(x, x).sum(dtype=np.float64) for x in arrays))
+
+
+def _split(x: np.ndarray, rows: int, heads: int) -> np.ndarray:
+    return x.reshape(rows, -1, heads, x.shape[1] // heads).swapaxes(1, 2).copy()

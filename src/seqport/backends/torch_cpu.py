@@ -76,6 +76,30 @@ class TorchCpuBackend(FusedCpu, TorchBackend):
         packed = torch.ops.mkldnn._reorder_linear_weight(weight.detach().contiguous(), 32)
         return lambda x: _onednn_linear(x.float(), packed, bias)
 
+    def prepare_attention(self, key: Tensor, value: Tensor) -> list[Tensor]:
+        return [key.contiguous(), value.mT.contiguous().mT]
+
+    def take(self, x: Tensor, indices: np.ndarray, axis: int = 0) -> Tensor:
+        if x.ndim == 4 and axis == 0 and x.stride(2) < x.stride(3):  # prepared values keep their layout
+            return super().take(x.mT, indices).mT
+        return super().take(x, indices, axis)
+
+    def attention(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        scale: float,
+        bias: Tensor | None = None,
+        rate: float = 0.0,
+        keep: np.ndarray | None = None,
+    ) -> Tensor:
+        if rate or value.stride(2) >= value.stride(3) or self.compute_dtype != "float32":
+            return super().attention(query, key, value, scale, bias, rate, keep)
+        # Prepared values. With the long operand on the left, MKL streams it instead of repacking it.
+        scores = (key @ (query * scale).mT).mT
+        return (value.mT @ (scores if bias is None else scores + bias).softmax(-1).mT).mT
+
     def global_norm(self, tensors: Sequence[Tensor]) -> float:
         return math.sqrt(sum(float(torch.dot(x.detach().ravel(), x.detach().ravel())) for x in tensors))
 

@@ -53,11 +53,7 @@ class Bart(EncoderDecoder):
         config = self.config
         if config.encoder_layerdrop or config.decoder_layerdrop:
             logger.warning("The configuration asks for LayerDrop, which is not supported: every layer will run.")
-        inputs = (
-            "model.shared.weight",
-            "model.encoder.embed_tokens.weight",
-            "model.decoder.embed_tokens.weight",
-        )
+        inputs = ("model.shared.weight", "model.encoder.embed_tokens.weight", "model.decoder.embed_tokens.weight")
         source, target, head = self.parameters.load_embeddings(
             (*inputs, "lm_head.weight"),
             (config.vocab_size, config.d_model),
@@ -115,11 +111,7 @@ class BartStack:
 
 class BartLayer:
     def __init__(self, model: Bart, name: str, side: str) -> None:
-        self.name, self.dropout_rate, self.normalises_first = (
-            name,
-            model.config.dropout,
-            model.normalises_first,
-        )
+        self.name, self.dropout_rate, self.normalises_first = (name, model.config.dropout, model.normalises_first)
         heads = getattr(model.config, f"{side}_attention_heads")
         self.sublayers: list[tuple[Attention | BartFeedForward, LayerNorm]] = [
             (_attention(model, f"{name}.{part}", heads), LayerNorm(model, f"{name}.{part}_layer_norm"))

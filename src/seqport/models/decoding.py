@@ -21,12 +21,7 @@ KeysAndValues = dict[Attention, list[Tensor]]  # each [rows, heads, slots, head 
 
 class Decoding(Context):
     def __init__(
-        self,
-        decoder: Stack,
-        head: Callable[[Tensor, Context], Tensor],
-        source: Sequences,
-        beams: int,
-        steps: int,
+        self, decoder: Stack, head: Callable[[Tensor, Context], Tensor], source: Sequences, beams: int, steps: int
     ) -> None:
         self.backend = source.backend
         self._decoder, self._head, self._source, self._beams = decoder, head, source, beams
@@ -82,7 +77,7 @@ class Decoding(Context):
         if attention not in self._sources:
             projected = (linear(self._source.output, self._source) for linear in (attention.key, attention.value))
             padded = (self._by_head(attention, self.backend.take(x, self._source_places)) for x in projected)
-            self._sources[attention] = [self.backend.contiguous(x) for x in padded]
+            self._sources[attention] = self.backend.prepare_attention(*padded)
         return self._attend(attention, x, self._sources[attention], self._source_mask)
 
     def _attend(self, attention: Attention, x: Tensor, pair: list[Tensor], bias: Tensor) -> Tensor:

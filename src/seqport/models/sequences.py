@@ -78,27 +78,12 @@ class Sequences(Context):
         return self.backend.asarray(np.where(visible, np.float32(0), np.float32(MASKED)))
 
     def _attend(
-        self,
-        attention: Attention,
-        x: Tensor,
-        memory: Tensor,
-        owner: "Sequences",
-        biases: Sequence[Tensor | None],
+        self, attention: Attention, x: Tensor, memory: Tensor, owner: "Sequences", biases: Sequence[Tensor | None]
     ) -> Tensor:
-        query, key, value = (
-            attention.query(x, self),
-            attention.key(memory, owner),
-            attention.value(memory, owner),
-        )
+        query, key, value = (attention.query(x, self), attention.key(memory, owner), attention.value(memory, owner))
         rate = attention.dropout_rate if self._dropout else 0.0
         spans = [
-            Span(
-                len(own.rows),
-                own.width,
-                other.width,
-                bias,
-                self._attention_keep(attention, own, other, owner),
-            )
+            Span(len(own.rows), own.width, other.width, bias, self._attention_keep(attention, own, other, owner))
             for own, other, bias in zip(self.layout.blocks, owner.layout.blocks, biases, strict=True)
         ]
         return self.backend.packed_attention(query, key, value, attention.heads, spans, attention.scale, rate)

@@ -37,12 +37,7 @@ class T5(EncoderDecoder):
     def build(self) -> None:
         config = self.config
         config.num_decoder_layers = config.num_decoder_layers or config.num_layers
-        names = (
-            "shared.weight",
-            "encoder.embed_tokens.weight",
-            "decoder.embed_tokens.weight",
-            "lm_head.weight",
-        )
+        names = ("shared.weight", "encoder.embed_tokens.weight", "decoder.embed_tokens.weight", "lm_head.weight")
         shape = (config.vocab_size, config.d_model)
         source, target, head = self.parameters.load_embeddings(names, shape, config.tie_word_embeddings, std=1.0)
         self.encoder = T5Stack(self, "encoder", source, config.num_layers)

@@ -118,10 +118,7 @@ class Job:
             model.resize_position_embeddings(self._positions)
         loading.store_prefix(model, self.data_args.source_prefix or "")
         logger.info(
-            "Running %s with %s on %s.",
-            self.model_args.model_name_or_path,
-            self.backend.name,
-            self.backend.device,
+            "Running %s with %s on %s.", self.model_args.model_name_or_path, self.backend.name, self.backend.device
         )
         return model
 

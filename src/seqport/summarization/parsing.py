@@ -20,23 +20,8 @@ from seqport.training.arguments import OLDER_SPELLINGS
 _SYNONYMS = OLDER_SPELLINGS | {"num_beams": "generation_num_beams", "use_auth_token": "token"}
 _REFUSED = {
     "it belongs to one framework": (
-        *(
-            "deepspeed",
-            "fsdp",
-            "fsdp_config",
-            "torch_compile",
-            "tf32",
-            "dataloader_pin_memory",
-            "use_mps_device",
-        ),
-        *(
-            "jit_mode_eval",
-            "fp16_opt_level",
-            "fp16_backend",
-            "half_precision_backend",
-            "torchdynamo",
-            "ddp_backend",
-        ),
+        *("deepspeed", "fsdp", "fsdp_config", "torch_compile", "tf32", "dataloader_pin_memory", "use_mps_device"),
+        *("jit_mode_eval", "fp16_opt_level", "fp16_backend", "half_precision_backend", "torchdynamo", "ddp_backend"),
     ),
     "it is for mBART, which is not built in": ("lang", "forced_bos_token"),
     "lower --per_device_train_batch_size and raise --gradient_accumulation_steps, for the same result": (

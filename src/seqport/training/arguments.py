@@ -194,11 +194,7 @@ class Seq2SeqTrainingArguments:
             ("adam_beta1 adam_beta2 label_smoothing_factor", "at least 0 and below 1", lambda x: 0 <= x < 1),
             ("warmup_ratio", "between 0 and 1", lambda x: 0 <= x <= 1),
             ("warmup_steps", "a whole number or a share below 1", lambda x: x == 0 or _is_interval(x)),
-            (
-                " ".join(f"{kind}_steps" for kind in intervals),
-                "a whole number or a share above 0",
-                _is_interval,
-            ),
+            (" ".join(f"{kind}_steps" for kind in intervals), "a whole number or a share above 0", _is_interval),
         ]
         for names, wanted, holds in rules:
             for name in names.split():

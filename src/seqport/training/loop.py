@@ -68,11 +68,7 @@ class TrainingLoop:
         self.updater.check_weights()
         self._load_best_model()
         metrics = speed_metrics("train", started, self._rows, state.global_step - first_step)
-        metrics |= {
-            "train_loss": progress.run_loss.value,
-            "total_flos": state.total_flos,
-            "epoch": state.epoch,
-        }
+        metrics |= {"train_loss": progress.run_loss.value, "total_flos": state.total_flos, "epoch": state.epoch}
         metrics |= {"aborted_at_step": state.global_step} if progress.aborted else {}
         self.trainer.log(metrics)
         self.trainer.notify("on_train_end")
@@ -95,10 +91,7 @@ class TrainingLoop:
         callbacks.restore_states(self.trainer.callbacks, saved["stateful_callbacks"])
         self.run["first_weights"] = checkpoint.manifest["run"]["first_weights"]
         logger.info(
-            "Resuming from %s, at step %d of %d.",
-            checkpoint.folder,
-            saved["global_step"],
-            self.state.max_steps,
+            "Resuming from %s, at step %d of %d.", checkpoint.folder, saved["global_step"], self.state.max_steps
         )
 
     def _new_state(self) -> TrainerState:
@@ -199,10 +192,7 @@ class TrainingLoop:
             return
         self.progress.evaluation_due = False
         if args.metric_for_best_model and callbacks.improvement(args, state, metrics) > 0 and state.global_step:
-            state.best_metric, state.best_global_step = (
-                callbacks.watched_metric(args, metrics),
-                state.global_step,
-            )
+            state.best_metric, state.best_global_step = (callbacks.watched_metric(args, metrics), state.global_step)
             # Saved whatever the schedule says, or there might be no best model to load.
             self.control.should_save |= args.load_best_model_at_end or args.save_strategy == "best"
 
@@ -229,9 +219,7 @@ class TrainingLoop:
             if self.backend.rank == 0:
                 manifest = {"run": self.run, "progress": dataclasses.asdict(self.progress)}
                 checkpoints.write(
-                    folder,
-                    fill,
-                    manifest | {"weights": resuming.weight_summary(self.backend, updater.parameters)},
+                    folder, fill, manifest | {"weights": resuming.weight_summary(self.backend, updater.parameters)}
                 )
                 checkpoints.rotate(folder, self.args.save_total_limit, [Path(state.best_model_checkpoint or folder)])
         self.trainer.notify("on_save")

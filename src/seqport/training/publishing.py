@@ -31,16 +31,9 @@ def model_card(
     if base_model and not Path(base_model).exists():
         header["base_model"] = base_model
     source = header.get("base_model") or Path(base_model).name
-    lines = [
-        f"# {name}",
-        "",
-        f"A summarizer tuned{f' from {source}' if source else ''} with seqport {__version__}.",
-    ]
+    lines = [f"# {name}", "", f"A summarizer tuned{f' from {source}' if source else ''} with seqport {__version__}."]
     if "aborted_at_step" in results:
-        lines += [
-            "",
-            f"**Training was aborted at step {results['aborted_at_step']}, before its planned end.**",
-        ]
+        lines += ["", f"**Training was aborted at step {results['aborted_at_step']}, before its planned end.**"]
     if scores := {key: x for key, x in results.items() if any(word in key for word in ("loss", "rouge", "gen_len"))}:
         lines += _table("Scores", scores)
     lines += _table("Settings", {**facts, **{setting: getattr(args, setting) for setting in _SETTINGS}})
@@ -49,14 +42,7 @@ def model_card(
 
 def _table(title: str, values: Mapping[str, Any]) -> list[str]:
     cells = {key: f"{x:.6g}" if isinstance(x, float) else str(x).replace("|", r"\|") for key, x in values.items()}
-    return [
-        "",
-        f"## {title}",
-        "",
-        "| Name | Value |",
-        "|---|---|",
-        *(f"| {k} | {x} |" for k, x in cells.items()),
-    ]
+    return ["", f"## {title}", "", "| Name | Value |", "|---|---|", *(f"| {k} | {x} |" for k, x in cells.items())]
 
 
 def create_repository(args: Seq2SeqTrainingArguments, folder: Path) -> str:

@@ -22,14 +22,7 @@ Resume = str | Path | bool | None
 
 # These may change between two parts of a run, with a notice. Anything else in `describe_run` may not.
 _TUNABLE = (
-    *(
-        "learning_rate",
-        "lr_scheduler_type",
-        "lr_scheduler_kwargs",
-        "warmup_steps",
-        "max_steps",
-        "num_train_epochs",
-    ),
+    *("learning_rate", "lr_scheduler_type", "lr_scheduler_kwargs", "warmup_steps", "max_steps", "num_train_epochs"),
     *("weight_decay", "adam_beta1", "adam_beta2", "adam_epsilon", "max_grad_norm", "label_smoothing_factor"),
 )
 _FIXED = {

@@ -64,11 +64,7 @@ class Seq2SeqTrainer:
         self.backend: Backend = self.model.backend
         self.processing_class = self.tokenizer = tokenizer if processing_class is None else processing_class
         self.data_collator = data_collator or DataCollatorForSeq2Seq(self.processing_class, self.model)
-        self.train_dataset, self.eval_dataset, self.compute_metrics = (
-            train_dataset,
-            eval_dataset,
-            compute_metrics,
-        )
+        self.train_dataset, self.eval_dataset, self.compute_metrics = (train_dataset, eval_dataset, compute_metrics)
         self.output_dir = output_folder.path_of(args)
         self._check_setup()
 
@@ -169,21 +165,10 @@ class Seq2SeqTrainer:
 
     def create_model_card(self, **metadata: Any) -> None:
         """Write README.md. `metadata`, such as `language` or `license`, goes into its header."""
-        facts = {
-            "backend": self.backend.name,
-            "device": self.backend.device,
-            "ranks": self.backend.world_size,
-        }
-        facts |= {
-            "dtype": self.args.compute_dtype,
-            "steps": self.state.global_step,
-            "epochs": self.state.epoch,
-        }
+        facts = {"backend": self.backend.name, "device": self.backend.device, "ranks": self.backend.world_size}
+        facts |= {"dtype": self.args.compute_dtype, "steps": self.state.global_step, "epochs": self.state.epoch}
         facts |= {"num_beams": self.generation_config.num_beams, "max_length": self.generation_config.longest}
-        name, base = (
-            self.args.run_name or self.output_dir.resolve().name,
-            getattr(self.model, "name_or_path", ""),
-        )
+        name, base = (self.args.run_name or self.output_dir.resolve().name, getattr(self.model, "name_or_path", ""))
         self._write("README.md", publishing.model_card(name, base, self.args, facts, self._results, metadata))
 
     def push_to_hub(self, commit_message: str = "End of training", **metadata: Any) -> str | None:
@@ -216,11 +201,7 @@ class Seq2SeqTrainer:
         self.callbacks = [other for other in self.callbacks if callback not in (other, type(other))]
 
     def notify(self, event: str, **details: Any) -> None:
-        details |= {
-            "model": self.model,
-            "processing_class": self.processing_class,
-            "optimizer": self.optimizer,
-        }
+        details |= {"model": self.model, "processing_class": self.processing_class, "optimizer": self.optimizer}
         for callback in self.callbacks:
             if handler := getattr(callback, event, None):
                 returned = handler(self.args, self.state, self.control, **details)

@@ -1,0 +1,84 @@
+"""Every run.py and seqport command in the docs, run in order on each page, with small stand-ins for its files.
+
+The launchers' commands and `seqport doctor` belong to tests/devices.
+"""
+
+import csv
+import gzip
+import re
+import runpy
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import openpyxl
+import pytest
+
+from seqport import cli
+from tests.script.places import ENGLISH, ROOT, read
+
+MODELS = ("google-t5/t5-small", "allenai/led-base-16384", "my-pegasus")
+FINISHED_RUNS = ("outputs/run", "outputs/torch", "outputs/mindspore")
+
+
+def commands_in(page):
+    blocks = re.findall(r"```(?:sh|bash)\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+    commands = (shlex.split(line, comments=True) for line in "".join(blocks).replace("\\\n", "").splitlines())
+    ours = re.compile(r"cd examples|python \S*run\.py|seqport (?!doctor)")
+    return [words for words in commands if ours.match(" ".join(words))]
+
+
+def write_stand_ins(folder, word_model, finished_run):
+    rows = read(ENGLISH / "test.jsonl")
+    table = [list(rows[0]), *(list(row.values()) for row in rows)]
+    (folder / "news").mkdir()
+    for name in ("train.csv", "dev.csv", "test.csv", "news/part-1.csv.gz"):
+        with (gzip.open if name.endswith(".gz") else open)(folder / name, "wt", encoding="utf-8", newline="") as file:
+            csv.writer(file).writerows(table)
+    for name in ("articles.txt", "predictions.txt", "references.txt", "first.txt", "second.txt"):
+        (folder / name).write_text("".join(f"{row['summary']}\n" for row in rows), encoding="utf-8")
+    book = openpyxl.Workbook()
+    for row in table:
+        book.active.append(row)
+    book.save(folder / "extra.xlsx")
+    for name in MODELS:  # a folder of that name comes before the hub
+        shutil.copytree(word_model, folder / name)
+    for name in FINISHED_RUNS:
+        shutil.copytree(finished_run, folder / name)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")) if commands_in(page)], ids=lambda p: p.name
+)
+def test_the_commands_of_a_page_run(page, run, word_model, tmp_path, monkeypatch):
+    project, finished_run = tmp_path / "project", run(max_steps=1)
+    shutil.copytree(ROOT / "examples", project / "examples")
+    for folder in (project, project / "examples" / "summarization"):
+        write_stand_ins(folder, word_model, finished_run)
+    for data in ("scitldr", "csl"):
+        (tmp_path / "shared" / "data" / data).mkdir(parents=True)
+        for split in ("train", "validation", "test"):
+            shutil.copy(ENGLISH / "test.jsonl", tmp_path / "shared" / "data" / data / f"{split}.jsonl")
+    monkeypatch.chdir(project)
+
+    for program, *words in commands_in(page):
+        if program == "cd":
+            monkeypatch.chdir(words[0])
+        elif program == "seqport":
+            cli.main([*words, "--backend=torch"] if words[0] in ("summarize", "merge") else words)
+        else:
+            monkeypatch.setattr(sys, "argv", [*words, "--backend=torch", "--max_steps=1"])
+            runpy.run_path(words[0], run_name="__main__")
+            if "--output_dir" in words and "--dry_run" not in words:
+                assert list(Path(words[words.index("--output_dir") + 1]).rglob("report.html"))
+
+
+def test_links_between_pages_lead_somewhere():
+    for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")):
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+            path = page.parent / target if target else page
+            assert path.exists(), f"{page.name} links to {target}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
