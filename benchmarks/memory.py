@@ -15,7 +15,9 @@ from seqport import hub
 from seqport.backends import BACKENDS
 
 # Leaks and shape caches grow with the number of steps and shapes, whatever the model's size.
-SMALL_T5 = {"model_type": "t5", "d_model": 64, "d_kv": 32, "d_ff": 128, "num_heads": 2, "num_layers": 2}
+VOCABULARY = 1000
+SMALL_T5 = {"model_type": "t5", "vocab_size": VOCABULARY, "d_model": 32, "d_kv": 16, "d_ff": 64}
+SMALL_T5 |= {"num_heads": 2, "num_layers": 1}
 EPOCHS = 4
 
 
@@ -63,7 +65,7 @@ def large_evaluation(backend: str, folder: str, rows: Rows) -> str:
 
 
 def way_of_tuning(backend: str, folder: str, rows: Rows, options: dict[str, Any]) -> tuple[float, float]:
-    gauge = train(backend, folder, rows[: 4 * BATCH_SIZE], num_train_epochs=1, **options)
+    gauge = train(backend, folder, rows[: 3 * BATCH_SIZE], num_train_epochs=1, **options)
     return statistics.fmean(b - a for a, b in zip(gauge.times, gauge.times[1:], strict=False)), gauge.peaks[-1]
 
 
@@ -78,13 +80,14 @@ def main() -> None:
     parser.add_argument("--backends", nargs="+", default=list(BACKENDS), choices=BACKENDS)
     args = parser.parse_args()
     rows, t5_small = speed.tokenized(args.data), str(hub.model_folder(speed.T5))
+    folded = [{name: [token % (VOCABULARY - 1) + 1 for token in ids] for name, ids in row.items()} for row in rows]
     ways = {"full": {}, "gradient checkpointing": {"gradient_checkpointing": True}, "LoRA": {"lora": True}}
 
     with tempfile.TemporaryDirectory() as small:
         alone(speed.save_random, SMALL_T5, small)
         for backend in args.backends:
-            print(backend, alone(long_run, backend, small, rows), flush=True)
-            print(backend, alone(large_evaluation, backend, small, rows), flush=True)
+            print(backend, alone(long_run, backend, small, folded), flush=True)
+            print(backend, alone(large_evaluation, backend, small, folded), flush=True)
             results = {name: alone(way_of_tuning, backend, t5_small, rows, options) for name, options in ways.items()}
             for name, (seconds, peak) in results.items():
                 ratios = f"{seconds / results['full'][0]:.2f} x the time, {peak / results['full'][1]:.2f} x the memory"

@@ -67,7 +67,7 @@ def model_folder(
             problem = _explain(error, revision)
     if (folder := _cached_snapshot(name, weights, cache, revision)) is None:
         raise UsageError(f"'{name}' is not a folder or a cached model, and {problem}")
-    logger.info("Using the cached copy of %s.", name)
+    logger.debug("Using the cached copy of %s.", name)
     return folder
 
 

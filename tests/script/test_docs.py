@@ -16,9 +16,10 @@ import openpyxl
 import pytest
 
 from seqport import cli
+from tests import reference
 from tests.script.places import ENGLISH, ROOT, read
 
-MODELS = ("google-t5/t5-small", "allenai/led-base-16384", "my-pegasus")
+MODELS = ("google-t5/t5-small", "allenai/led-base-16384", "my-pegasus", "tuned-teacher")
 FINISHED_RUNS = ("outputs/run", "outputs/torch", "outputs/mindspore")
 
 
@@ -42,8 +43,13 @@ def write_stand_ins(folder, word_model, finished_run):
     for row in table:
         book.active.append(row)
     book.save(folder / "extra.xlsx")
+    for data in ("scitldr", "csl"):
+        (folder / data).mkdir()
+        for split in ("train", "validation", "test"):
+            shutil.copy(ENGLISH / "test.jsonl", folder / data / f"{split}.jsonl")
+    as_deep_as_t5 = reference.build("bart", vocab_size=read(word_model / "config.json")["vocab_size"], decoder_layers=6)
     for name in MODELS:  # a folder of that name comes before the hub
-        shutil.copytree(word_model, folder / name)
+        as_deep_as_t5.save_pretrained(shutil.copytree(word_model, folder / name))
     for name in FINISHED_RUNS:
         shutil.copytree(finished_run, folder / name)
 
@@ -56,10 +62,6 @@ def test_the_commands_of_a_page_run(page, run, word_model, tmp_path, monkeypatch
     shutil.copytree(ROOT / "examples", project / "examples")
     for folder in (project, project / "examples" / "summarization"):
         write_stand_ins(folder, word_model, finished_run)
-    for data in ("scitldr", "csl"):
-        (tmp_path / "shared" / "data" / data).mkdir(parents=True)
-        for split in ("train", "validation", "test"):
-            shutil.copy(ENGLISH / "test.jsonl", tmp_path / "shared" / "data" / data / f"{split}.jsonl")
     monkeypatch.chdir(project)
 
     for program, *words in commands_in(page):

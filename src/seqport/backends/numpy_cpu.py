@@ -46,7 +46,7 @@ class NumpyCpu(FusedCpu):
 
         def linear(x: Tensor) -> Tensor:
             # With the weight on the left, the library streams it once instead of repacking it for a few rows.
-            y = np.ascontiguousarray(self.to_numpy(self.multiply(weight, x, False, True)).T)
+            y = self.to_numpy(self.multiply(weight, self.asarray(self.to_numpy(x).T), False, False)).T.copy()
             return self.asarray(y if offset is None else np.add(y, offset, out=y))
 
         return linear
