@@ -20,6 +20,7 @@ from tests import reference
 from tests.script.places import ENGLISH, ROOT, read
 
 MODELS = ("google-t5/t5-small", "allenai/led-base-16384", "my-pegasus", "tuned-teacher")
+MODELS += ("IDEA-CCNL/Randeng-Pegasus-238M-Summary-Chinese",)
 FINISHED_RUNS = ("outputs/run", "outputs/torch", "outputs/mindspore")
 
 

@@ -49,7 +49,7 @@ def _wrapper(source: str) -> Any:
 
 
 def _import_pinned(source: str) -> None:
-    cure = f"In a new virtual environment, run: pip install 'seqport[{source}]'"
+    cure = f"In a new virtual environment, run this in seqport's folder: pip install '.[{source}]'"
     if importlib.util.find_spec(source) is None:
         raise UsageError(
             f"{source} is not installed, and it works only with certain versions of its dependencies. {cure}"
