@@ -200,7 +200,8 @@ def test_a_prepared_linear_is_a_linear(backend, rows):
 
 
 def test_prepared_keys_and_values_attend_alike_after_rows_are_dropped(backend):
-    query, key, value, bias = (normal(*shape, seed=seed) for seed, shape in enumerate([*HEADS, (2, 1, 1, 5)]))
+    query, key, value = (normal(*shape, seed=seed) for seed, shape in enumerate(HEADS))
+    bias = np.tile(np.float32([0, 0, 0, -3e4, -3e4]), (2, 1, 1, 1))
     with backend.no_grad():
         prepared = backend.prepare_attention(backend.asarray(key), backend.asarray(value))
         pair = [backend.take(x, np.array([1])) for x in prepared]

@@ -132,7 +132,7 @@ def test_mistakes_are_explained(tiny_folder, tmp_path):
     with pytest.raises(UsageError, match="run on torch, not paddle"):
         native.prepare("transformers", "paddle")
     for source in ("mindnlp", "paddlenlp"):
-        with pytest.raises(UsageError, match=rf"pip install 'seqport\[{source}\]'"):
+        with pytest.raises(UsageError, match=rf"pip install '\.\[{source}\]'"):
             native.prepare(source, "auto")
     with pytest.raises(UsageError, match="language-model head"):
         native.adopt(reference.load(tiny_folder("bart")).model, "cpu")

@@ -2,12 +2,13 @@
 
 import importlib.util
 import json
+import shutil
 import subprocess
 import sys
 
 import pytest
 
-from seqport import hub
+from seqport import Seq2SeqTrainer, hub
 from seqport.summarization import loading
 from tests.script.places import SCRIPT, read
 
@@ -24,6 +25,9 @@ from tests.script.places import SCRIPT, read
         ([], {"num_beams": 2, "generation_num_beams": 3}, "one setting, and they disagree"),
         ([], {"num_beams": 0}, "num_beams"),
         ([], {"generation_config": '{"typical_p": 0.5}'}, "not supported: typical_p"),
+        ([], {"generation_config": '{"num_beams": "4"}'}, "Remove the quotes"),
+        ([], {"generation_config": '{"num_beams": 3, "num_return_sequences": 3}'}, "one summary a row"),
+        ([], {"train_file": None, "resume_from_checkpoint": "old/checkpoint-1"}, "is for training"),
         ([], {"metric_for_best_model": "rougel"}, "rougel is not computed"),
         ([], {"model_name_or_path": None}, "data but no model"),
         ([], dict.fromkeys(["train_file", "validation_file", "test_file"]), "nothing to do"),
@@ -81,3 +85,24 @@ def test_chinese_on_an_english_vocabulary_is_stopped(refusal, table):
     chinese = table("zh.csv", ["text", "label"], ["今天下雨，比赛推迟。", "比赛推迟"])
     message = refusal(model_name_or_path="google-t5/t5-small", train_file=chinese)
     assert "extend-vocabulary" in message
+
+
+def test_another_model_is_not_evaluated_into_a_finished_run(run, refusal):
+    run(max_steps=1)
+    assert "holds another model" in refusal(train_file=None)
+
+
+def test_a_saved_model_with_no_checkpoint_is_not_trained_over_after_a_stop(run, refusal, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(Seq2SeqTrainer, "predict", lambda *args, **options: sys.exit(143))
+        run(save_strategy="no")
+    assert "finished run" in refusal(save_strategy="no")
+
+
+def test_generation_settings_that_cannot_work_are_found_before_training(refusal, word_model, tmp_path):
+    (tmp_path / "settings.json").write_text('{"transformers_version": "5", "num_beam": 4}', encoding="utf-8")
+    assert "Did you mean num_beams" in refusal(generation_config=tmp_path / "settings.json")
+    with_beams = shutil.copytree(word_model, tmp_path / "beams")
+    (with_beams / "generation_config.json").write_text('{"num_beams": 4}', encoding="utf-8")
+    assert "do_sample with several" in refusal(model_name_or_path=with_beams, generation_config='{"do_sample": true}')
+    assert not (tmp_path / "run" / ".unfinished").exists()

@@ -103,7 +103,7 @@ def test_summarize_repeats_a_run_with_its_saved_prefix_and_settings(run, capsys,
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(lines.encode("utf-16"))))
     for files in ([], [str(ENGLISH / "test.jsonl")]):
         capsys.readouterr()
-        cli.main(["summarize", str(folder), *files, "--backend", "torch", "--device", "cpu"])
+        cli.main(["summarize", str(folder), "--backend", "torch", *files, "--device", "cpu"])
         assert capsys.readouterr().out == expected
 
 
@@ -120,7 +120,9 @@ def test_compare_reads_real_runs(run, tmp_path, capsys):
 def test_evaluating_in_the_folder_of_a_finished_run_keeps_its_record(run):
     folder = run(test_file=None)
     trained, state = read(folder / "train_results.json"), read(folder / "trainer_state.json")
-    run(model_name_or_path=folder, train_file=None, learning_rate=None)
+    loss = read(folder / "eval_results.json")["eval_loss"]
+    run(model_name_or_path=folder, train_file=None, learning_rate=None, max_source_length=None, max_target_length=None)
+    assert read(folder / "eval_results.json")["eval_loss"] == loss
     assert read(folder / "trainer_state.json") == state
     assert {"train_loss": trained["train_loss"], "predict_samples": 8}.items() <= read(
         folder / "all_results.json"

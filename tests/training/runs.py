@@ -30,7 +30,7 @@ def logged(trainer, name="loss"):
 
 
 def checkpoint_steps(folder):
-    return sorted(int(path.name.split("-")[1]) for path in folder.glob("checkpoint-*"))
+    return sorted(int(path.name.split("-")[1]) for path in folder.glob("checkpoint-*[0-9]"))
 
 
 def assert_same_bits(first, second):

@@ -251,3 +251,48 @@ def test_the_committed_checkpoint_of_format_1_resumes(backend, tmp_path):
     model = AutoModelForSeq2SeqLM.from_pretrained(FORMAT_1 / "checkpoint-3", backend=backend)
     trainer = trained(model, tmp_path, run["rows"], callbacks=[at_step(3, pytest.fail)], **run["settings"])
     np.testing.assert_allclose(logged(trainer), run["unbroken_losses"], atol=1e-4)
+
+
+def test_starting_over_never_removes_the_checkpoint_that_is_the_model(tiny_model, backend, tmp_path):
+    trained(tiny_model(), tmp_path, max_steps=2, **EVERY_STEP)
+    model = AutoModelForSeq2SeqLM.from_pretrained(tmp_path / "checkpoint-1", backend=backend)
+    with pytest.raises(UsageError, match="the model itself"):
+        trained(model, tmp_path, overwrite_output_dir=True)
+    assert checkpoint_steps(tmp_path) == [1, 2]
+
+
+def test_a_finished_run_with_no_checkpoint_is_not_restarted_by_asking_to_resume(tiny_model, tmp_path):
+    trained(tiny_model(), tmp_path, max_steps=1)
+    with pytest.raises(UsageError, match="finished run but no checkpoint"):
+        trained(tiny_model(), tmp_path, resume_from_checkpoint="true")
+
+
+def test_going_back_sets_later_checkpoints_aside_and_the_same_command_then_goes_on(tiny_model, tmp_path):
+    trained(tiny_model(), tmp_path, max_steps=6, save_strategy="steps", save_steps=2)
+    again = {"max_steps": 6, "learning_rate": 1e-4, "resume_from_checkpoint": str(tmp_path / "checkpoint-2")}
+    stopped(tiny_model(), tmp_path, 3, **again)
+    assert checkpoint_steps(tmp_path) == [2, 3]
+    reference.load(tmp_path / "checkpoint-6-abandoned")
+    assert trained(tiny_model(), tmp_path, callbacks=[at_step(3, pytest.fail)], **again).state.global_step == 6
+
+
+def test_the_best_of_another_metric_is_forgotten(tiny_model, tmp_path):
+    scores = Scripted([-9] * 8)
+    settings = scores.settings() | {"load_best_model_at_end": True}
+    stopped(tiny_model(), tmp_path, 3, callbacks=[scores], **settings)
+    scores.step = 3
+    resumed = trained(tiny_model(), tmp_path, callbacks=[scores], **settings | {"metric_for_best_model": "loss"})
+    assert resumed.state.best_metric == min(logged(resumed, "eval_loss")[2:])
+
+
+def test_a_signal_during_the_last_save_still_stops_the_run_and_the_trainer_stays_usable(tiny_model, tmp_path):
+    trainer = trainer_for(tiny_model(), tmp_path, callbacks=[signal_at(8, event="on_save")], save_strategy="steps")
+    with pytest.raises(SystemExit, match="143"):
+        trainer.train()
+    assert np.isfinite(trainer.evaluate(ROWS)["eval_loss"])
+
+
+def test_model_init_gives_each_run_a_new_model(tiny_model, tmp_path):
+    args = trainer_for(tiny_model(), tmp_path, max_steps=2, overwrite_output_dir=True).args
+    trainer = Seq2SeqTrainer(args=args, model_init=tiny_model, train_dataset=ROWS)
+    assert trainer.train().training_loss == trainer.train().training_loss

@@ -66,7 +66,7 @@ class NumpyCpu(FusedCpu):
 
     def activation(self, x: Tensor, kind: Activation) -> Tensor:
         if kind != "relu":
-            return super().activation(x, kind)
+            return super().activation(x, kind)  # type: ignore[safe-super]  # the framework's class comes next
 
         def forward(x: np.ndarray) -> Result:
             y = np.maximum(x, 0)

@@ -1,6 +1,7 @@
 """The `seqport` command. Each subcommand is a module with HELP, add_arguments and run."""
 
 import argparse
+import sys
 from collections.abc import Sequence
 
 from seqport.cli import compare, doctor, extend_vocabulary, merge, rouge, summarize
@@ -23,6 +24,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, module in COMMANDS.items():
         module.add_arguments(commands.add_parser(name, help=module.HELP, description=module.HELP, allow_abbrev=False))
-    args = parser.parse_args(argv)
+    words = list(sys.argv[1:] if argv is None else argv)
+    if not words or words[0] not in COMMANDS:
+        parser.parse_args(words)  # exits, with the help, the version or the mistake
+    args = commands.choices[words[0]].parse_intermixed_args(words[1:])  # files may stand on both sides of a flag
     with user_facing():
-        COMMANDS[args.command].run(args)
+        COMMANDS[words[0]].run(args)

@@ -95,6 +95,8 @@ class GenerationConfig:
             settings.setdefault("min_new_tokens", None)
         copy, off = dataclasses.replace(self, unsupported=dict(self.unsupported)), GenerationConfig(top_k=0)
         for name, value in settings.items():
+            if isinstance(value, str) and name in _SUPPORTED and name != "early_stopping":
+                raise UsageError(f"The generation setting {name} cannot be the text {value!r}. Remove the quotes.")
             if name in _SUPPORTED:
                 setattr(copy, name, getattr(off, name) if value is None else value)
             elif name not in _UNSUPPORTED:

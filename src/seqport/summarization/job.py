@@ -116,6 +116,8 @@ class Job:
         model = loading.load_model(self.model_args, self.backend)
         if self._positions is not None:
             model.resize_position_embeddings(self._positions)
+        if self.training_args.predict_with_generate and self.model_args.model_source == "builtin":
+            generation_settings.check(model.generation_config, self._generation)  # now, and not after training
         loading.store_prefix(model, self.data_args.source_prefix or "")
         logger.info(
             "Running %s with %s on %s.", self.model_args.model_name_or_path, self.backend.name, self.backend.device
@@ -145,6 +147,8 @@ class Job:
         metrics = output.metrics | {f"{split}_samples": len(self.datasets[split])}
         if split == "train" and trainer.is_world_process_zero():
             remove_replaced(self.output_dir, trainer.model)
+            if not output_folder.can_resume_at(self.output_dir, trainer.state.global_step):
+                output_folder.finish_training(self.output_dir)  # or the same command would train over this model
         if split == "eval" and self.training_args.do_train:
             metrics["epoch"] = trainer.state.epoch
             trainer.log(output.metrics)
@@ -197,7 +201,7 @@ class Job:
                 "or --dataset_name with --do_train, --do_eval or --do_predict."
             )
         if not args.do_train:
-            args.eval_strategy, args.eval_on_start = "no", False
+            self._prepare_to_evaluate()
         if self.tuning_args.adapter not in (None, NO_ADAPTER) and self.model_args.model_source != "builtin":
             raise UsageError("Adapters run on the built-in models. Leave --model_source or --adapter out.")
         if script.num_beams is not None:
@@ -213,6 +217,25 @@ class Job:
         scoring.check_watched_metric(args)
         self._generation = generation_settings.requested_settings(args)
 
+    def _prepare_to_evaluate(self) -> None:
+        args, model = self.training_args, self.model_args
+        args.eval_strategy, args.eval_on_start = "no", False
+        if args.resume_from_checkpoint:
+            raise UsageError("--resume_from_checkpoint is for training. To evaluate one, pass it as the model.")
+        if output_folder.is_finished(self.output_dir) and not (self._is_in_place or args.overwrite_output_dir):
+            raise UsageError(
+                f"{self.output_dir} holds another model and its results. "
+                "Choose another --output_dir, or pass --overwrite_output_dir."
+            )
+        saved = loading.saved_settings(model)  # a tuned model is evaluated as it was trained, unless told otherwise
+        for names in (["max_source_length"], ["max_target_length", "val_max_target_length"]):
+            if not self._given.keys() & names:
+                vars(self.data_args).update({name: saved[name] for name in names if name in saved})
+
+    @property
+    def _is_in_place(self) -> bool:
+        return Path(str(self.model_args.model_name_or_path)).expanduser().resolve() == self.output_dir.resolve()
+
     def _save_predictions(self, trainer: Seq2SeqTrainer, split: str, ids: Any) -> None:
         summaries = decode_summaries(self.tokenizer, ids)
         cut_off = hit_limit(ids, trainer.pad_token_id, trainer.generation_config.longest)
@@ -225,8 +248,8 @@ class Job:
     def _save_settings(self, trainer: Seq2SeqTrainer) -> None:
         path, generation = self.output_dir / loading.RUN_SETTINGS, trainer.generation_config
         settings = self.settings()
-        if not self.training_args.do_train and path.exists() and (earlier := read_json(path)).get("do_train"):
-            settings = earlier | {name: settings[name] for name in ("validation_file", "test_file") if settings[name]}
         settings |= dict.fromkeys(("num_beams", "generation_num_beams"), generation.num_beams)
         settings |= {"generation_max_length": generation.longest, "generation_config": generation.to_dict()}
+        if not self.training_args.do_train and self._is_in_place and path.exists():  # keep the training's record
+            settings = read_json(path) | {"last_evaluated_with": {k: settings[k] for k in self._given if k in settings}}
         files.write_text(path, files.to_json(settings))

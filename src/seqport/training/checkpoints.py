@@ -1,10 +1,11 @@
 """Checkpoint folders: written whole or not at all, and checked before use. docs/checkpoints.md has the format."""
 
+import contextlib
 import json
 import logging
 import re
 import zlib
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -61,6 +62,11 @@ class Checkpoint:
     def optimizer_state(self) -> Mapping[str, np.ndarray]:
         return read_safetensors(self.folder / OPTIMIZER)
 
+    def weights_of_siblings(self) -> Iterator[list[float]]:
+        for folder in newest_first(self.folder.parent):
+            with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+                yield list(json.loads((folder / MANIFEST).read_bytes())["weights"])
+
     def trainer_state(self) -> dict[str, Any]:
         return dict(json.loads((self.folder / STATE).read_bytes()))
 
@@ -71,7 +77,7 @@ def folder_for(output_dir: Path, step: int) -> Path:
 
 def newest_first(output_dir: Path) -> list[Path]:
     folders = [path for path in output_dir.glob("checkpoint-*") if re.fullmatch(r"checkpoint-\d+", path.name)]
-    return sorted(filter(Path.is_dir, folders), key=_step, reverse=True)
+    return sorted(filter(Path.is_dir, folders), key=step_of, reverse=True)
 
 
 def newest_resumable(output_dir: Path) -> Checkpoint | None:
@@ -109,7 +115,7 @@ def rotate(newest: Path, limit: int | None, protected: Collection[Path]) -> None
     """Keep `limit` checkpoints, or more if need be: the one just written, the protected, and one that resumes."""
     if not limit:
         return
-    folders = sorted(newest_first(newest.parent), key=lambda folder: _step(folder) > _step(newest))
+    folders = newest_first(newest.parent)
     resumable = [folder for folder in folders if (folder / OPTIMIZER).exists()][:1]
     kept = {newest, *resumable, *(folder for folder in folders if folder in protected)}
     for folder in folders:
@@ -119,7 +125,7 @@ def rotate(newest: Path, limit: int | None, protected: Collection[Path]) -> None
             files.remove_folder(folder)
 
 
-def _step(folder: Path) -> int:
+def step_of(folder: Path) -> int:
     return int(folder.name.rpartition("-")[2])
 
 

@@ -98,6 +98,8 @@ class Evaluator:
             tally.keep("labels", places, batch["labels"])
         if self.generation is not None:
             summaries = self.model.generate(batch["input_ids"], batch.get("attention_mask"), **self.generation)
+            if len(summaries) != len(batch["input_ids"]):
+                raise UsageError(f"The model wrote {len(summaries)} summaries for {len(batch['input_ids'])} rows.")
             tally.keep("predictions", places, on_host(summaries))
         if self.keeps_inputs:
             tally.keep("inputs", places, batch["input_ids"])

@@ -42,6 +42,7 @@ class TrainingLoop:
         multiplied = (x for name, x in self.updater.parameters.items() if not any(map(name.count, ("embed", "shared"))))
         self._flos_per_token = 6 * sum(math.prod(x.shape) for x in multiplied)  # transformers' estimate
         self._rows = 0
+        self._resumable_at: int | None = None  # the step of the last whole checkpoint written
 
     def train(self, started: float) -> dict[str, Any]:
         state, progress, control, first_step = self.state, self.progress, self.control, self.state.global_step
@@ -65,6 +66,7 @@ class TrainingLoop:
                     "once: pass a list or an object that iterates afresh, with rows enough for one update."
                 )
 
+        self._between_steps(None)  # for a signal that came while the last checkpoint was being written
         self.updater.check_weights()
         self._load_best_model()
         metrics = speed_metrics("train", started, self._rows, state.global_step - first_step)
@@ -84,15 +86,19 @@ class TrainingLoop:
         saved = checkpoint.trainer_state()
         for name in ("epoch", "global_step", "num_input_tokens_seen", "total_flos", "log_history"):
             setattr(self.state, name, saved[name])
-        self.state.best_metric, self.state.best_global_step = saved["best_metric"], saved["best_global_step"]
-        if saved["best_model_checkpoint"]:  # the run's folder may have moved
-            beside = checkpoints.folder_for(checkpoint.folder.parent, saved["best_global_step"])
-            self.state.best_model_checkpoint = str(beside) if beside.is_dir() else saved["best_model_checkpoint"]
+        if all(checkpoint.manifest["run"][name] == self.run[name] for name in resuming.WATCHED):
+            self._restore_best(saved, checkpoint.folder.parent)
         callbacks.restore_states(self.trainer.callbacks, saved["stateful_callbacks"])
         self.run["first_weights"] = checkpoint.manifest["run"]["first_weights"]
         logger.info(
             "Resuming from %s, at step %d of %d.", checkpoint.folder, saved["global_step"], self.state.max_steps
         )
+
+    def _restore_best(self, saved: Mapping[str, Any], run_folder: Path) -> None:
+        self.state.best_metric, self.state.best_global_step = saved["best_metric"], saved["best_global_step"]
+        if saved["best_model_checkpoint"]:  # the run's folder may have moved
+            beside = checkpoints.folder_for(run_folder, saved["best_global_step"])
+            self.state.best_model_checkpoint = str(beside) if beside.is_dir() else saved["best_model_checkpoint"]
 
     def _new_state(self) -> TrainerState:
         args, per_epoch = self.args, self.loader.steps_per_epoch
@@ -192,7 +198,7 @@ class TrainingLoop:
             return
         self.progress.evaluation_due = False
         if args.metric_for_best_model and callbacks.improvement(args, state, metrics) > 0 and state.global_step:
-            state.best_metric, state.best_global_step = (callbacks.watched_metric(args, metrics), state.global_step)
+            state.best_metric, state.best_global_step = callbacks.watched_metric(args, metrics), state.global_step
             # Saved whatever the schedule says, or there might be no best model to load.
             self.control.should_save |= args.load_best_model_at_end or args.save_strategy == "best"
 
@@ -200,6 +206,8 @@ class TrainingLoop:
         state, updater = self.state, self.updater
         if updater.non_finite_steps:
             logger.warning("No checkpoint at step %d: the loss is not finite.", state.global_step)
+            return
+        if self._resumable_at == state.global_step:
             return
         updater.check_weights()
         folder = checkpoints.folder_for(self.folder, state.global_step)
@@ -222,6 +230,7 @@ class TrainingLoop:
                     folder, fill, manifest | {"weights": resuming.weight_summary(self.backend, updater.parameters)}
                 )
                 checkpoints.rotate(folder, self.args.save_total_limit, [Path(state.best_model_checkpoint or folder)])
+        self._resumable_at = state.global_step if with_optimizer else None
         self.trainer.notify("on_save")
 
     def _load_best_model(self) -> None:

@@ -40,6 +40,7 @@ class Requests:
         try:
             yield
         finally:
+            self.signal = 0
             for number, handler in previous.items():
                 signal.signal(number, signal.SIG_DFL if handler is None else handler)
 

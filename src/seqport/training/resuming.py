@@ -20,10 +20,12 @@ logger = logging.getLogger(__name__)
 
 Resume = str | Path | bool | None
 
+WATCHED = ("metric_for_best_model", "greater_is_better")  # with others, the best so far means nothing
 # These may change between two parts of a run, with a notice. Anything else in `describe_run` may not.
 _TUNABLE = (
     *("learning_rate", "lr_scheduler_type", "lr_scheduler_kwargs", "warmup_steps", "max_steps", "num_train_epochs"),
     *("weight_decay", "adam_beta1", "adam_beta2", "adam_epsilon", "max_grad_norm", "label_smoothing_factor"),
+    *WATCHED,
 )
 _FIXED = {
     "data": "the training data (its rows, tokenizer, prefix or lengths)",
@@ -65,7 +67,7 @@ def choose_checkpoint(folder: Path, resume: Resume, overwrite: bool, run: Mappin
     output_folder.check_trainable(folder, resume, overwrite)
     finished = output_folder.is_finished(folder)
     if isinstance(resume, str | Path):
-        checkpoint = _named(Path(resume), folder, finished)
+        checkpoint = _named(Path(resume), folder, overwrite)
     elif resume is False or (finished and not resume):
         if checkpoints.newest_first(folder) and not overwrite:
             raise UsageError(f"{folder} holds checkpoints. Resume from them, or pass --overwrite_output_dir.")
@@ -73,6 +75,11 @@ def choose_checkpoint(folder: Path, resume: Resume, overwrite: bool, run: Mappin
     else:
         try:
             if (newest := checkpoints.newest_resumable(folder)) is None:
+                if finished and not overwrite:
+                    raise UsageError(
+                        f"{folder} holds a finished run but no checkpoint. "
+                        "To train it further, pass it as --model_name_or_path with another --output_dir."
+                    )
                 if resume:
                     logger.warning("%s has no checkpoint to resume from. Starting from the beginning.", folder)
                 return None
@@ -82,7 +89,7 @@ def choose_checkpoint(folder: Path, resume: Resume, overwrite: bool, run: Mappin
             raise
         checkpoint = newest
 
-    if changes := list(_changes(checkpoint.manifest, run)):
+    if changes := list(_changes(checkpoint, run)):
         if overwrite and not resume:
             logger.warning("Starting over in %s, where this has changed: %s.", folder, "; ".join(changes))
             return None
@@ -96,23 +103,26 @@ def choose_checkpoint(folder: Path, resume: Resume, overwrite: bool, run: Mappin
     return checkpoint
 
 
-def _named(path: Path, folder: Path, finished: bool) -> Checkpoint:
+def _named(path: Path, folder: Path, overwrite: bool) -> Checkpoint:
+    # The same command again: the run that began from there has got further since.
+    if output_folder.began_from(folder, path) and (own := checkpoints.newest_resumable(folder)):
+        return own
     if not path.is_dir():
         raise UsageError(f"There is no checkpoint at {path}. Give a checkpoint-N folder, or true for the newest.")
-    # A run that began from elsewhere and was then stopped has got further since.
-    if path.resolve().parent != folder.resolve() and not finished and (own := checkpoints.newest_resumable(folder)):
-        return own
+    if path.resolve().parent != folder.resolve() and checkpoints.newest_first(folder) and not overwrite:
+        raise UsageError(f"{folder} holds checkpoints of its own. Choose another --output_dir, or overwrite it.")
     checkpoint = checkpoints.newest_resumable(path) or Checkpoint.open(path)
     if not checkpoint.is_resumable:
         raise UsageError(f"{path} was saved with --save_only_model. Use it as --model_name_or_path instead.")
     return checkpoint
 
 
-def _changes(manifest: Mapping[str, Any], run: Mapping[str, Any]) -> Iterator[str]:
-    before = manifest["run"]
+def _changes(checkpoint: Checkpoint, run: Mapping[str, Any]) -> Iterator[str]:
+    before = checkpoint.manifest["run"]
     yield from (text.format(before[key], run[key]) for key, text in _FIXED.items() if before[key] != run[key])
-    # The run's first weights and the checkpoint's own both identify it. A model with random ones has neither.
+    # The run's first weights identify it, and so do those of its checkpoints. A model with random ones has neither.
     if before["parameters"] == run["parameters"] and before["first_weights"] and run["first_weights"]:
-        known = (before["first_weights"], manifest["weights"])
-        if not any(np.allclose(summary, run["first_weights"], rtol=1e-5, atol=1e-9) for summary in known):
+        known = (before["first_weights"], checkpoint.manifest["weights"], *checkpoint.weights_of_siblings())
+        known_here = (summary for summary in known if len(summary) == len(run["first_weights"]))
+        if not any(np.allclose(summary, run["first_weights"], rtol=1e-5, atol=1e-9) for summary in known_here):
             yield "the model (it starts from other weights)"

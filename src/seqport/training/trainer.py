@@ -60,18 +60,13 @@ class Seq2SeqTrainer:
             raise UsageError("args must be seqport's Seq2SeqTrainingArguments. Import it from seqport.")
         if (model is None) == (model_init is None):
             raise UsageError("Give the trainer either model or model_init.")
-        self.model: Any = native.adopt(model_init() if model_init else model, "cpu" if args.use_cpu else "auto")
-        self.backend: Backend = self.model.backend
+        self._model_init, self._generation = model_init, generation_settings.requested_settings(args)
+        self._adopt(model_init() if model_init else model)
         self.processing_class = self.tokenizer = tokenizer if processing_class is None else processing_class
         self.data_collator = data_collator or DataCollatorForSeq2Seq(self.processing_class, self.model)
-        self.train_dataset, self.eval_dataset, self.compute_metrics = (train_dataset, eval_dataset, compute_metrics)
+        self.train_dataset, self.eval_dataset, self.compute_metrics = train_dataset, eval_dataset, compute_metrics
         self.output_dir = output_folder.path_of(args)
         self._check_setup()
-
-        self._generation = generation_settings.requested_settings(args)
-        self.generation_config = generation_settings.resolve(self.model, self._generation)
-        if isinstance(getattr(self.model, "generation_config", None), GenerationConfig):
-            self.model.generation_config = self.generation_config
 
         self.state = TrainerState(is_world_process_zero=self.is_world_process_zero())
         self.control = TrainerControl()
@@ -104,6 +99,8 @@ class Seq2SeqTrainer:
         started, args = time.perf_counter(), self.args
         resume = args.resume_from_checkpoint if resume_from_checkpoint is None else resume_from_checkpoint
         resume = resuming.parse_resume(resume)
+        if self._model_init is not None and self.optimizer is not None:  # an earlier call has trained this one
+            self._adopt(self._model_init())
         loader = self._loader()
         run = resuming.describe_run(self.model, loader, args) | {"first_weights": self._starting_weights()}
         self._requests = Requests(self.output_dir, self.backend)
@@ -114,12 +111,11 @@ class Seq2SeqTrainer:
                 loop = TrainingLoop(self, loader, run, self._requests)
                 if checkpoint is not None:
                     loop.restore(checkpoint, goes_on=bool(resume) and output_folder.is_finished(self.output_dir))
-            continues_here = checkpoint is not None and checkpoint.folder.resolve().parent == self.output_dir.resolve()
-            self._on_first_rank(lambda: output_folder.start_training(self.output_dir, afresh=not continues_here))
+            source = getattr(self.model, "name_or_path", "")
+            self._on_first_rank(lambda: output_folder.start_training(self.output_dir, checkpoint, resume, source))
             metrics = loop.train(started)
             self.save_state()
             self._on_first_rank(lambda: output_folder.finish_training(self.output_dir))
-        self._requests.signal = 0
         self._results |= metrics
         return TrainOutput(self.state.global_step, metrics["train_loss"], metrics)
 
@@ -220,7 +216,14 @@ class Seq2SeqTrainer:
             raise UsageError("Evaluation during training needs an eval_dataset. Pass one, or set eval_strategy='no'.")
         if self.compute_metrics is not None and not args.predict_with_generate:
             raise UsageError("compute_metrics is given generated ids, never logits. Set predict_with_generate=True.")
-        if args.gradient_checkpointing:
+
+    def _adopt(self, model: Any) -> None:
+        self.model: Any = native.adopt(model, "cpu" if self.args.use_cpu else "auto")
+        self.backend: Backend = self.model.backend
+        self.generation_config = generation_settings.resolve(self.model, self._generation)
+        if isinstance(getattr(self.model, "generation_config", None), GenerationConfig):
+            self.model.generation_config = self.generation_config
+        if self.args.gradient_checkpointing:
             if not hasattr(self.model, "gradient_checkpointing_enable"):
                 raise UsageError("This model has no gradient_checkpointing_enable. Turn gradient_checkpointing off.")
             self.model.gradient_checkpointing_enable()
@@ -247,8 +250,6 @@ class Seq2SeqTrainer:
     def _score(self, dataset: Any, prefix: str, overrides: dict[str, Any]) -> PredictionOutput:
         started, args = time.perf_counter(), self.args
         datasets.check(dataset, "The data to evaluate")
-        if overrides.get("num_return_sequences", 1) != 1:
-            raise UsageError("The trainer writes one summary a row. For num_return_sequences, call model.generate.")
         overrides = {name: value for name, value in overrides.items() if value is not None}
         config = (
             generation_settings.resolve(self.model, self._generation | overrides)
