@@ -12,7 +12,7 @@ from seqport.backends import BACKENDS
 from seqport.backends.environment import thread_count
 
 NO_TESTS_SELECTED = 5
-RUNS = [[], *(["--backend", name] for name in BACKENDS)]
+RUNS = [[], *(["--backend", name] for name in sorted(BACKENDS))]  # MindSpore, the longest, starts at once
 
 
 def run(options):
