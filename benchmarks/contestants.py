@@ -1,6 +1,7 @@
 """The work that the speed benchmark times. Each contestant lives in a process of its own."""
 
 import functools
+import gc
 import tempfile
 import time
 from dataclasses import dataclass
@@ -68,6 +69,7 @@ def trainer_for(system: str, folder: str, scratch: str, model: Any = None, **set
 
 def train(system: str, folder: str, rows: Rows) -> Result:
     """Each library's own trainer. The rate is tiny so that every round starts from much the same weights."""
+    gc.collect()  # the last round's optimizer
     with tempfile.TemporaryDirectory() as scratch:
         options = {"num_train_epochs": 1, "learning_rate": 1e-12, "predict_with_generate": False}
         trainer, stopwatch = trainer_for(system, folder, scratch, **options), Stopwatch()

@@ -36,6 +36,7 @@ CASES = {
         lambda b, x, y: (x * y - x / 2.0 + y) ** 2,
         lambda x, y: (x * y - x / 2 + y) ** 2,
     ),
+    "residual": ([(3, 4), (3, 4)], lambda b, x, y: b.residual(x, y), np.add),
     "clone": ([(3, 4)], lambda b, x: b.clone(x), lambda x: x),
     "reshape": ([(3, 4)], lambda b, x: b.reshape(x, (np.int64(2), -1)), lambda x: x.reshape(2, 6)),
     "transpose": ([(2, 3, 4)], lambda b, x: b.transpose(x, (2, 0, 1)), lambda x: x.transpose(2, 0, 1)),

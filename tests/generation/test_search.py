@@ -5,7 +5,9 @@ import pytest
 
 from seqport.collators import DataCollatorForSeq2Seq
 from seqport.errors import UsageError
+from seqport.generation import copying
 from seqport.models.auto import AutoModelForSeq2SeqLM
+from seqport.models.decoding import Decoding
 from seqport.tokenization import AutoTokenizer
 from tests import reference
 from tests.rows import collate, random_rows
@@ -54,6 +56,34 @@ def test_every_setting_gives_the_tokens_of_transformers(pair):
         assert generate(model, batch, **settings) == expected, settings
         lengths |= set(map(len, expected))
     assert len(lengths) > 4
+
+
+@pytest.mark.parametrize("share_right", [1.0, 0.8])
+def test_guesses_right_or_wrong_change_no_token(pair, share_right, monkeypatch):
+    model, peer, batch = pair
+    random, answers = np.random.default_rng(0), {}
+    sources = [tuple(row[mask == 1]) for row, mask in zip(batch["input_ids"], batch["attention_mask"], strict=True)]
+
+    def guess(summary, count):
+        right = (answers[tuple(summary._source)][len(summary.tokens) :] + [5] * count)[:count]
+        return [token if random.random() < share_right else int(random.integers(47)) for token in right]
+
+    monkeypatch.setattr(copying.Summary, "guess", guess)
+    up_to_the_last_position = {"max_length": 40, "min_length": 40}
+    for settings in [*(settings for settings in SETTINGS if "num_beams" not in settings), up_to_the_last_position]:
+        settings = {"max_length": 20} | settings
+        expected = reference.generate(peer, batch, **settings)
+        answers.update(zip(sources, expected, strict=True))
+        assert generate(model, batch, **settings) == expected, settings
+
+
+def test_a_summary_that_copies_its_source_takes_fewer_steps_than_tokens(backend, monkeypatch):
+    name, steps, step = "google-t5/t5-small", [], Decoding.step
+    monkeypatch.setattr(Decoding, "step", lambda *arguments: steps.append(None) or step(*arguments))
+    source = AutoTokenizer.from_pretrained(name)(["summarize: " + ARTICLES[0]])
+    tokens = AutoModelForSeq2SeqLM.from_pretrained(name, backend=backend).generate(**source, max_length=36)[0, 1:]
+    guesses_ahead = backend.device == "cpu" and not backend.static_shapes
+    assert len(steps) < 0.7 * len(tokens) if guesses_ahead else len(steps) == len(tokens)
 
 
 @pytest.mark.parametrize(

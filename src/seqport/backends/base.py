@@ -164,6 +164,10 @@ class Backend(ABC):
         product = self.matmul(self._lowered(x), self._lowered(weight), transpose_b=True)
         return product if bias is None else product + self._lowered(bias)
 
+    def residual(self, x: Tensor, change: Tensor) -> Tensor:
+        """The float32 sum of a layer's input and its output, which may be in half precision."""
+        return x + self.astype(change, "float32")
+
     def rms_norm(self, x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
         """Over the rows of a float32 matrix."""
         return x / self.sqrt(self.mean(x * x, -1) + epsilon) * weight

@@ -1,6 +1,11 @@
 """MindSpore on a CPU: its own products, with the NumPy kernels around them."""
 
+import contextlib
+import os
+from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from seqport.backends.base import Tensor
 from seqport.backends.fused_cpu import Array, Backward, Forward
@@ -9,6 +14,7 @@ from seqport.backends.numpy_cpu import NumpyCpu
 
 _Function = ms.common._grad_function._Function
 _executor = ms.common.api._pynative_executor
+_POOL_THREADS = (b"ActorThread", b"KernelThread")
 
 
 class _Fused(_Function):  # type: ignore[misc, valid-type]
@@ -26,8 +32,42 @@ class _Fused(_Function):  # type: ignore[misc, valid-type]
         return None, None, None, *map(backend.asarray, gradients)
 
 
+def _spread_kernel_threads() -> None:
+    """Where MindSpore has a thread for every core, give each its own.
+
+    The caller spins while they work, and Linux would otherwise leave it a core and crowd them onto the rest.
+    """
+    with contextlib.suppress(OSError):  # not Linux, or not allowed
+        tasks = Path("/proc/self/task").iterdir()
+        workers = [int(task.name) for task in tasks if (task / "comm").read_bytes().startswith(_POOL_THREADS)]
+        if len(workers) == len(cores := os.sched_getaffinity(0)):
+            for worker, core in zip(workers, cores, strict=True):
+                os.sched_setaffinity(worker, {core})
+
+
 class MindSporeCpuBackend(NumpyCpu, MindSporeBackend):
     length_multiple = 8  # MindSpore keeps some 50 kB for every shape that an operator has seen
+
+    def __init__(self, device: str, static_shapes: bool) -> None:
+        super().__init__(device, static_shapes)
+        square = self.asarray(np.ones((64, 64), np.float32))
+        self.matmul(square, square)  # starts the threads
+        _spread_kernel_threads()
+
+    def asarray(self, array: np.ndarray) -> Tensor:
+        shared = np.require(array, requirements=["C", "W"])
+        tensor = ms.Tensor.from_numpy(shared)
+        tensor.seqport_array = shared  # asnumpy takes longer than most kernels of a decoding step
+        return tensor
+
+    def to_numpy(self, x: Tensor) -> np.ndarray:
+        shared = getattr(x, "seqport_array", None)
+        return super().to_numpy(x) if shared is None or shared.dtype == np.float16 else shared
+
+    def residual(self, x: Tensor, change: Tensor) -> Tensor:
+        if self.tracks_gradients():
+            return super().residual(x, change)
+        return self.asarray(self.to_numpy(x) + self.to_numpy(change))  # quicker than the operator's launch
 
     def fuse(self, forward: Forward, backward: Backward, *inputs: Tensor) -> Tensor:
         if self.tracks_gradients():

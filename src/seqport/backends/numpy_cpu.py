@@ -46,7 +46,7 @@ class NumpyCpu(FusedCpu):
 
         def linear(x: Tensor) -> Tensor:
             # With the weight on the left, the library streams it once instead of repacking it for a few rows.
-            y = self.to_numpy(self.multiply(weight, self.asarray(self.to_numpy(x).T), False, False)).T.copy()
+            y = _transposed(self.to_numpy(self.multiply(weight, x, False, True)))
             return self.asarray(y if offset is None else np.add(y, offset, out=y))
 
         return linear
@@ -166,6 +166,14 @@ class NumpyCpu(FusedCpu):
     def global_norm(self, tensors: Sequence[Tensor]) -> float:
         arrays = (np.atleast_1d(self.to_numpy(x)) for x in tensors)
         return math.sqrt(sum(self.row_dot(x, x).sum(dtype=np.float64) for x in arrays))
+
+
+def _transposed(x: np.ndarray, band: int = 256) -> np.ndarray:
+    """A band at a time, which stays in the cache while its columns are read."""
+    result = np.empty(x.shape[::-1], x.dtype)
+    for first in range(0, len(x), band):
+        result[:, first : first + band] = x[first : first + band].T
+    return result
 
 
 def _split(x: np.ndarray, rows: int, heads: int) -> np.ndarray:

@@ -14,7 +14,7 @@ from seqport.backends.torch import TorchBackend
 
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and "avx2" in cpu_features()
 # MKL keeps AVX-512 for Intel's processors, so on AMD's it multiplies at half of oneDNN's speed.
-_ONEDNN_IS_FASTER = _HAS_ONEDNN and {"AuthenticAMD", "avx512f"} <= cpu_features()
+_MKL_IS_SLOW = _HAS_ONEDNN and {"AuthenticAMD", "avx512f"} <= cpu_features()
 
 
 class _Fused(torch.autograd.Function):
@@ -65,7 +65,7 @@ class TorchCpuBackend(FusedCpu, TorchBackend):
         return scores.softmax(-1)
 
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        if _ONEDNN_IS_FASTER and self.compute_dtype == "float32":
+        if _MKL_IS_SLOW and self.compute_dtype == "float32":
             return _OneDnnLinear.apply(x.float(), weight.contiguous(), bias)
         return super().linear(x, weight, bias)
 
@@ -77,7 +77,7 @@ class TorchCpuBackend(FusedCpu, TorchBackend):
         return lambda x: _onednn_linear(x.float(), packed, bias)
 
     def prepare_attention(self, key: Tensor, value: Tensor) -> list[Tensor]:
-        return [key.contiguous(), value.mT.contiguous().mT]
+        return [key.contiguous(), value.mT.contiguous().mT if _MKL_IS_SLOW else value.contiguous()]
 
     def take(self, x: Tensor, indices: np.ndarray, axis: int = 0) -> Tensor:
         if x.ndim == 4 and axis == 0 and x.stride(2) < x.stride(3):  # prepared values keep their layout

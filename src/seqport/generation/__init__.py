@@ -9,6 +9,7 @@ from seqport import seeding
 from seqport.generation.beam import beam_search
 from seqport.generation.candidates import Candidates, Decoder
 from seqport.generation.config import GenerationConfig
+from seqport.generation.copying import copying_search
 from seqport.generation.sampling import sample
 
 __all__ = ["Decoder", "GenerationConfig", "generate"]
@@ -26,9 +27,12 @@ def generate(
     """
     config.validate()
     beams = max(config.num_beams, config.num_return_sequences)
-    candidates = Candidates(start(sources, beams, config.longest - 1), config, len(sources), beams)
+    decoder = start(sources, beams, config.longest - 1)
+    candidates = Candidates(decoder, config, len(sources), beams)
     if config.num_beams > 1:
         sequences = beam_search(candidates, config, len(sources))
+    elif not config.do_sample and decoder.backend.device == "cpu" and not decoder.backend.static_shapes:
+        sequences = copying_search(candidates, config, sources)
     else:
         seed = secrets.randbits(64) if seed is None else seed
         sequences = sample(candidates, config, [seeding.derive_seed(seed, *row.tolist()) for row in sources])

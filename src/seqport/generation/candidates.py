@@ -4,7 +4,6 @@ Only a short list of each beam's best tokens leaves the device. It is longer tha
 of tokens that the rules could demote, so the outcome is that of applying them to the whole vocabulary.
 """
 
-from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
@@ -12,17 +11,22 @@ import numpy as np
 from seqport.backends import Backend, Tensor
 from seqport.generation.config import GenerationConfig, as_list
 
+NO_TOKEN = -1
+
 
 class Decoder(Protocol):
     """A model part-way through decoding a batch, with the same number of beams for each row."""
 
     backend: Backend
 
-    def step(self, tokens: np.ndarray) -> Tensor:
-        """Feed [rows, beams] tokens and return [rows * beams, vocabulary] logits."""
+    def step(self, tokens: np.ndarray, chained: bool) -> Tensor:
+        """Feed [rows, beams] tokens and return [rows * beams, vocabulary] logits.
+
+        In a chain, each beam's token follows those of the beams before it.
+        """
 
     def select(self, rows: np.ndarray, parents: np.ndarray) -> None:
-        """Keep these rows. Beam b of kept row r continues that row's beam `parents[r, b]`."""
+        """Keep these rows. Beam b of kept row r continues that row's beam `parents[r, b]`, of any number."""
 
 
 class Candidates:
@@ -33,32 +37,33 @@ class Candidates:
         self._shape = (rows, beams)
         self._live = np.arange(rows)  # where the unfinished rows sit in the decoder's batch
 
-    def best(self, sequences: np.ndarray, count: int | None) -> tuple[np.ndarray, np.ndarray]:
+    def best(self, sequences: np.ndarray, count: int | None, chained: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """For [rows, beams, length] sequences, the scores and ids of the `count` best next tokens, best first.
 
-        Scores are log-probabilities in beam search and logits otherwise, as in transformers.
+        Scores are log-probabilities in beam search and logits otherwise, as in transformers. Shorter sequences are
+        filled with NO_TOKEN on the left.
         """
         rows, beams, length = sequences.shape
         tokens = np.zeros(self._shape, np.int64)
         tokens[self._live] = sequences[:, :, -1]
-        logits = self._decoder.step(tokens)
+        logits = self._decoder.step(tokens, chained)
         count = min(count or logits.shape[1], logits.shape[1])
 
-        if forced := self._forced_tokens(length):
-            return _only(forced, (rows, beams, max(count, len(forced))))
-
         history = sequences.reshape(rows * beams, length)
-        banned = self._banned_tokens(history)
+        lengths = (history != NO_TOKEN).sum(1)
+        banned = self._banned_tokens(history, lengths)
         scores, ids = self._shortlist(logits, count + self._slack(length, banned))
         self._penalise_repeats(scores, ids, history)
         scores[(ids[:, :, None] == banned[:, None, :]).any(-1)] = -np.inf
         order = np.lexsort((ids, -scores))[:, :count]
-        scores, ids = (np.take_along_axis(x, order, 1).reshape(rows, beams, count) for x in (scores, ids))
-        return scores, ids
+        scores, ids = (np.take_along_axis(x, order, 1) for x in (scores, ids))
+        scores, ids = _force(scores, ids, lengths == 1, self._config.forced_bos_token_id)
+        scores, ids = _force(scores, ids, lengths == self._config.longest - 1, self._config.forced_eos_token_id)
+        return scores.reshape(rows, beams, -1), ids.reshape(rows, beams, -1)
 
     def keep(self, unfinished: np.ndarray, parents: np.ndarray | None = None) -> None:
         """Go on with the rows marked in `unfinished`, each beam continuing its parent, by default itself."""
-        rows, beams = self._shape
+        rows, beams = self._shape[0], self._shape[1] if parents is None else parents.shape[1]
         all_parents = np.tile(np.arange(beams), (rows, 1))
         if parents is not None:
             all_parents[self._live] = parents
@@ -69,22 +74,16 @@ class Candidates:
             self._decoder.select(self._live, all_parents[self._live])
             self._shape, self._live = (len(self._live), beams), np.arange(len(self._live))
 
-    def _forced_tokens(self, length: int) -> Sequence[int]:
-        if length == self._config.longest - 1 and self._config.forced_eos_token_id is not None:
-            return as_list(self._config.forced_eos_token_id)
-        return as_list(self._config.forced_bos_token_id) if length == 1 else []
-
-    def _banned_tokens(self, history: np.ndarray) -> np.ndarray:
-        """[beams, as many as the worst beam has], filled with -1."""
-        beams, length = history.shape
-        early_ends = self._config.end_tokens if length < self._config.shortest else []
-        banned = np.tile(np.array(early_ends, np.int64), (beams, 1))
-        size = self._config.no_repeat_ngram_size
+    def _banned_tokens(self, history: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """[beams, as many as the worst beam has], filled with NO_TOKEN."""
+        too_short = lengths[:, None] < self._config.shortest
+        banned = np.where(too_short, np.array(self._config.end_tokens if too_short.any() else [], np.int64), NO_TOKEN)
+        size, length = self._config.no_repeat_ngram_size, history.shape[1]
         if not 0 < size <= length:
             return banned
         ngrams = np.lib.stride_tricks.sliding_window_view(history, size, axis=1)
         would_repeat = (ngrams[:, :, :-1] == history[:, None, length - size + 1 :]).all(-1)
-        completions = -np.sort(-np.where(would_repeat, ngrams[:, :, -1], -1))
+        completions = -np.sort(-np.where(would_repeat, ngrams[:, :, -1], NO_TOKEN))
         return np.hstack([banned, completions[:, : would_repeat.sum(1).max()]])
 
     def _slack(self, length: int, banned: np.ndarray) -> int:
@@ -113,7 +112,15 @@ class Candidates:
             scores[seen] = np.where(scores[seen] < 0, scores[seen] * penalty, scores[seen] / penalty)
 
 
-def _only(tokens: Sequence[int], shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-    scores, ids = np.full(shape, -np.inf, np.float32), np.zeros(shape, np.int64)
-    scores[..., : len(tokens)], ids[..., : len(tokens)] = 0, tokens
+def _force(
+    scores: np.ndarray, ids: np.ndarray, beams: np.ndarray, forced: int | list[int] | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Leave the marked beams no choice but the forced tokens."""
+    tokens = as_list(forced)
+    if not tokens or not beams.any():
+        return scores, ids
+    room = [(0, 0), (0, max(0, len(tokens) - ids.shape[1]))]
+    scores, ids = np.pad(scores, room, constant_values=-np.inf), np.pad(ids, room)
+    scores[beams], ids[beams] = -np.inf, 0
+    scores[beams, : len(tokens)], ids[beams, : len(tokens)] = 0, tokens
     return scores, ids

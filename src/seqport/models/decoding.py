@@ -14,7 +14,7 @@ from seqport.models.layers import MASKED, Attention, Context, Linear, Stack
 from seqport.models.layout import bucket
 from seqport.models.sequences import Sequences
 
-GROWTH = 16  # steps by which a dynamic cache grows
+GROWTH = 32  # the fewest slots by which a dynamic cache grows
 
 KeysAndValues = dict[Attention, list[Tensor]]  # each [rows, heads, slots, head size]
 
@@ -24,9 +24,9 @@ class Decoding(Context):
         self, decoder: Stack, head: Callable[[Tensor, Context], Tensor], source: Sequences, beams: int, steps: int
     ) -> None:
         self.backend = source.backend
-        self._decoder, self._head, self._source, self._beams = decoder, head, source, beams
-        self._growth = beams * (bucket(steps) if self.backend.static_shapes else GROWTH)
-        self._step = 0
+        self._decoder, self._head, self._source, self._steps = decoder, head, source, steps
+        self._growth = beams * bucket(steps) if self.backend.static_shapes else max(beams * 8, GROWTH)
+        self._slots = slice(0, 0)  # those of the current step
         self._own: KeysAndValues = {}
         self._sources: KeysAndValues = {}
         self._prepared: dict[Linear, Callable[[Tensor], Tensor]] = {}
@@ -36,29 +36,29 @@ class Decoding(Context):
         real = source.layout.is_real(range(rows), width)[:, None, None, :]
         self._source_mask = self.backend.asarray(np.where(real, np.float32(0), np.float32(MASKED)))
         self._ancestry = np.zeros((rows, beams, 0), np.float32)  # 0 at a beam's own history, else MASKED
+        self._slot_positions = np.zeros((rows, 0), np.int64)
 
-    def step(self, tokens: np.ndarray) -> Tensor:
-        first_slot = self._step * self._beams
-        if first_slot == self._ancestry.shape[2]:
+    def step(self, tokens: np.ndarray, chained: bool) -> Tensor:
+        beams = tokens.shape[1]
+        self._slots = slice(self._slots.stop, self._slots.stop + beams)
+        while self._slots.stop > self._ancestry.shape[2]:
             self._grow()
-        beams = np.arange(self._beams)
-        self._ancestry[:, beams, first_slot + beams] = 0
-        self.positions = np.full(tokens.size, self._step)
+        self._ancestry[:, :, self._slots] = np.where((np.tri if chained else np.eye)(beams), 0, MASKED)
+        # A chain may run past the last step, and so past a position table.
+        positions = np.minimum((self._ancestry == 0).sum(2), self._steps) - 1
+        self._slot_positions[:, self._slots], self.positions = positions, positions.ravel()
 
-        slot_positions = np.arange(self._ancestry.shape[2]) // self._beams
         mask = self.backend.asarray(self._ancestry[:, None].copy())
-        bias = self._decoder.position_bias(np.array([self._step]), slot_positions)
+        bias = self._decoder.position_bias(positions, self._slot_positions)
         self._own_bias = mask if bias is None else bias + mask
-        logits = self._head(self._decoder(tokens.ravel(), self), self)
-        self._step += 1
-        return logits
+        return self._head(self._decoder(tokens.ravel(), self), self)
 
     def select(self, rows: np.ndarray, parents: np.ndarray) -> None:
         if len(rows) < len(self._ancestry):
             self._source_mask = self.backend.take(self._source_mask, rows)
             for pair in (*self._own.values(), *self._sources.values()):
                 pair[:] = (self.backend.take(x, rows) for x in pair)
-        self._ancestry = self._ancestry[rows[:, None], parents]
+        self._ancestry, self._slot_positions = self._ancestry[rows[:, None], parents], self._slot_positions[rows]
 
     def project(self, linear: Linear, x: Tensor) -> Tensor:
         if linear not in self._prepared:
@@ -70,7 +70,7 @@ class Decoding(Context):
         if attention not in self._own:
             self._own[attention] = [self._empty_slots(like) for like in new]
         pair = self._own[attention]
-        pair[:] = (self.backend.write_at(old, self._step * self._beams, x) for old, x in zip(pair, new, strict=True))
+        pair[:] = (self.backend.write_at(old, self._slots.start, x) for old, x in zip(pair, new, strict=True))
         return self._attend(attention, x, pair, self._own_bias)
 
     def attend_source(self, attention: Attention, x: Tensor) -> Tensor:
@@ -89,6 +89,7 @@ class Decoding(Context):
 
     def _grow(self) -> None:
         self._ancestry = np.pad(self._ancestry, [(0, 0), (0, 0), (0, self._growth)], constant_values=MASKED)
+        self._slot_positions = np.pad(self._slot_positions, [(0, 0), (0, self._growth)])
         for pair in self._own.values():
             pair[:] = (self.backend.concat([x, self._empty_slots(x)], axis=2) for x in pair)
 

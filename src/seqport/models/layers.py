@@ -60,7 +60,7 @@ class Stack(Protocol):
     def __call__(self, ids: np.ndarray, context: Context) -> Tensor: ...
 
     def position_bias(self, queries: np.ndarray, keys: np.ndarray) -> Tensor | None:
-        """[1, heads, queries, keys] for these positions, if the family has one."""
+        """[rows, heads, queries, keys] for [rows, queries] and [rows, keys] positions, if the family has one."""
 
 
 @dataclass(eq=False)

@@ -68,7 +68,7 @@ class Sequences(Context):
         return self._mask(real[:, None, None, :])
 
     def _own_bias(self, block: Block) -> Tensor | None:
-        positions = np.arange(block.width)
+        positions = np.arange(block.width)[None]
         # A causal mask hides the padding too, which is all on the right.
         mask = self._mask(np.tri(block.width, dtype=bool)[None, None]) if self._source else self.padding_mask(block)
         bias = self._stack.position_bias(positions, positions)

@@ -92,10 +92,12 @@ class T5Stack:
     def position_bias(self, queries: np.ndarray, keys: np.ndarray) -> Tensor:
         reach = self.config.relative_attention_max_distance
         buckets = _buckets(self.config.relative_attention_num_buckets, reach, self.name == "encoder")
-        offsets = np.clip(keys[None, :] - queries[:, None], -reach, reach)
+        offsets = np.clip(keys[:, None, :] - queries[:, :, None], -reach, reach)
         by_head = self.backend.transpose(self.bias_table, (1, 0))  # [heads, buckets]
         bias = self.backend.take(by_head, buckets[offsets + reach].ravel(), axis=1)
-        return self.backend.reshape(bias, (1, -1, len(queries), len(keys)))
+        if len(offsets) == 1:
+            return self.backend.reshape(bias, (1, -1, *offsets.shape[1:]))
+        return self.backend.transpose(self.backend.reshape(bias, (-1, *offsets.shape)), (1, 0, 2, 3))
 
 
 @functools.cache
@@ -124,7 +126,7 @@ class T5Block:
     def __call__(self, x: Tensor, context: Context) -> Tensor:
         for norm, layer in zip(self.norms, self.layers, strict=True):
             change = context.drop(layer(norm(x), context), self.dropout_rate, f"{layer.name}.output")
-            x = x + context.backend.astype(change, "float32")
+            x = context.backend.residual(x, change)
         return x
 
 

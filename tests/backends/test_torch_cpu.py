@@ -1,0 +1,21 @@
+"""torch multiplies differently on AMD's processors and on Intel's. Both ways must be right on any machine."""
+
+import pytest
+
+from seqport.models.auto import AutoModelForSeq2SeqLM
+from tests import reference
+from tests.models.test_parity import assert_same_numbers
+from tests.rows import collate, random_rows
+
+
+@pytest.mark.parametrize("variant", ["t5", "bart"])
+@pytest.mark.parametrize("mkl_is_slow", [False, True])
+def test_either_vendors_kernels_match_transformers(tiny_folder, variant, mkl_is_slow, monkeypatch):
+    monkeypatch.setattr("seqport.backends.torch_cpu._MKL_IS_SLOW", mkl_is_slow)
+    model = AutoModelForSeq2SeqLM.from_pretrained(tiny_folder(variant), backend="torch", device="cpu")
+    peer, batch = reference.load(tiny_folder(variant)), collate(model, random_rows(5))
+    assert_same_numbers(model, peer, batch)
+    for beams in (1, 3):
+        found = model.generate(batch["input_ids"], batch["attention_mask"], num_beams=beams, max_length=12)
+        expected = reference.generate(peer, batch, num_beams=beams, max_length=12)
+        assert reference.up_to_end(found, peer.config.eos_token_id) == expected
