@@ -12,13 +12,17 @@ from tests.rows import collate, loss_and_gradients, random_rows
 from tests.texts import ARTICLES, PRETRAINED, SUMMARIES
 
 
-def assert_same_numbers(model, peer, batch):
+def assert_same_logits(model, peer, batch):
     with model.backend.no_grad():
         output = model(**batch)
     expected = reference.logits(peer, batch)
     # Pretrained logits reach 50, where float32 itself is good to little better than 1e-4.
     assert np.abs(model.backend.to_numpy(output.logits) - expected).max() < 1e-4 * max(1, expected.std())
+    return output
 
+
+def assert_same_numbers(model, peer, batch):
+    output = assert_same_logits(model, peer, batch)
     loss, gradients = loss_and_gradients(model, batch)
     expected_loss, expected_gradients = reference.gradients(peer, batch)
     assert loss == pytest.approx(expected_loss, abs=1e-4)
@@ -94,7 +98,12 @@ def test_pegasus_at_the_sizes_of_randeng_238m_matches(backend, tmp_path):
     model = AutoModelForSeq2SeqLM.from_pretrained(tmp_path, backend=backend)
     batch = collate(model, random_rows(3, source=(40, 200), vocabulary=50000))
 
-    assert_same_numbers(model, peer, batch)
+    assert_same_logits(model, peer, batch)
     settings = {"num_beams": 4, "max_length": 16, "no_repeat_ngram_size": 2}
     found = model.generate(batch["input_ids"], batch["attention_mask"], **settings)
     assert reference.up_to_end(found, 1) == reference.generate(peer, batch, **settings)
+
+    # Rounding flips a few of so many ReLU gates, which puts transformers' own gradient 1e-4 from its float64 one.
+    smooth = {"activation_function": "gelu"}
+    model = AutoModelForSeq2SeqLM.from_pretrained(tmp_path, backend=backend, **smooth)
+    assert_same_numbers(model, reference.load(tmp_path, **smooth), batch)
