@@ -8,7 +8,7 @@ from pathlib import Path
 
 import seqport
 from seqport.cli import COMMANDS
-from seqport.summarization.job import FLAG_GROUPS
+from seqport.summarization.options import FLAG_GROUPS
 
 ROOT = Path(__file__).parents[1]
 PINNED, FLAGS_PAGE = ROOT / "tests" / "public_api.txt", ROOT / "docs" / "flags.md"

@@ -6,6 +6,8 @@ from typing import Any
 
 import regex
 
+from seqport.chinese_words import segment
+
 _HAN = r"[\p{Han}&&[\p{L}\p{N}]]"
 # Scripts written without spaces have no words to split on, so each letter counts, with its marks.
 _UNSPACED = r"[[\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]&&\p{L}]"
@@ -27,7 +29,7 @@ class Tokenizer:
                 tokens.append(_canonical(word, self._stem))
             else:
                 chinese = unicodedata.normalize("NFKC", chinese)
-                tokens.extend(_segmenter().cut(chinese, HMM=False) if self._chinese_words else chinese)
+                tokens.extend(segment(chinese) if self._chinese_words else chinese)
         return tokens
 
 
@@ -43,14 +45,3 @@ def _stemmer() -> Any:
     from nltk.stem.porter import PorterStemmer
 
     return PorterStemmer()
-
-
-@cache
-def _segmenter() -> Any:
-    """A private jieba, so that neither a user dictionary nor its shared cache file can move a score."""
-    import jieba
-
-    segmenter = jieba.Tokenizer()
-    segmenter.FREQ, segmenter.total = segmenter.gen_pfdict(segmenter.get_dict_file())
-    segmenter.initialized = True
-    return segmenter

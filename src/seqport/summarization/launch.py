@@ -10,7 +10,8 @@ from collections.abc import Callable, Sequence
 
 from seqport.data import inspect_data
 from seqport.summarization import console, parsing, stages
-from seqport.summarization.job import FLAG_GROUPS, Job
+from seqport.summarization.job import Job
+from seqport.summarization.options import FLAG_GROUPS
 from seqport.training import output_folder, ranks, resuming
 
 logger = logging.getLogger(__name__)

@@ -6,9 +6,10 @@ from typing import Any, ClassVar
 
 from transformers import PreTrainedTokenizer
 
+from seqport.chinese_words import segment
 from seqport.errors import UsageError
 from seqport.tokenization import wordpiece
-from seqport.tokenization.chinese import remove_stray_spaces, segment
+from seqport.tokenization.chinese import remove_stray_spaces
 from seqport.tokenization.decoding import CleanDecoding
 
 # vocab.txt is BERT's, and lends five of its entries to Pegasus.

@@ -9,8 +9,8 @@ import pytest
 from paddlenlp import transformers
 
 from seqport import AutoModelForSeq2SeqLM, AutoTokenizer, DataCollatorForSeq2Seq, UsageError
+from seqport.chinese_words import segment
 from seqport.models import native
-from seqport.tokenization.chinese import segment
 from tests import reference
 from tests.native.common import chinese_rows, read_json
 from tests.native.references import SPECIAL_TOKENS
