@@ -123,7 +123,7 @@ def test_the_script_under_its_launcher_ends_well_with_the_results_of_one_process
 
 @pytest.mark.slow
 def test_a_rank_waits_for_one_that_is_busy_for_long(backend, two_places, tmp_path):
-    """Left to itself, MindSpore's sum on a CPU gives up after 30 seconds."""
+    """Left to themselves, MindSpore's and Paddle's sums on a CPU give up after 30 seconds."""
     script = tmp_path / "late.py"
     script.write_text(
         "import time, seqport\n"

@@ -27,6 +27,7 @@ def test_the_demo_raises_rouge(backend, tmp_path, shortened, gain):
     assert after > before + gain
     assert result.stdout.count("summary:") == 3
     assert "warn" not in result.stderr.lower()
+    assert "INFO" not in result.stderr
     [folder] = (tmp_path / "outputs").iterdir()
     assert len(read(folder / "predictions.jsonl")) == 8
 

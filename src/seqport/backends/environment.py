@@ -1,6 +1,7 @@
 """What the backends need to know of the machine, or tell a framework, before importing it."""
 
 import functools
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +23,17 @@ def thread_count() -> int:
         return int(asked)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return max(1, cores // launch.local_size) if (launch := current_launch()) else cores
+
+
+@contextmanager
+def root_logger_kept() -> Iterator[None]:
+    """Undo what an import does to the program's logging."""
+    level, handlers = logging.root.level, list(logging.root.handlers)
+    try:
+        yield
+    finally:
+        logging.root.setLevel(level)
+        logging.root.handlers[:] = handlers
 
 
 @contextmanager

@@ -1,8 +1,10 @@
 """Paddle on CPU, NVIDIA and, through its NPU plug-in, Ascend."""
 
+import itertools
 import os
 import signal
 import threading
+import time
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -11,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from seqport.backends.base import Activation, AdamWStep, Backend, Tensor
-from seqport.backends.environment import cpu_features, thread_count
-from seqport.backends.launchers import current_launch
+from seqport.backends.environment import cpu_features, root_logger_kept, thread_count
+from seqport.backends.launchers import PATIENCE, current_launch
 from seqport.backends.slots import slot_order
 from seqport.errors import UsageError
 
@@ -21,7 +23,7 @@ if {"AuthenticAMD", "avx2"} <= cpu_features():
     os.environ.setdefault("MKL_DEBUG_CPU_TYPE", "5")  # or its MKL picks kernels three times as slow
 os.environ.setdefault("FLAGS_npu_jit_compile", "0")  # or the NPU plug-in compiles each operator for each shape
 
-with warnings.catch_warnings():
+with warnings.catch_warnings(), root_logger_kept():  # or every library's INFO lines would be printed
     warnings.filterwarnings("ignore", ".*(ccache|OMP_NUM_THREADS)")
     import paddle
     from paddle.distributed.fleet.utils import recompute
@@ -32,6 +34,7 @@ if threading.current_thread() is threading.main_thread():
     signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM) or signal.SIG_DFL)
 paddle.base.core.set_num_threads(_THREADS)
 
+_meetings = itertools.count(1)
 _PLACES = {"cpu": "cpu", "gpu": "gpu", "ascend": "npu"}
 _INSTALL_HINTS = {
     "gpu": "Install paddlepaddle-gpu from Paddle's own index and check the driver with nvidia-smi.",
@@ -60,6 +63,15 @@ def _join(device: str) -> None:
         if device == "cpu":  # the launcher chooses by what the machine has, and not by what was asked for
             os.environ["PADDLE_DISTRI_BACKEND"] = "gloo"
         paddle.distributed.init_parallel_env()
+
+
+def _meet(world_size: int) -> None:
+    """Wait for all ranks at Paddle's store. Its sum on a CPU gives up after 30 seconds, and has no setting for that."""
+    store, everyone = paddle.base.core.create_or_get_global_tcp_store(), next(_meetings) * world_size
+    started, arrivals = time.monotonic(), store.add("seqport/arrivals", 1)
+    while arrivals < everyone and (waited := time.monotonic() - started) < PATIENCE:
+        time.sleep(min(waited / 10, 0.1))
+        arrivals = store.add("seqport/arrivals", 0)
 
 
 class PaddleBackend(Backend):
@@ -214,6 +226,8 @@ class PaddleBackend(Backend):
 
     def all_reduce(self, x: Tensor) -> Tensor:
         if self.world_size > 1:
+            if self.device == "cpu":
+                _meet(self.world_size)
             x = x.contiguous()
             paddle.distributed.all_reduce(x)
         return x
