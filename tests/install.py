@@ -35,7 +35,7 @@ def check(extra, scratch, wheel):
     venv, project = scratch / f"venv-{extra}", scratch / f"project-{extra}"
     python = venv / "bin" / "python"
     run(find_python(version), "-m", "venv", venv)
-    source = wheel.as_uri() if way == "wheel" else f"git+{ROOT.as_uri()}"
+    source = wheel.as_uri() if way == "wheel" else f"git+file://localhost{ROOT}"  # older pips need a host
     tested_torch = ["--constraint", ROOT / "constraints" / "main.txt"] if extra == "torch" else []
     run(python, "-m", "pip", "install", "--quiet", "--no-compile", *tested_torch, f"seqport[{extra}] @ {source}")
 

@@ -95,7 +95,8 @@ def _read(table: Table, request: ColumnRequest, places: Iterator[int], most: int
     examples = ExampleList(itertools.islice(usable(), most))
     if not examples:
         raise faults.refusal(table.name)
-    logger.info("%s: %s rows (%s); %s.", table.name, f"{len(examples):,}", table.description, columns)
+    rows = "1 row" if len(examples) == 1 else f"{len(examples):,} rows"
+    logger.info("%s: %s (%s); %s.", table.name, rows, table.description, columns)
     if faults.total:
         fate = "left out" if request.need_summaries else "kept, so that outputs line up"
         logger.warning("%s: bad rows %s: %s. %s.", table.name, fate, f"{faults.total:,}", faults)
