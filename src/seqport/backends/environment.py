@@ -1,8 +1,10 @@
 """What the backends need to know of the machine, or tell a framework, before importing it."""
 
+import ctypes
 import functools
 import logging
 import os
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,6 +25,12 @@ def thread_count() -> int:
         return int(asked)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return max(1, cores // launch.local_size) if (launch := current_launch()) else cores
+
+
+def release_free_memory() -> None:
+    """Hand the holes in the C heap back to the system, where the C library can."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 @contextmanager

@@ -1,13 +1,16 @@
 """MindSpore on a CPU: its own products, with the NumPy kernels around them."""
 
 import contextlib
+import itertools
 import os
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from seqport.backends.base import Tensor
+from seqport.backends.environment import environment_default, release_free_memory
 from seqport.backends.fused_cpu import Array, Backward, Forward
 from seqport.backends.mindspore import MindSporeBackend, ms, operator
 from seqport.backends.numpy_cpu import NumpyCpu
@@ -46,13 +49,22 @@ def _spread_kernel_threads() -> None:
 
 
 class MindSporeCpuBackend(NumpyCpu, MindSporeBackend):
-    length_multiple = 8  # MindSpore keeps some 50 kB for every shape that an operator has seen
+    length_multiple = 8  # a kernel is built for each new shape of product
 
     def __init__(self, device: str, static_shapes: bool) -> None:
         super().__init__(device, static_shapes)
         square = self.asarray(np.ones((64, 64), np.float32))
-        self.matmul(square, square)  # starts the threads
+        # The first product starts the threads, and sizes oneDNN's cache of kernels, which holds up to 0.6 MB a shape.
+        with environment_default("DNNL_PRIMITIVE_CACHE_CAPACITY", "320"):
+            self.matmul(square, square)
         _spread_kernel_threads()
+        self._passes = itertools.count(1)
+
+    def value_and_grad(self, loss: Callable[[], Tensor], parameters: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        # MindSpore leaks some 300 bytes with each product, and these crumbs keep much larger holes from being reused.
+        if next(self._passes) % 16 == 0:
+            release_free_memory()
+        return super().value_and_grad(loss, parameters)
 
     def asarray(self, array: np.ndarray) -> Tensor:
         shared = np.require(array, requirements=["C", "W"])

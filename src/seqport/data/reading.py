@@ -95,8 +95,8 @@ def _read(table: Table, request: ColumnRequest, places: Iterator[int], most: int
     examples = ExampleList(itertools.islice(usable(), most))
     if not examples:
         raise faults.refusal(table.name)
-    rows = "1 row" if len(examples) == 1 else f"{len(examples):,} rows"
-    logger.info("%s: %s (%s); %s.", table.name, rows, table.description, columns)
+    count = "1 row" if len(examples) == 1 else f"{len(examples):,} rows"
+    logger.info("%s: %s (%s); %s.", table.name, count, table.description, columns)
     if faults.total:
         fate = "left out" if request.need_summaries else "kept, so that outputs line up"
         logger.warning("%s: bad rows %s: %s. %s.", table.name, fate, f"{faults.total:,}", faults)
