@@ -1,6 +1,10 @@
+import gc
 import subprocess
 import sys
 
+from seqport.models.dropout import Dropout
+from seqport.models.sequences import Sequences
+from tests.rows import collate, loss_and_gradients, random_rows
 from tests.script.places import ROOT
 
 # A process of its own, since the peak only rises. The lean way goes first.
@@ -27,3 +31,13 @@ def test_gradient_checkpointing_lowers_peak_memory(backend):
     lean_loss, lean_peak, loss, peak = map(float, output.split())
     assert lean_loss == loss
     assert lean_peak < 0.7 * peak
+
+
+def test_gradient_checkpointing_lets_go_of_each_pass(tiny_model):
+    model, passes_held = tiny_model(), []
+    model.gradient_checkpointing_enable()
+    for step in range(4):
+        loss_and_gradients(model, collate(model, random_rows(2)), dropout=Dropout(0, step))
+        gc.collect()
+        passes_held.append(sum(type(thing) is Sequences for thing in gc.get_objects()))
+    assert passes_held[-1] <= passes_held[0]

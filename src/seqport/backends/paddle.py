@@ -1,5 +1,6 @@
 """Paddle on CPU, NVIDIA and, through its NPU plug-in, Ascend."""
 
+import functools
 import itertools
 import os
 import signal
@@ -74,6 +75,14 @@ def _meet(world_size: int) -> None:
         arrivals = store.add("seqport/arrivals", 0)
 
 
+def _take_gradient(parameter: Tensor) -> Tensor | None:
+    if parameter.grad is None:
+        return None
+    gradient = parameter.grad.detach().clone()  # clearing empties every view of it
+    parameter.clear_gradient(set_to_zero=False)
+    return gradient
+
+
 class PaddleBackend(Backend):
     name = "paddle"
 
@@ -82,6 +91,7 @@ class PaddleBackend(Backend):
         # With static shapes a CPU takes a GPU's paths, so that they can be tested without one. The NPU plug-in's
         # fused attention takes no general mask, and its AdamW is not known to treat epsilon as the others do.
         self._fuses = device == "gpu" or (device == "cpu" and static_shapes)
+        self._to_recompute: list[Callable[[], Tensor]] = []
         if device == "gpu":
             os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")  # or some releases round float32 products to 10 bits
         _join(device)
@@ -198,9 +208,15 @@ class PaddleBackend(Backend):
         return self.transpose(functional.scaled_dot_product_attention(*inputs, mask, rate), (0, 2, 1, 3))
 
     def value_and_grad(self, loss: Callable[[], Tensor], parameters: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        self._to_recompute.clear()
         with paddle.enable_grad():
             value = loss()
-        found = paddle.grad([value], list(parameters), allow_unused=True)
+        if self._to_recompute:  # paddle.grad would never free what was recomputed
+            value.backward()
+            found = list(map(_take_gradient, parameters))
+            self._to_recompute.clear()
+        else:
+            found = paddle.grad([value], list(parameters), allow_unused=True)
         pairs = zip(parameters, found, strict=True)
         return value.detach(), [paddle.zeros_like(p) if g is None else g.detach().contiguous() for p, g in pairs]
 
@@ -211,7 +227,17 @@ class PaddleBackend(Backend):
         return paddle.no_grad()
 
     def recompute(self, layer: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-        return recompute(layer, x, use_reentrant=False, preserve_rng_state=False)
+        # Paddle keeps what it is given for good, so it gets only a place in a list that we can empty.
+        place = len(self._to_recompute)
+        self._to_recompute.append(lambda: layer(x))
+        return recompute(
+            lambda _: self._to_recompute[place](), self._trainable_input, use_reentrant=False, preserve_rng_state=False
+        )
+
+    @functools.cached_property
+    def _trainable_input(self) -> Tensor:
+        """Without one, recomputation warns at every layer."""
+        return self.parameter(np.zeros(1))
 
     def assign(self, parameter: Tensor, value: Tensor) -> None:
         with paddle.no_grad():
