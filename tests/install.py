@@ -35,7 +35,8 @@ def check(extra, scratch, wheel):
     venv, project = scratch / f"venv-{extra}", scratch / f"project-{extra}"
     python = venv / "bin" / "python"
     run(find_python(version), "-m", "venv", venv)
-    source = wheel.as_uri() if way == "wheel" else f"git+file://localhost{ROOT}"  # older pips need a host
+    clone = ROOT.as_uri().replace("file://", "git+file://localhost", 1)  # older pips need a host
+    source = wheel.as_uri() if way == "wheel" else clone
     tested_torch = ["--constraint", ROOT / "constraints" / "main.txt"] if extra == "torch" else []
     run(python, "-m", "pip", "install", "--quiet", "--no-compile", *tested_torch, f"seqport[{extra}] @ {source}")
 

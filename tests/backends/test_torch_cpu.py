@@ -4,6 +4,7 @@ import pytest
 
 from seqport.models.auto import AutoModelForSeq2SeqLM
 from tests import reference
+from tests.generation.test_search import generate
 from tests.models.test_parity import assert_same_numbers
 from tests.rows import collate, random_rows
 
@@ -16,6 +17,5 @@ def test_either_vendors_kernels_match_transformers(tiny_folder, variant, mkl_is_
     peer, batch = reference.load(tiny_folder(variant)), collate(model, random_rows(5))
     assert_same_numbers(model, peer, batch)
     for beams in (1, 3):
-        found = model.generate(batch["input_ids"], batch["attention_mask"], num_beams=beams, max_length=12)
-        expected = reference.generate(peer, batch, num_beams=beams, max_length=12)
-        assert reference.up_to_end(found, peer.config.eos_token_id) == expected
+        settings = {"num_beams": beams, "max_length": 12}
+        assert generate(model, batch, **settings) == reference.generate(peer, batch, **settings)

@@ -1,4 +1,4 @@
-"""What the backends need to know of the machine, or tell a framework, before importing it."""
+"""What the backends need to know of the machine, and to set or tidy in their process."""
 
 import ctypes
 import functools

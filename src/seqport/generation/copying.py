@@ -60,7 +60,8 @@ def copying_search(candidates: Candidates, config: GenerationConfig, sources: Se
 def _prefixes(summaries: list[Summary], guesses: list[list[int]]) -> np.ndarray:
     """[rows, width, length]: each summary followed by none of its guesses, by one, and so on, aligned on the right."""
     width = len(guesses[0])
-    prefixes = np.full((len(summaries), width, max(len(summary.tokens) for summary in summaries) + width), NO_TOKEN)
+    longest = max(len(summary.tokens) for summary in summaries) + width - 1
+    prefixes = np.full((len(summaries), width, longest), NO_TOKEN)
     for row, summary, guess in zip(prefixes, summaries, guesses, strict=True):
         for count in range(width):
             row[count, -len(summary.tokens) - count :] = summary.tokens + guess[:count]
