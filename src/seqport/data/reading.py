@@ -14,6 +14,7 @@ from seqport.data.formats import read_lines, read_table
 from seqport.data.sources import Paths, Source, find_sources
 from seqport.data.tables import Row, Table, is_blank
 from seqport.errors import UsageError
+from seqport.wording import counted
 
 logger = logging.getLogger(__name__)
 
@@ -95,8 +96,7 @@ def _read(table: Table, request: ColumnRequest, places: Iterator[int], most: int
     examples = ExampleList(itertools.islice(usable(), most))
     if not examples:
         raise faults.refusal(table.name)
-    count = "1 row" if len(examples) == 1 else f"{len(examples):,} rows"
-    logger.info("%s: %s (%s); %s.", table.name, count, table.description, columns)
+    logger.info("%s: %s (%s); %s.", table.name, counted(len(examples), "row"), table.description, columns)
     if faults.total:
         fate = "left out" if request.need_summaries else "kept, so that outputs line up"
         logger.warning("%s: bad rows %s: %s. %s.", table.name, fate, f"{faults.total:,}", faults)

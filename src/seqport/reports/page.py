@@ -14,6 +14,7 @@ from seqport.reports.predictions import ROUGE_LABELS
 from seqport.reports.runs import SPLIT_TITLES, Run, show_setting
 from seqport.reports.splits import Split, score_split
 from seqport.version import __version__
+from seqport.wording import counted
 
 _EXAMPLES = 3
 _DOCUMENT_CHARACTERS = 600
@@ -53,9 +54,9 @@ def _facts(run: Run) -> Iterator[str]:
         if run.settings.get(name):
             yield str(run.settings[name])
     if steps := max((row["step"] for row in run.history), default=0):
-        yield _count(steps, "step")
+        yield counted(steps, "step")
     if examples := run.results.get("train_samples"):
-        yield _count(examples, "training row")
+        yield counted(examples, "training row")
     if seconds := run.results.get("train_runtime"):
         yield f"trained in {seconds:.0f} s" if seconds < 180 else f"trained in {seconds / 60:,.0f} min"
 
@@ -65,7 +66,7 @@ def _notices(run: Run, splits: Sequence[Split]) -> Iterator[str]:
         yield f"Training was ended early, at step {step:,}."
     if broken := [step for step, loss in run.curve("loss").items() if not math.isfinite(loss)]:
         yield (
-            f"The training loss was not finite at {_count(len(broken), 'logged step')}, first at step "
+            f"The training loss was not finite at {counted(len(broken), 'logged step')}, first at step "
             f"{broken[0]:,}. Lower --learning_rate, or leave out --fp16."
         )
     for split in splits:
@@ -182,7 +183,3 @@ def _settings(run: Run) -> Html:
         for name, value in sorted(run.settings.items())
     )
     return tag("details", tag("summary", "Settings in force"), tag("table", *rows, class_="settings"))
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
