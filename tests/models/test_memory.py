@@ -25,10 +25,38 @@ for model in models:
     print(loss, peak_megabytes() - start)
 """
 
+# The first half fills the caches, which are bounded.
+REPEAT = """
+import sys
+from benchmarks.contestants import peak_megabytes
+from seqport import AutoModelForSeq2SeqLM
+from seqport.models.dropout import Dropout
+from tests.rows import collate, loss_and_gradients, random_rows
+
+config = {"model_type": "t5", "vocab_size": 47, "d_model": 16, "d_kv": 8, "d_ff": 32, "num_layers": 2, "num_heads": 2}
+model = AutoModelForSeq2SeqLM.from_config(config, backend=sys.argv[1], device="cpu")
+batch = collate(model, random_rows(8))
+for half in range(2):
+    for step in range(30):
+        loss_and_gradients(model, batch, dropout=Dropout(0, step))
+        model.generate(batch["input_ids"], batch["attention_mask"], num_beams=2, min_length=4, max_length=4)
+    print(peak_megabytes("VmRSS"))
+"""
+
+
+def figures_from(program, backend):
+    output = subprocess.check_output([sys.executable, "-c", program, backend.name], cwd=ROOT, text=True)
+    return map(float, output.split())
+
+
+def test_memory_stays_flat_through_training_and_generation(backend):
+    """Called in the usual way, MindSpore 2.10's products would leak 20 MB here, and Paddle's constructor 3 MB."""
+    halfway, end = figures_from(REPEAT, backend)
+    assert end - halfway < 2
+
 
 def test_gradient_checkpointing_lowers_peak_memory(backend):
-    output = subprocess.check_output([sys.executable, "-c", MEASURE, backend.name], cwd=ROOT, text=True)
-    lean_loss, lean_peak, loss, peak = map(float, output.split())
+    lean_loss, lean_peak, loss, peak = figures_from(MEASURE, backend)
     assert lean_loss == loss
     assert lean_peak < 0.7 * peak
 

@@ -1,10 +1,8 @@
-"""What the backends need to know of the machine, and to set or tidy in their process."""
+"""What the backends need to know of the machine, and to set in their process."""
 
-import ctypes
 import functools
 import logging
 import os
-import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,12 +23,6 @@ def thread_count() -> int:
         return int(asked)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return max(1, cores // launch.local_size) if (launch := current_launch()) else cores
-
-
-def release_free_memory() -> None:
-    """Hand the holes in the C heap back to the system, where the C library can."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
 
 
 @contextmanager

@@ -1,16 +1,14 @@
 """MindSpore on a CPU: its own products, with the NumPy kernels around them."""
 
 import contextlib
-import itertools
 import os
-from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from seqport.backends.base import Tensor
-from seqport.backends.environment import environment_default, release_free_memory
+from seqport.backends.environment import environment_default
 from seqport.backends.fused_cpu import Array, Backward, Forward
 from seqport.backends.mindspore import MindSporeBackend, ms, operator
 from seqport.backends.numpy_cpu import NumpyCpu
@@ -33,6 +31,38 @@ class _Fused(_Function):  # type: ignore[misc, valid-type]
         backend = context.backend
         gradients = context.kernel(*map(backend.to_numpy, (gradient, *(context.saved_tensors or ()))))
         return None, None, None, *map(backend.asarray, gradients)
+
+
+class _Product(_Function):  # type: ignore[misc, valid-type]
+    """The operator's own gradient would be launched in the way that leaks."""
+
+    @staticmethod
+    def forward(context: Any, backend: NumpyCpu, a: Tensor, b: Tensor, transpose_b: bool) -> Tensor:
+        context.backend, context.transposed = backend, transpose_b
+        _, for_a, for_b, _ = context.needs_input_grad
+        context.save_for_backward(a if for_b else None, b if for_a else None)
+        return backend.multiply(a, b, False, transpose_b)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, ...]:
+        (a, b), multiply = context.saved_tensors, context.backend.multiply
+        for_a = None if b is None else multiply(gradient, b, False, not context.transposed)
+        for_b = None if a is None else multiply(*((gradient, a) if context.transposed else (a, gradient)), True, False)
+        return None, for_a, for_b, None
+
+
+def _launch(name: str, *inputs: Any) -> Tensor:
+    """Run an operator that takes flags or axes. It records no gradient for its caller.
+
+    Called as usual, MindSpore 2.10 never frees the copy that it makes of each such argument, and these crumbs
+    fragment its memory pool. The older way to launch frees them, but keeps a kernel for every shape unless it is told
+    that shapes vary.
+    """
+    _executor.set_cell_use_dynamic_shape_process(True)
+    try:
+        return ms.ops.Primitive.__call__(operator(name), *inputs)
+    finally:
+        _executor.set_cell_use_dynamic_shape_process(False)
 
 
 def _spread_kernel_threads() -> None:
@@ -58,13 +88,6 @@ class MindSporeCpuBackend(NumpyCpu, MindSporeBackend):
         with environment_default("DNNL_PRIMITIVE_CACHE_CAPACITY", "320"):
             self.matmul(square, square)
         _spread_kernel_threads()
-        self._passes = itertools.count(1)
-
-    def value_and_grad(self, loss: Callable[[], Tensor], parameters: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
-        # MindSpore leaks some 300 bytes with each product, and these crumbs keep much larger holes from being reused.
-        if next(self._passes) % 16 == 0:
-            release_free_memory()
-        return super().value_and_grad(loss, parameters)
 
     def asarray(self, array: np.ndarray) -> Tensor:
         shared = np.require(array, requirements=["C", "W"])
@@ -90,12 +113,17 @@ class MindSporeCpuBackend(NumpyCpu, MindSporeBackend):
         return bool(_executor.grad_flag() and _executor.enable_grad())
 
     def multiply(self, a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool) -> Tensor:
-        return operator("MatMul" if a.ndim == 2 else "BatchMatMul", transpose_a, transpose_b)(a, b)
+        return _launch("MatMul" if a.ndim == 2 else "BatchMatMul", a, b, transpose_a, transpose_b)
+
+    def matmul(self, a: Tensor, b: Tensor, transpose_b: bool = False) -> Tensor:
+        if self.tracks_gradients():
+            return _Product.apply(self, a, b, transpose_b)
+        return self.multiply(a, b, False, transpose_b)
 
     def probabilities(self, scores: Array) -> Array:
         if scores.size < 2**16:  # quicker than the operator's launch
             return super().probabilities(scores)
-        return self.to_numpy(operator("Softmax", -1)(self.asarray(scores)))
+        return self.to_numpy(_launch("Softmax", self.asarray(scores), (-1,)))
 
 
 BACKEND = MindSporeCpuBackend

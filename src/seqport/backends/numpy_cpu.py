@@ -51,6 +51,13 @@ class NumpyCpu(FusedCpu):
 
         return linear
 
+    def new_zeros(self, like: Tensor, shape: Sequence[int]) -> Tensor:
+        return self.asarray(np.zeros(shape, self.to_numpy(like).dtype))
+
+    def concat(self, tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
+        cuts = np.cumsum([x.shape[axis] for x in tensors[:-1]], dtype=int)
+        return self.fuse(lambda *parts: (np.concatenate(parts, axis), []), lambda g: np.split(g, cuts, axis), *tensors)
+
     def transpose(self, x: Tensor, axes: Sequence[int]) -> Tensor:
         return self.fuse(lambda x: (x.transpose(axes).copy(), []), lambda g: [g.transpose(np.argsort(axes))], x)
 

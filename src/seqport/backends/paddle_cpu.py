@@ -34,8 +34,14 @@ class _Fused(paddle.autograd.PyLayer):
 
 
 class PaddleCpuBackend(NumpyCpu, PaddleBackend):
+    def __init__(self, device: str, static_shapes: bool) -> None:
+        super().__init__(device, static_shapes)
+        self._blank = paddle.zeros([1])
+
     def asarray(self, array: np.ndarray) -> Tensor:
-        return paddle.Tensor(np.require(array, requirements=["C", "W"]), place=self.place, zero_copy=True)
+        tensor = self._blank.clone()  # Tensor's constructor is slower, and leaks some 70 bytes a call
+        tensor.get_tensor().set(np.require(array, requirements=["C", "W"]), self.place, zero_copy=True)
+        return tensor
 
     def to_numpy(self, x: Tensor) -> np.ndarray:
         # Tensor.numpy copies, and under NumPy 1 a DLPack view is read-only.
