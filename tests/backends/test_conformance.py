@@ -145,6 +145,15 @@ def test_gradient(backend, case):
         assert_close(backend, gradient, formulas.numerical_gradient(total, arrays[place]))
 
 
+@pytest.mark.parametrize("kind", formulas.ACTIVATIONS)
+def test_activations_hold_far_from_zero_and_over_many_values(backend, kind):
+    array, formula = np.linspace(-40, 40, 80_000, dtype=np.float32).reshape(40, -1), formulas.ACTIVATIONS[kind]
+    x, exact = backend.parameter(array), array.astype(np.float64)
+    _, (slope,) = backend.value_and_grad(lambda: backend.sum(backend.activation(x, kind)), [x])
+    assert_close(backend, backend.activation(x, kind), formula(exact))
+    assert_close(backend, slope, (formula(exact + 1e-5) - formula(exact - 1e-5)) / 2e-5)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.int32, np.int64, np.bool_])
 def test_arrays_round_trip_with_their_dtype_whatever_their_strides(backend, dtype):
     array = np.arange(6).reshape(2, 3).astype(dtype).T

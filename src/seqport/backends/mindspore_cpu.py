@@ -1,17 +1,19 @@
 """MindSpore on a CPU: its own products, with the NumPy kernels around them."""
 
 import contextlib
+import functools
 import os
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from seqport.backends.base import Tensor
+from seqport.backends.base import Activation, Tensor
 from seqport.backends.environment import environment_default
 from seqport.backends.fused_cpu import Array, Backward, Forward
 from seqport.backends.mindspore import MindSporeBackend, ms, operator
 from seqport.backends.numpy_cpu import NumpyCpu
+from seqport.backends.numpy_gelu import gelu
 
 _Function = ms.common._grad_function._Function
 _executor = ms.common.api._pynative_executor
@@ -103,6 +105,13 @@ class MindSporeCpuBackend(NumpyCpu, MindSporeBackend):
         if self.tracks_gradients():
             return super().residual(x, change)
         return self.asarray(self.to_numpy(x) + self.to_numpy(change))  # quicker than the operator's launch
+
+    def activation(self, x: Tensor, kind: Activation) -> Tensor:
+        if kind not in ("gelu", "gelu_tanh"):
+            return super().activation(x, kind)
+        # MindSpore's GeLU is slow, and the exact form would be five operators that each keep a copy.
+        forward = functools.partial(gelu, exact=kind == "gelu", with_slope=self.tracks_gradients())
+        return self.fuse(forward, lambda gradient, slope: [gradient * slope], x)
 
     def fuse(self, forward: Forward, backward: Backward, *inputs: Tensor) -> Tensor:
         if self.tracks_gradients():

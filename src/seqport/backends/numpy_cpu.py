@@ -13,6 +13,8 @@ import numpy as np
 from seqport.backends.base import IGNORED_LABEL, Activation, Tensor
 from seqport.backends.fused_cpu import Array, FusedCpu
 
+CACHED_VALUES = 2**15  # a slice this long stays in the cache through a chain of operations
+
 Result = tuple[np.ndarray, Sequence[np.ndarray]]
 
 

@@ -8,10 +8,8 @@ import numpy as np
 
 from seqport.backends.base import AdamWStep, Tensor
 from seqport.backends.fused_cpu import Backward, Forward
-from seqport.backends.numpy_cpu import NumpyCpu
+from seqport.backends.numpy_cpu import CACHED_VALUES, NumpyCpu
 from seqport.backends.paddle import PaddleBackend, paddle
-
-_CACHED_VALUES = 2**15  # a slice this long stays in the cache through a chain of operations
 
 
 class _Fused(paddle.autograd.PyLayer):
@@ -71,11 +69,11 @@ class PaddleCpuBackend(NumpyCpu, PaddleBackend):
         """In NumPy, on the tensors' own memory: Paddle's kernel takes five times as long as torch's."""
         correction = math.sqrt(1 - step.beta2**step.number)
         rate = step.learning_rate * correction / (1 - step.beta1**step.number)
-        scratch = np.empty(_CACHED_VALUES, np.float32)
+        scratch = np.empty(CACHED_VALUES, np.float32)
         for tensors in zip(parameters, gradients, means, variances, strict=True):
             arrays = [self.to_numpy(x).reshape(-1) for x in tensors]
-            for start in range(0, arrays[0].size, _CACHED_VALUES):
-                parameter, gradient, mean, variance = (x[start : start + _CACHED_VALUES] for x in arrays)
+            for start in range(0, arrays[0].size, CACHED_VALUES):
+                parameter, gradient, mean, variance = (x[start : start + CACHED_VALUES] for x in arrays)
                 x = scratch[: parameter.size]
                 mean *= step.beta1
                 mean += np.multiply(gradient, step.gradient_scale * (1 - step.beta1), out=x)
