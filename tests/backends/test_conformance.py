@@ -162,6 +162,13 @@ def test_arrays_round_trip_with_their_dtype_whatever_their_strides(backend, dtyp
         np.testing.assert_array_equal(returned, array)
 
 
+def test_a_product_keeps_the_widest_dtype_of_the_device(backend):
+    array = normal(3, 3).astype(np.float64 if backend.device == "cpu" else np.float32)
+    product = backend.matmul(backend.asarray(array), backend.asarray(array))
+    assert backend.to_numpy(product).dtype == array.dtype
+    assert_close(backend, product, array @ array)
+
+
 def test_astype_converts(backend):
     converted = backend.to_numpy(backend.astype(backend.asarray(np.array([1, 2])), "float32"))
     assert converted.dtype == np.float32

@@ -12,7 +12,7 @@ from seqport.backends.base import Activation, Tensor
 from seqport.backends.environment import environment_default
 from seqport.backends.fused_cpu import Array, Backward, Forward
 from seqport.backends.mindspore import MindSporeBackend, ms, operator
-from seqport.backends.numpy_cpu import NumpyCpu
+from seqport.backends.numpy_cpu import Memory, NumpyCpu, shareable
 from seqport.backends.numpy_gelu import gelu
 
 _Function = ms.common._grad_function._Function
@@ -43,18 +43,19 @@ class _Product(_Function):  # type: ignore[misc, valid-type]
         context.backend, context.transposed = backend, transpose_b
         _, for_a, for_b, _ = context.needs_input_grad
         context.save_for_backward(a if for_b else None, b if for_a else None)
-        return backend.multiply(a, b, False, transpose_b)
+        return backend.asarray(backend.multiply(a, b, False, transpose_b))
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, ...]:
-        (a, b), multiply = context.saved_tensors, context.backend.multiply
-        for_a = None if b is None else multiply(gradient, b, False, not context.transposed)
-        for_b = None if a is None else multiply(*((gradient, a) if context.transposed else (a, gradient)), True, False)
+        (a, b), backend, transposed = context.saved_tensors, context.backend, context.transposed
+        left, right = (gradient, a) if transposed else (a, gradient)
+        for_a = None if b is None else backend.asarray(backend.multiply(gradient, b, False, not transposed))
+        for_b = None if a is None else backend.asarray(backend.multiply(left, right, True, False))
         return None, for_a, for_b, None
 
 
-def _launch(name: str, *inputs: Any) -> Tensor:
-    """Run an operator that takes flags or axes. It records no gradient for its caller.
+def _launch(name: str, *inputs: Any) -> np.ndarray:
+    """The result of an operator that takes flags or axes, with no gradient.
 
     Called as usual, MindSpore 2.10 never frees the copy that it makes of each such argument, and these crumbs
     fragment its memory pool. The older way to launch frees them, but keeps a kernel for every shape unless it is told
@@ -62,9 +63,10 @@ def _launch(name: str, *inputs: Any) -> Tensor:
     """
     _executor.set_cell_use_dynamic_shape_process(True)
     try:
-        return ms.ops.Primitive.__call__(operator(name), *inputs)
+        result = ms.ops.Primitive.__call__(operator(name), *inputs)
     finally:
         _executor.set_cell_use_dynamic_shape_process(False)
+    return np.asarray(Memory(result) if result.dtype == ms.float32 else result.asnumpy())
 
 
 def _spread_kernel_threads() -> None:
@@ -92,7 +94,7 @@ class MindSporeCpuBackend(NumpyCpu, MindSporeBackend):
         _spread_kernel_threads()
 
     def asarray(self, array: np.ndarray) -> Tensor:
-        shared = np.require(array, requirements=["C", "W"])
+        shared = shareable(array)
         tensor = ms.Tensor.from_numpy(shared)
         tensor.seqport_array = shared  # asnumpy takes longer than most kernels of a decoding step
         return tensor
@@ -121,18 +123,18 @@ class MindSporeCpuBackend(NumpyCpu, MindSporeBackend):
     def tracks_gradients(self) -> bool:
         return bool(_executor.grad_flag() and _executor.enable_grad())
 
-    def multiply(self, a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool) -> Tensor:
+    def multiply(self, a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool) -> np.ndarray:
         return _launch("MatMul" if a.ndim == 2 else "BatchMatMul", a, b, transpose_a, transpose_b)
 
     def matmul(self, a: Tensor, b: Tensor, transpose_b: bool = False) -> Tensor:
         if self.tracks_gradients():
             return _Product.apply(self, a, b, transpose_b)
-        return self.multiply(a, b, False, transpose_b)
+        return self.asarray(self.multiply(a, b, False, transpose_b))
 
     def probabilities(self, scores: Array) -> Array:
         if scores.size < 2**16:  # quicker than the operator's launch
             return super().probabilities(scores)
-        return self.to_numpy(_launch("Softmax", self.asarray(scores), (-1,)))
+        return _launch("Softmax", self.asarray(scores), (-1,))
 
 
 BACKEND = MindSporeCpuBackend

@@ -18,15 +18,29 @@ CACHED_VALUES = 2**15  # a slice this long stays in the cache through a chain of
 Result = tuple[np.ndarray, Sequence[np.ndarray]]
 
 
+class Memory:
+    """A contiguous float32 tensor's own memory, in the form that NumPy can view."""
+
+    def __init__(self, x: Tensor) -> None:
+        self._owner = x
+        self.__array_interface__ = {
+            "shape": tuple(x.shape),
+            "typestr": "=f4",
+            "data": (x.data_ptr(), False),
+            "version": 3,
+        }
+
+
 class NumpyCpu(FusedCpu):
     @abstractmethod
-    def multiply(self, a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool) -> Tensor: ...
+    def multiply(self, a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool) -> np.ndarray:
+        """The framework's product, with no gradient."""
 
     def array_of(self, host: np.ndarray) -> Array:
         return host
 
     def product(self, a: Array, b: Array, transpose_a: bool = False, transpose_b: bool = False) -> Array:
-        return self.to_numpy(self.multiply(self.asarray(a), self.asarray(b), transpose_a, transpose_b))
+        return self.multiply(self.asarray(a), self.asarray(b), transpose_a, transpose_b)
 
     def probabilities(self, scores: Array) -> Array:
         scores -= scores.max(-1, keepdims=True)
@@ -48,7 +62,7 @@ class NumpyCpu(FusedCpu):
 
         def linear(x: Tensor) -> Tensor:
             # With the weight on the left, the library streams it once instead of repacking it for a few rows.
-            y = _transposed(self.to_numpy(self.multiply(weight, x, False, True)))
+            y = _transposed(self.multiply(weight, x, False, True))
             return self.asarray(y if offset is None else np.add(y, offset, out=y))
 
         return linear
@@ -145,12 +159,12 @@ class NumpyCpu(FusedCpu):
     ) -> Tensor:
         if rate or self.tracks_gradients():
             return super().attention(query, key, value, scale, bias, rate, keep)
-        scores = self.to_numpy(self.multiply(query, key, False, True))
+        scores = self.multiply(query, key, False, True)
         if scale != 1:
             scores *= scale
         if bias is not None:
             scores += self.to_numpy(bias)
-        return self.multiply(self.asarray(self.probabilities(scores)), value, False, False)
+        return self.asarray(self.multiply(self.asarray(self.probabilities(scores)), value, False, False))
 
     @abstractmethod
     def tracks_gradients(self) -> bool: ...
@@ -175,6 +189,11 @@ class NumpyCpu(FusedCpu):
     def global_norm(self, tensors: Sequence[Tensor]) -> float:
         arrays = (np.atleast_1d(self.to_numpy(x)) for x in tensors)
         return math.sqrt(sum(self.row_dot(x, x).sum(dtype=np.float64) for x in arrays))
+
+
+def shareable(array: np.ndarray) -> np.ndarray:
+    """Contiguous and writable, copied only if need be. np.require would take longer than a small kernel."""
+    return array if isinstance(array, np.ndarray) and array.flags.carray else np.array(array, order="C")
 
 
 def _transposed(x: np.ndarray, band: int = 256) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 
 from seqport.backends.base import AdamWStep, Tensor
 from seqport.backends.fused_cpu import Backward, Forward
-from seqport.backends.numpy_cpu import CACHED_VALUES, NumpyCpu
+from seqport.backends.numpy_cpu import CACHED_VALUES, Memory, NumpyCpu, shareable
 from seqport.backends.paddle import PaddleBackend, paddle
 
 
@@ -38,14 +38,14 @@ class PaddleCpuBackend(NumpyCpu, PaddleBackend):
 
     def asarray(self, array: np.ndarray) -> Tensor:
         tensor = self._blank.clone()  # Tensor's constructor is slower, and leaks some 70 bytes a call
-        tensor.get_tensor().set(np.require(array, requirements=["C", "W"]), self.place, zero_copy=True)
+        tensor.get_tensor().set(shareable(array), self.place, zero_copy=True)
         return tensor
 
     def to_numpy(self, x: Tensor) -> np.ndarray:
         # Tensor.numpy copies, and under NumPy 1 a DLPack view is read-only.
         if x.dtype != paddle.float32 or not x.is_contiguous() or 0 in x.shape:
             return super().to_numpy(x)
-        return np.asarray(_Memory(x))
+        return np.asarray(Memory(x.detach()))  # which holds the memory even if the graph clears `x`
 
     def fuse(self, forward: Forward, backward: Backward, *inputs: Tensor) -> Tensor:
         if self.tracks_gradients() and not all(x.stop_gradient for x in inputs):
@@ -55,8 +55,8 @@ class PaddleCpuBackend(NumpyCpu, PaddleBackend):
     def tracks_gradients(self) -> bool:
         return bool(paddle.is_grad_enabled())
 
-    def multiply(self, a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool) -> Tensor:
-        return paddle.matmul(a, b, transpose_a, transpose_b)
+    def multiply(self, a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool) -> np.ndarray:
+        return self.to_numpy(paddle.matmul(a, b, transpose_a, transpose_b))
 
     def adamw(
         self,
@@ -84,19 +84,6 @@ class PaddleCpuBackend(NumpyCpu, PaddleBackend):
                 if step.weight_decay:
                     parameter *= 1 - step.learning_rate * step.weight_decay
                 parameter -= np.multiply(np.divide(mean, x, out=x), rate, out=x)
-
-
-class _Memory:
-    """A float32 tensor's own memory, in the form that NumPy can view."""
-
-    def __init__(self, x: Tensor) -> None:
-        self._owner = x.detach()  # holds the memory even if the graph clears `x`
-        self.__array_interface__ = {
-            "shape": tuple(x.shape),
-            "typestr": "=f4",
-            "data": (x.data_ptr(), False),
-            "version": 3,
-        }
 
 
 BACKEND = PaddleCpuBackend
