@@ -164,8 +164,8 @@ class Backend(ABC):
         product = self.matmul(self._lowered(x), self._lowered(weight), transpose_b=True)
         return product if bias is None else product + self._lowered(bias)
 
-    def residual(self, x: Tensor, change: Tensor) -> Tensor:
-        """The float32 sum of a layer's input and its output, which may be in half precision."""
+    def add(self, x: Tensor, change: Tensor) -> Tensor:
+        """The float32 sum. The change may broadcast, like a mask, or be in half precision, like a layer's output."""
         return x + self.astype(change, "float32")
 
     def rms_norm(self, x: Tensor, weight: Tensor, epsilon: float) -> Tensor:

@@ -103,10 +103,10 @@ class MindSporeCpuBackend(NumpyCpu, MindSporeBackend):
         shared = getattr(x, "seqport_array", None)
         return super().to_numpy(x) if shared is None or shared.dtype == np.float16 else shared
 
-    def residual(self, x: Tensor, change: Tensor) -> Tensor:
+    def add(self, x: Tensor, change: Tensor) -> Tensor:
         if self.tracks_gradients():
-            return super().residual(x, change)
-        return self.asarray(self.to_numpy(x) + self.to_numpy(change))  # quicker than the operator's launch
+            return super().add(x, change)
+        return self.asarray(self.to_numpy(x) + self.to_numpy(change))  # the operator is slow to launch and broadcast
 
     def activation(self, x: Tensor, kind: Activation) -> Tensor:
         if kind not in ("gelu", "gelu_tanh"):

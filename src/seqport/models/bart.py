@@ -124,7 +124,7 @@ class BartLayer:
         for sublayer, norm in self.sublayers:
             change = sublayer(norm(x) if self.normalises_first else x, context)
             change = context.drop(change, self.dropout_rate, f"{sublayer.name}.output")
-            x = context.backend.residual(x, change)
+            x = context.backend.add(x, change)
             x = x if self.normalises_first else norm(x)
         return x
 

@@ -50,7 +50,7 @@ class Decoding(Context):
 
         mask = self.backend.asarray(self._ancestry[:, None].copy())
         bias = self._decoder.position_bias(positions, self._slot_positions)
-        self._own_bias = mask if bias is None else bias + mask
+        self._own_bias = mask if bias is None else self.backend.add(bias, mask)
         return self._head(self._decoder(tokens.ravel(), self), self)
 
     def select(self, rows: np.ndarray, parents: np.ndarray) -> None:

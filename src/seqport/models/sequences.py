@@ -72,7 +72,7 @@ class Sequences(Context):
         # A causal mask hides the padding too, which is all on the right.
         mask = self._mask(np.tri(block.width, dtype=bool)[None, None]) if self._source else self.padding_mask(block)
         bias = self._stack.position_bias(positions, positions)
-        return mask if bias is None else bias if mask is None else bias + mask
+        return mask if bias is None else bias if mask is None else self.backend.add(bias, mask)
 
     def _mask(self, visible: np.ndarray) -> Tensor:
         return self.backend.asarray(np.where(visible, np.float32(0), np.float32(MASKED)))

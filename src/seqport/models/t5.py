@@ -126,7 +126,7 @@ class T5Block:
     def __call__(self, x: Tensor, context: Context) -> Tensor:
         for norm, layer in zip(self.norms, self.layers, strict=True):
             change = context.drop(layer(norm(x), context), self.dropout_rate, f"{layer.name}.output")
-            x = context.backend.residual(x, change)
+            x = context.backend.add(x, change)
         return x
 
 
