@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import json
 import tempfile
 import time
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 BATCH_SIZE, MAX_LENGTH = 8, 64
+GENERATION_RULES = "rules.json"  # beside a converted model: CTranslate2 takes them only as arguments
 Rows = list[dict[str, list[int]]]
 
 
@@ -95,8 +97,6 @@ def generate(system: str, folder: str, rows: Rows, beams: int) -> Result:
 
 @functools.cache
 def _translator(folder: str) -> tuple[Any, list[str]]:
-    import json
-
     import ctranslate2
 
     from seqport.backends.environment import thread_count
@@ -108,9 +108,16 @@ def _translator(folder: str) -> tuple[Any, list[str]]:
 def _translate(folder: str, rows: Rows, beams: int) -> Result:
     translator, vocabulary = _translator(folder)
     sources = [[vocabulary[token] for token in row["input_ids"]] for row in rows]
+    rules = json.loads((Path(folder) / GENERATION_RULES).read_bytes())
+    first, last = rules.get("forced_bos_token_id"), rules.get("forced_eos_token_id")
     started = time.perf_counter()
     results = translator.translate_batch(
-        sources, max_batch_size=BATCH_SIZE, beam_size=beams, max_decoding_length=MAX_LENGTH - 1
+        sources,
+        target_prefix=None if first is None else [[vocabulary[first]]] * len(sources),
+        max_batch_size=BATCH_SIZE,
+        beam_size=beams,
+        max_decoding_length=MAX_LENGTH - (1 if last is None else 2),  # less the start token, and a forced end
+        no_repeat_ngram_size=rules.get("no_repeat_ngram_size") or 0,
     )
     seconds, ids = time.perf_counter() - started, {token: place for place, token in enumerate(vocabulary)}
     return Result(seconds, peak_megabytes(), [[ids[token] for token in result.hypotheses[0]] for result in results])

@@ -53,6 +53,8 @@ def convert(folder: str, target: str) -> None:
     import ctranslate2
 
     ctranslate2.converters.TransformersConverter(folder).convert(target)
+    _, model = contestants.library_and_model("transformers", folder)
+    model.generation_config.to_json_file(Path(target, contestants.GENERATION_RULES))
 
 
 def by_length(rows: Rows) -> Rows:

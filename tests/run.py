@@ -24,6 +24,10 @@ def take_a_lane(free_lanes):
         os.sched_setaffinity(0, cores[free_lanes.pop() :: LANES] or cores)
 
 
+def pool_of_lanes():
+    return ThreadPoolExecutor(LANES, initializer=take_a_lane, initargs=[list(range(LANES))])
+
+
 def run(options):
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *options, *sys.argv[1:]]
     environment = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
@@ -33,6 +37,6 @@ def run(options):
 
 
 if __name__ == "__main__":
-    with ThreadPoolExecutor(LANES, initializer=take_a_lane, initargs=[list(range(LANES))]) as pool:
+    with pool_of_lanes() as pool:
         statuses = set(pool.map(run, RUNS))
     sys.exit(0 if statuses - {NO_TESTS_SELECTED} == {0} else 1)

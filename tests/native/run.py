@@ -7,14 +7,12 @@ import os
 import subprocess
 import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from seqport.backends.environment import thread_count
 from seqport.models.native import SOURCES
 from tests.native import environments
 from tests.native.environments import ROOT
-from tests.run import NO_TESTS_SELECTED
+from tests.run import NO_TESTS_SELECTED, pool_of_lanes
 
 LIBRARIES = ("mindnlp", "paddlenlp")
 PINNED = Path("tests/native/pinned")
@@ -37,7 +35,7 @@ def main(scratch):
     variables = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "GLOG_minloglevel": "2"}
     variables |= {"PYTHONPATH": os.pathsep.join([str(ROOT / "src"), str(ROOT)]), "SEQPORT_REFERENCES": str(references)}
     variables |= {"HF_ENDPOINT": "https://huggingface.co", "HF_HUB_OFFLINE": "1", "PPNLP_HOME": scratch}
-    with ThreadPoolExecutor(thread_count()) as pool:
+    with pool_of_lanes() as pool:
         building = pool.map(environments.with_extra, LIBRARIES)
         subprocess.run(
             [sys.executable, "-m", "tests.native.references", references], cwd=ROOT, env=variables, check=True
