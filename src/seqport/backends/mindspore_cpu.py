@@ -66,7 +66,9 @@ def _launch(name: str, *inputs: Any) -> np.ndarray:
         result = ms.ops.Primitive.__call__(operator(name), *inputs)
     finally:
         _executor.set_cell_use_dynamic_shape_process(False)
-    return np.asarray(Memory(result) if result.dtype == ms.float32 else result.asnumpy())
+    if result.dtype != ms.float32:
+        return np.asarray(result.asnumpy())
+    return np.asarray(Memory(result, result._data_ptr()))  # mindnlp's data_ptr refuses tensors that it did not make
 
 
 def _spread_kernel_threads() -> None:

@@ -21,14 +21,9 @@ Result = tuple[np.ndarray, Sequence[np.ndarray]]
 class Memory:
     """A contiguous float32 tensor's own memory, in the form that NumPy can view."""
 
-    def __init__(self, x: Tensor) -> None:
+    def __init__(self, x: Tensor, address: int) -> None:
         self._owner = x
-        self.__array_interface__ = {
-            "shape": tuple(x.shape),
-            "typestr": "=f4",
-            "data": (x.data_ptr(), False),
-            "version": 3,
-        }
+        self.__array_interface__ = {"shape": tuple(x.shape), "typestr": "=f4", "data": (address, False), "version": 3}
 
 
 class NumpyCpu(FusedCpu):

@@ -45,7 +45,7 @@ class PaddleCpuBackend(NumpyCpu, PaddleBackend):
         # Tensor.numpy copies, and under NumPy 1 a DLPack view is read-only.
         if x.dtype != paddle.float32 or not x.is_contiguous() or 0 in x.shape:
             return super().to_numpy(x)
-        return np.asarray(Memory(x.detach()))  # which holds the memory even if the graph clears `x`
+        return np.asarray(Memory(x.detach(), x.data_ptr()))  # which holds the memory even if the graph clears `x`
 
     def fuse(self, forward: Forward, backward: Backward, *inputs: Tensor) -> Tensor:
         if self.tracks_gradients() and not all(x.stop_gradient for x in inputs):
