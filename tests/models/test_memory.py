@@ -43,6 +43,23 @@ for half in range(2):
     print(peak_megabytes("VmRSS"))
 """
 
+NEW_SHAPES = """
+import sys
+import numpy as np
+from benchmarks.contestants import peak_megabytes
+from seqport import get_backend
+
+backend = get_backend(sys.argv[1], "cpu")
+weight = backend.asarray(np.ones((32, 32), np.float32))
+with backend.no_grad():
+    prepared = backend.prepare_linear(weight, None)
+    for first in (1, 251):
+        for rows in range(first, first + 250):
+            x = backend.asarray(np.ones((rows, 32), np.float32))
+            backend.to_numpy(backend.linear(x, weight)), backend.to_numpy(prepared(x))
+        print(peak_megabytes("VmRSS"))
+"""
+
 
 def figures_from(program, backend):
     output = subprocess.check_output([sys.executable, "-c", program, backend.name], cwd=ROOT, text=True)
@@ -53,6 +70,12 @@ def test_memory_stays_flat_through_training_and_generation(backend):
     """Called in the usual way, MindSpore 2.10's products would leak 20 MB here, and Paddle's constructor 3 MB."""
     halfway, end = figures_from(REPEAT, backend)
     assert end - halfway < 2
+
+
+def test_kernels_for_new_shapes_do_not_pile_up(backend):
+    """Uncapped, torch's take up to 215 MB here. MindSpore's leave up to 50 MB of holes in the heap as they go."""
+    halfway, end = figures_from(NEW_SHAPES, backend)
+    assert end - halfway < 80
 
 
 def test_gradient_checkpointing_lowers_peak_memory(backend):

@@ -8,13 +8,15 @@ import numpy as np
 import torch
 
 from seqport.backends.base import Tensor
-from seqport.backends.environment import cpu_features
+from seqport.backends.environment import cpu_features, environment_default
 from seqport.backends.fused_cpu import Array, Backward, Forward, FusedCpu
 from seqport.backends.torch import TorchBackend
 
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and "avx2" in cpu_features()
 # MKL keeps AVX-512 for Intel's processors, so on AMD's it multiplies at half of oneDNN's speed.
 _MKL_IS_SLOW = _HAS_ONEDNN and {"AuthenticAMD", "avx512f"} <= cpu_features()
+# oneDNN builds a kernel of some 0.5 MB for each shape of product. It would keep 1,024 of them, and so would torch.
+_KERNELS_KEPT = "64"
 
 
 class _Fused(torch.autograd.Function):
@@ -52,6 +54,16 @@ class _OneDnnLinear(torch.autograd.Function):
 
 
 class TorchCpuBackend(FusedCpu, TorchBackend):
+    def __init__(self, device: str, static_shapes: bool) -> None:
+        super().__init__(device, static_shapes)
+        if _HAS_ONEDNN:
+            with (
+                environment_default("DNNL_PRIMITIVE_CACHE_CAPACITY", _KERNELS_KEPT),
+                environment_default("LRU_CACHE_CAPACITY", _KERNELS_KEPT),
+            ):
+                square = self.asarray(np.ones((64, 64), np.float32))
+                _onednn_linear(square, square)  # the first product sizes both caches
+
     def fuse(self, forward: Forward, backward: Backward, *inputs: Tensor) -> Tensor:
         return _Fused.apply(forward, backward, *inputs) if torch.is_grad_enabled() else forward(*inputs)[0]
 
