@@ -16,8 +16,7 @@ from seqport.backends import BACKENDS
 
 # Leaks and shape caches grow with the number of steps and shapes, whatever the model's size.
 VOCABULARY = 1000
-SMALL_T5 = {"model_type": "t5", "vocab_size": VOCABULARY, "d_model": 32, "d_kv": 16, "d_ff": 64}
-SMALL_T5 |= {"num_heads": 2, "num_layers": 1}
+SMALL_T5 = {"model_type": "t5", "vocab_size": VOCABULARY, "d_model": 32, "d_kv": 16, "d_ff": 64, "num_heads": 2}
 EPOCHS = 4
 
 
@@ -78,13 +77,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="a folder with train.jsonl")
     parser.add_argument("--backends", nargs="+", default=list(BACKENDS), choices=BACKENDS)
+    parser.add_argument("--layers", type=int, default=1, help="of the narrow T5 in the long run and the evaluation")
     args = parser.parse_args()
     rows, t5_small = speed.tokenized(args.data), str(hub.model_folder(speed.T5))
     folded = [{name: [token % (VOCABULARY - 1) + 1 for token in ids] for name, ids in row.items()} for row in rows]
     ways = {"full": {}, "gradient checkpointing": {"gradient_checkpointing": True}, "LoRA": {"lora": True}}
 
     with tempfile.TemporaryDirectory() as small:
-        alone(speed.save_random, SMALL_T5, small)
+        alone(speed.save_random, SMALL_T5 | {"num_layers": args.layers}, small)
         for backend in args.backends:
             print(backend, alone(long_run, backend, small, folded), flush=True)
             print(backend, alone(large_evaluation, backend, small, folded), flush=True)
