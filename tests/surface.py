@@ -19,6 +19,8 @@ TRAINER = "train evaluate predict compute_loss get_train_dataloader save_model s
 TRAINER += " create_model_card push_to_hub add_callback remove_callback is_world_process_zero"
 BACKEND = "asarray parameter to_numpy astype clone new_zeros reshape transpose concat take matmul sum mean sqrt"
 BACKEND += " stop_gradient linear activation softmax log_softmax cross_entropy no_grad"
+JOB = "arguments load_model load_pretrained data_collator record finish"
+JOB += " training_args data_args model_args tuning_args backend tokenizer datasets compute_metrics"
 # Beside seqport.__all__: each module's or class's public members. docs/api.md lists the same.
 MEMBERS = {
     "seqport:AutoModelForSeq2SeqLM": "from_pretrained from_config",
@@ -29,7 +31,7 @@ MEMBERS = {
     "seqport.models.encoder_decoder:EncoderDecoder": MODEL,
     "seqport.backends:Backend": BACKEND,
     "seqport.summarization": "launch",
-    "seqport.summarization:Job": "arguments load_model load_pretrained data_collator record finish",
+    "seqport.summarization:Job": JOB,
     "seqport.data": "read_examples TokenizedDataset",
     "seqport.metrics": "lead_sentences paired_interval",
     "seqport.adapters": "register_adapter",
@@ -43,6 +45,13 @@ def public_names():
     yield from ((owner, name) for owner, names in MEMBERS.items() for name in names.split())
 
 
+def member_of(owner, name):
+    """None for an attribute that only an instance has."""
+    if name == "from_pretrained" and owner.endswith("Seq2SeqLM"):  # the public one passes its keywords on to this
+        owner = "seqport.models.auto:AutoModelForSeq2SeqLM"
+    return getattr(pkgutil.resolve_name(owner), name, None)
+
+
 def arguments_of(member):
     if not callable(member) or member is seqport.UsageError or member is seqport.Seq2SeqTrainingArguments:
         return ""  # the arguments' fields are pinned as flags
@@ -53,7 +62,7 @@ def arguments_of(member):
 
 def pinned_lines():
     for owner, name in public_names():
-        yield f"{owner}.{name}{arguments_of(getattr(pkgutil.resolve_name(owner), name))}"
+        yield f"{owner}.{name}{arguments_of(member_of(owner, name))}"
     for group in FLAG_GROUPS:
         yield from (f"run.py --{field.name} {field.default!r}" for field in dataclasses.fields(group))
     for command, module in COMMANDS.items():
