@@ -13,6 +13,8 @@ from typing import Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
 
+from seqport.backends.ranks import Ranks
+
 Tensor: TypeAlias = Any
 Activation: TypeAlias = Literal["relu", "gelu", "gelu_tanh", "silu"]
 
@@ -59,6 +61,10 @@ class Backend(ABC):
         self.device = device
         self.static_shapes = static_shapes
         self.compute_dtype = "float32"
+
+    @property
+    def ranks(self) -> Ranks:
+        return Ranks(self, self.rank, self.world_size, self.all_reduce)
 
     def __repr__(self) -> str:
         return f"<{self.name} on {self.device}>"

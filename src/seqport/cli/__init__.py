@@ -28,5 +28,5 @@ def main(argv: Sequence[str] | None = None) -> None:
     if not words or words[0] not in COMMANDS:
         parser.parse_args(words)  # exits, with the help, the version or the mistake
     args = commands.choices[words[0]].parse_intermixed_args(words[1:])  # files may stand on both sides of a flag
-    with user_facing():
+    with user_facing(vars(args)):
         COMMANDS[words[0]].run(args)

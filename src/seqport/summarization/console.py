@@ -2,23 +2,42 @@
 
 import logging
 import os
+import re
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 from tqdm import tqdm
 
 from seqport.errors import UsageError
 
+_ARGUMENT = re.compile(r"`(\w+)(?:=([^`]+))?`")
+# Where a flag is not called what the library's argument is.
+_FLAG_FOR = {"revision": "model_revision", "max_length": "generation_max_length"}
+
+
+def with_flags(message: str, flags: Collection[str]) -> str:
+    """A message of the library's, with each argument that is one of these flags spelt as that flag."""
+
+    def spell(argument: re.Match[str]) -> str:
+        name = argument[1] if argument[1] in flags else _FLAG_FOR.get(argument[1])
+        if name not in flags:
+            return argument[0]
+        value = (argument[2] or "True").strip("\"'")
+        return f"--{name}" if value == "True" else f"--{name} {'false' if value == 'False' else value}"
+
+    return _ARGUMENT.sub(spell, message)
+
 
 class _AboveProgressBars(logging.Handler):
+    def __init__(self, flags: Collection[str]) -> None:
+        super().__init__()
+        self._flags = flags
+
     def emit(self, record: logging.LogRecord) -> None:
         label = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
-        tqdm.write(label + record.getMessage(), file=sys.stderr)
-
-
-_HANDLER = _AboveProgressBars()
+        tqdm.write(label + with_flags(record.getMessage(), self._flags), file=sys.stderr)
 
 
 def set_log_level(level: str) -> None:
@@ -26,24 +45,25 @@ def set_log_level(level: str) -> None:
 
 
 @contextmanager
-def user_facing() -> Iterator[None]:
+def user_facing(flags: Collection[str]) -> Iterator[None]:
     """Exit with 2 on a UsageError, and with 128 plus the signal on SIGINT or SIGTERM."""
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # such as that torch is missing
     logger = logging.getLogger("seqport")
     level, propagates = logger.level, logger.propagate
-    logger.addHandler(_HANDLER)
+    handler = _AboveProgressBars(flags)
+    logger.addHandler(handler)
     logger.propagate = False  # the frameworks put handlers on the root logger
     set_log_level("passive")
     previous = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
         yield
     except UsageError as mistake:
-        print(f"error: {mistake}", file=sys.stderr)
+        print(f"error: {with_flags(str(mistake), flags)}", file=sys.stderr)
         raise SystemExit(2) from None
     except KeyboardInterrupt:
         raise SystemExit(128 + signal.SIGINT) from None
     finally:
         signal.signal(signal.SIGTERM, previous or signal.SIG_DFL)
-        logger.removeHandler(_HANDLER)
+        logger.removeHandler(handler)
         logger.setLevel(level)
         logger.propagate = propagates

@@ -22,8 +22,8 @@ def launch(main: Callable[[Job], None], *extra_flags: type, argv: Sequence[str] 
 
     `extra_flags` are dataclasses of the script's own flags, which `job.arguments` returns filled in.
     """
-    with console.user_facing():
-        parser = parsing.Parser([*FLAG_GROUPS, *extra_flags])
+    parser = parsing.Parser([*FLAG_GROUPS, *extra_flags])
+    with console.user_facing(parser.fields):
         flags = parser.from_command_line(sys.argv[1:] if argv is None else argv)
         recipe = parsing.read_recipe(flags["recipe"]) if "recipe" in flags else {}
         if "stages" in recipe:

@@ -36,7 +36,7 @@ class Parser:
 
     def __init__(self, groups: Sequence[type]) -> None:
         self._groups = groups
-        self._fields = {field.name: field for group in groups for field in dataclasses.fields(group)}
+        self.fields = {field.name: field for group in groups for field in dataclasses.fields(group)}
 
     @functools.cached_property
     def _parser(self) -> argparse.ArgumentParser:
@@ -52,23 +52,23 @@ class Parser:
     def from_command_line(self, words: Sequence[str]) -> dict[str, Any]:
         if words and not words[0].startswith("-"):
             words = ["--recipe", *words]
-        if "_parser" not in vars(self) and "model_source" in self._fields:
+        if "_parser" not in vars(self) and "model_source" in self.fields:
             _import_library_first(words)
         unset = object()  # argparse fills in a default only where the namespace has nothing
-        given, strays = self._parser.parse_known_args(words, argparse.Namespace(**dict.fromkeys(self._fields, unset)))
+        given, strays = self._parser.parse_known_args(words, argparse.Namespace(**dict.fromkeys(self.fields, unset)))
         if flags := [word for word in strays if word.startswith("--")]:
-            raise _refusal(flags[0].removeprefix("--").partition("=")[0], self._fields)
+            raise _refusal(flags[0].removeprefix("--").partition("=")[0], self.fields)
         if strays:
             raise UsageError(f"{strays[0]!r} belongs to no flag. Put a value with spaces in quotes.")
-        return {name: value for name, value in vars(given).items() if name in self._fields and value is not unset}
+        return {name: value for name, value in vars(given).items() if name in self.fields and value is not unset}
 
     def from_mapping(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         """A recipe's values, converted and checked just as flags are."""
         return self.from_command_line([word for item in settings.items() for word in self._words(*item)])
 
     def _words(self, name: str, value: Any) -> Iterator[str]:
-        if name not in self._fields:
-            raise _refusal(str(name), self._fields)
+        if name not in self.fields:
+            raise _refusal(str(name), self.fields)
         if isinstance(value, list):
             yield from [f"--{name}", *map(str, value)] if value else []
         elif value is False and name.endswith("strategy"):  # YAML reads a bare `no` as false
