@@ -1,7 +1,9 @@
 """Which columns and which rows are read, whatever the format."""
 
+import dataclasses
 import json
 import os
+import pickle
 
 import pytest
 
@@ -128,3 +130,24 @@ def test_a_pipe_is_read_once():
     os.close(writer)
     with os.fdopen(reader):
         assert list(read_examples(f"/dev/fd/{reader}")) == [Example(0, "a", ("b",))]
+
+
+def test_an_example_has_every_column_of_its_row(save):
+    rows = [{"Body": "a", "summary": "b", "tags": ["x", "y"]}, {"Body": "c", "summary": "d", "page": {"year": 2031}}]
+    first, second = read_examples(save("a.json", json.dumps(rows)))[:2]
+    assert first.columns == {"Body": "a", "summary": "b", "tags": ["x", "y"], "page.year": ""}
+    assert second.columns["page.year"] == "2031"
+    assert dataclasses.replace(first, text="new").columns["Body"] == "a"
+    assert first == Example(0, "a", ("b",))
+
+
+def test_a_misspelt_column_is_told_the_names(save):
+    [example] = read_examples(save("a.csv", "text,summary,title\na,b,c\n"))
+    assert example.columns.get("titel") is None
+    with pytest.raises(UsageError, match=r"^The rows have no column 'titel'.*'text', 'summary', 'title'"):
+        example.columns["titel"]
+
+
+def test_a_document_is_held_once(save):
+    examples = read_examples(save("a.csv", delimited([(" It’s long." * 10_000, "b")])))
+    assert len(pickle.dumps(examples)) < 1.1 * len(examples[0].text.encode())

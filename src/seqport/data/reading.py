@@ -119,7 +119,12 @@ def _convert(row: Row, columns: Columns, place: int, where: str) -> tuple[Exampl
         fields = [DAMAGE.sub("\ufffd", field) for field in fields]
         fault = "characters that do not decode (is --encoding needed?)"
     text, *references = fields
-    return Example(identifier, text, tuple(references)), fault or (None if text else "no text")
+    cells = {name: text if name == columns.text else _as_column(cell) for name, cell in row.cells.items()}
+    return Example(identifier, text, tuple(references), cells), fault or (None if text else "no text")
+
+
+def _as_column(cell: object) -> object:
+    return cell if isinstance(cell, list) else DAMAGE.sub("\ufffd", as_text(cell))
 
 
 def _is_sound(text: str) -> bool:
