@@ -22,6 +22,7 @@ def pytest_addoption(parser):
     parser.addoption("--backend", choices=list(BACKENDS))
     parser.addoption("--device", default="cpu")
     parser.addoption("--static-shapes", action="store_true", default=None)
+    parser.addoption("--portable-kernels", action="store_true")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -34,7 +35,8 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture(scope="session")
 def backend(request):
     """The backend under test. One that cannot start is a failure, never a skip."""
-    return get_backend(*map(request.config.getoption, ("--backend", "--device", "--static-shapes")))
+    options = ("--backend", "--device", "--static-shapes", "--portable-kernels")
+    return get_backend(*map(request.config.getoption, options))
 
 
 @pytest.fixture(scope="session")

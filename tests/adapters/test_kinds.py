@@ -119,9 +119,8 @@ def test_merging_and_reopening_change_no_output(tiny_model, backend, own_kind, t
     model = disturb(add_adapter(tiny_model("pegasus"), kind, rank=2, dropout=0.5, targets=["v_proj", "fc1"]))
     batch = collate(model, ROWS)
     ask = {"input_ids": batch["input_ids"], "max_length": 5, "num_beams": 2}
-    unmerged_ids = model.base.generate(**ask)
     expected = logits(model, batch)
-    np.testing.assert_array_equal(model.generate(**ask), unmerged_ids)
+    ids = model.generate(**ask)
     np.testing.assert_array_equal(logits(model, batch), expected)
 
     model.save_pretrained(tmp_path / "adapter")
@@ -132,6 +131,7 @@ def test_merging_and_reopening_change_no_output(tiny_model, backend, own_kind, t
     merged = model.merge_and_unload()
     merged.save_pretrained(tmp_path / "merged")
     np.testing.assert_allclose(logits(merged, batch), expected, atol=1e-4)
+    np.testing.assert_array_equal(merged.generate(**ask), ids)
     in_transformers = reference.logits(reference.load(tmp_path / "merged"), batch)
     np.testing.assert_allclose(real(in_transformers, batch), expected, atol=1e-4)
 
@@ -222,6 +222,16 @@ def test_generation_builds_each_product_once(tiny_model, monkeypatch):
     monkeypatch.setattr(KINDS["loha"], "delta", lambda self: built.append(self) or delta(self))
     model.generate([[5, 6, 7]], min_length=6, max_length=6)
     assert len(built) == len(model.adapters)
+
+
+def test_prepared_weights_are_packed_once_and_give_the_same_tokens(tiny_model, backend, monkeypatch):
+    model = disturb(add_adapter(tiny_model(), rank=2))
+    ask = {"input_ids": collate(model, ROWS)["input_ids"], "min_length": 6, "max_length": 6, "num_beams": 2}
+    expected = model.generate(**ask)
+    prepared = model.prepare_weights()
+    np.testing.assert_array_equal(model.generate(**ask, prepared=prepared), expected)
+    monkeypatch.setattr(type(backend), "prepare_linear", lambda *_: pytest.fail("a weight was packed again"))
+    np.testing.assert_array_equal(model.generate(**ask, prepared=prepared), expected)
 
 
 @pytest.mark.parametrize(

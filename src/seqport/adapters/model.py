@@ -1,7 +1,6 @@
 """A built-in model with adapters on some of its linear layers."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -106,13 +105,9 @@ class AdaptedModel:
 
     def state_dict(self) -> dict[str, np.ndarray]:
         """A copy of every tensor of the plain model that gives the same outputs."""
-        with self._merged() as weights:
-            merged = HostView(self.backend, self.base.parameters.tensors | weights)
-            return {name: array.copy() for name, array in merged.items()}
-
-    def generate(self, *arguments: Any, **options: Any) -> np.ndarray:
-        with self._merged():
-            return self.base.generate(*arguments, **options)
+        with self.backend.no_grad():
+            merged = {f"{name}.weight": adapter.merged_weight() for name, adapter in self.adapters.items()}
+        return {name: x.copy() for name, x in HostView(self.backend, self.base.parameters.tensors | merged).items()}
 
     def merge_and_unload(self) -> EncoderDecoder:
         """The base model with the adapters added into its weights, trainable again. Use it in place of this one."""
@@ -155,16 +150,3 @@ class AdaptedModel:
     def _targets(self) -> list[str]:
         endings = sorted({name.rpartition(".")[2] for name in self.adapters})
         return endings if set(target_layers(self.base, endings)) == self.adapters.keys() else list(self.adapters)
-
-    @contextmanager
-    def _merged(self) -> Iterator[dict[str, Tensor]]:
-        """Run on merged copies of the weights, so that no decoding step pays for the adapters."""
-        originals = [(adapter, adapter.linear.weight) for adapter in self.adapters.values()]
-        try:
-            with self.backend.no_grad():
-                for adapter, _ in originals:
-                    adapter.linear.weight, adapter.linear.adapter = adapter.merged_weight(), None
-            yield {f"{name}.weight": adapter.linear.weight for name, adapter in self.adapters.items()}
-        finally:
-            for adapter, weight in originals:
-                adapter.linear.weight, adapter.linear.adapter = weight, adapter

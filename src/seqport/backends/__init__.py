@@ -19,11 +19,17 @@ BACKENDS = {"torch": "torch", "mindspore": "mindspore", "paddle": "paddlepaddle"
 DEVICES = {"auto": "auto", "cpu": "cpu", "gpu": "gpu", "cuda": "gpu", "ascend": "ascend", "npu": "ascend"}
 
 
-def get_backend(name: "str | Backend" = "auto", device: str = "auto", static_shapes: bool | None = None) -> Backend:
+def get_backend(
+    name: "str | Backend" = "auto",
+    device: str = "auto",
+    static_shapes: bool | None = None,
+    portable_kernels: bool = False,
+) -> Backend:
     """A framework on a device. `auto` takes the framework in use or the first installed, and its accelerator.
 
-    Static shapes are on by default on Ascend, which compiles its operators for each new shape. Under a framework's
-    launcher, `auto` is that framework, and the process joins the other ranks.
+    Static shapes are on by default on Ascend, which compiles its operators for each new shape. `portable_kernels`
+    keeps a CPU to the framework's own operators. Under a framework's launcher, `auto` is that framework, and the
+    process joins the other ranks.
     """
     if isinstance(name, Backend):
         return name
@@ -42,7 +48,9 @@ def get_backend(name: "str | Backend" = "auto", device: str = "auto", static_sha
     if name == "mindspore" and "paddle" in sys.modules and "mindspore" not in sys.modules:
         raise UsageError("MindSpore cannot start after Paddle: their oneDNN builds clash. Use a new process.")
     device = _import(name).select_device(DEVICES[device])
-    return _create(name, device, device == "ascend" if static_shapes is None else static_shapes)
+    static_shapes = device == "ascend" if static_shapes is None else static_shapes
+    # Static shapes on a CPU simulate an accelerator, so they run the operators that it would.
+    return _create(name, device, static_shapes, portable_kernels or static_shapes or device != "cpu")
 
 
 def on_host(values: object) -> np.ndarray:
@@ -67,9 +75,8 @@ def _import(name: str) -> ModuleType:
 
 
 @functools.cache
-def _create(name: str, device: str, static_shapes: bool) -> Backend:
-    # Static shapes on a CPU rehearse an accelerator, so they run the operators that it would.
-    tuned = device == "cpu" and not static_shapes and importlib.util.find_spec(f"{__name__}.{name}_cpu")
+def _create(name: str, device: str, static_shapes: bool, portable_kernels: bool) -> Backend:
+    tuned = not portable_kernels and importlib.util.find_spec(f"{__name__}.{name}_cpu")
     module = importlib.import_module(f"{__name__}.{name}_cpu" if tuned else f"{__name__}.{name}")
     return module.BACKEND(device, static_shapes)
 

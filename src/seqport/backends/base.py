@@ -14,6 +14,7 @@ from typing import Any, ClassVar, Literal, TypeAlias
 import numpy as np
 
 from seqport.backends.ranks import Ranks
+from seqport.backends.shapes import RowByRow, ShapePolicy, StaticShapes
 
 Tensor: TypeAlias = Any
 Activation: TypeAlias = Literal["relu", "gelu", "gelu_tanh", "silu"]
@@ -55,12 +56,17 @@ class Backend(ABC):
     cards = 1  # of its kind that this process can see
     rank = 0
     world_size = 1
-    length_multiple = 1  # above 1 where each new shape costs memory
+    portable_kernels = True  # false where seqport's own CPU kernels stand in for the framework's operators
+    cpu_shapes = RowByRow()
 
     def __init__(self, device: str, static_shapes: bool) -> None:
         self.device = device
-        self.static_shapes = static_shapes
+        self.shapes = StaticShapes() if static_shapes else self.cpu_shapes if device == "cpu" else ShapePolicy()
         self.compute_dtype = "float32"
+
+    @property
+    def static_shapes(self) -> bool:
+        return isinstance(self.shapes, StaticShapes)
 
     @property
     def ranks(self) -> Ranks:

@@ -23,6 +23,8 @@ _TOPK_GROUPS = 256
 
 
 class FusedCpu(Backend):
+    portable_kernels = False
+
     @abstractmethod
     def fuse(self, forward: Forward, backward: Backward, *inputs: Tensor) -> Tensor:
         """Run a kernel as one node of the framework's graph."""

@@ -17,6 +17,7 @@ import numpy as np
 from seqport.backends.base import Activation, AdamWStep, Backend, Tensor
 from seqport.backends.environment import environment_default, thread_count
 from seqport.backends.launchers import PATIENCE, current_launch
+from seqport.backends.shapes import RowByRow
 from seqport.backends.slots import slot_order
 from seqport.errors import UsageError
 
@@ -108,6 +109,7 @@ def operator(name: str, *arguments: Any) -> Any:
 
 class MindSporeBackend(Backend):
     name = "mindspore"
+    cpu_shapes = RowByRow(length_multiple=8)  # it builds and keeps a kernel for each new shape
 
     def __init__(self, device: str, static_shapes: bool) -> None:
         super().__init__(device, static_shapes)

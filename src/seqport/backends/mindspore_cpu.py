@@ -85,8 +85,6 @@ def _spread_kernel_threads() -> None:
 
 
 class MindSporeCpuBackend(NumpyCpu, MindSporeBackend):
-    length_multiple = 8  # a kernel is built for each new shape of product
-
     def __init__(self, device: str, static_shapes: bool) -> None:
         super().__init__(device, static_shapes)
         square = self.asarray(np.ones((64, 64), np.float32))

@@ -31,7 +31,7 @@ def generate(
     candidates = Candidates(decoder, config, len(sources), beams)
     if config.num_beams > 1:
         sequences = beam_search(candidates, config, len(sources))
-    elif not config.do_sample and decoder.backend.device == "cpu" and not decoder.backend.static_shapes:
+    elif not config.do_sample and decoder.backend.shapes.guesses_ahead:
         sequences = copying_search(candidates, config, sources)
     else:
         seed = secrets.randbits(64) if seed is None else seed

@@ -68,11 +68,12 @@ class Candidates:
         if parents is not None:
             all_parents[self._live] = parents
         self._live = self._live[unfinished]
-        if self._backend.static_shapes:
-            self._decoder.select(np.arange(rows), all_parents)
-        else:
+        if self._backend.shapes.drops_finished_rows:
             self._decoder.select(self._live, all_parents[self._live])
-            self._shape, self._live = (len(self._live), beams), np.arange(len(self._live))
+            self._shape = (len(self._live), beams)
+            self._live = np.arange(len(self._live))
+        else:
+            self._decoder.select(np.arange(rows), all_parents)
 
     def _banned_tokens(self, history: np.ndarray, lengths: np.ndarray) -> np.ndarray:
         """[beams, as many as the worst beam has], filled with NO_TOKEN."""
@@ -90,10 +91,9 @@ class Candidates:
         config = self._config
         if config.repetition_penalty < 1:  # a reward can lift any token
             return np.iinfo(np.int32).max
-        if self._backend.static_shapes:
-            looks_back = config.no_repeat_ngram_size or config.repetition_penalty > 1
-            return len(config.end_tokens) + (config.longest if looks_back else 0)
-        return banned.shape[1] + (length if config.repetition_penalty > 1 else 0)
+        looks_back = config.no_repeat_ngram_size or config.repetition_penalty > 1
+        most = len(config.end_tokens) + (config.longest if looks_back else 0)
+        return self._backend.shapes.size(banned.shape[1] + (length if config.repetition_penalty > 1 else 0), most)
 
     def _shortlist(self, logits: Tensor, count: int) -> tuple[np.ndarray, np.ndarray]:
         backend, (_, beams) = self._backend, self._shape

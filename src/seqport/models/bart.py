@@ -104,7 +104,8 @@ class BartStack:
     def _embed(self, ids: np.ndarray) -> Tensor:
         x = self.backend.take(self.embeddings, ids)
         # Looking the pad token up must not train it, though Pegasus starts every target with it.
-        if (is_pad := ids == self.config.pad_token_id).any() or self.backend.static_shapes:
+        is_pad = ids == self.config.pad_token_id
+        if is_pad.any() or not self.backend.shapes.skips_idle_operations:
             x = x + (self.backend.stop_gradient(x) - x) * self.backend.asarray(is_pad[:, None].astype(np.float32))
         return x * self.config.d_model**0.5 if self.config.scale_embedding else x
 

@@ -9,27 +9,51 @@ from collections.abc import Callable
 
 import numpy as np
 
-from seqport.backends import Tensor
+from seqport.backends import Backend, Tensor
 from seqport.models.layers import MASKED, Attention, Context, Linear, Stack
-from seqport.models.layout import bucket
 from seqport.models.sequences import Sequences
-
-GROWTH = 32  # the fewest slots by which a dynamic cache grows
 
 KeysAndValues = dict[Attention, list[Tensor]]  # each [rows, heads, slots, head size]
 
 
+class PreparedWeights:
+    """The decoder's linear layers with their adapters merged, cast and packed for many small steps.
+
+    Each is made at its first use and then kept, so it does not follow later training.
+    """
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._layers: dict[tuple[Linear, str], Callable[[Tensor], Tensor]] = {}
+
+    def project(self, linear: Linear, x: Tensor) -> Tensor:
+        key = (linear, self._backend.compute_dtype)
+        if key not in self._layers:
+            weight = linear.weight if linear.adapter is None else linear.adapter.merged_weight()
+            self._layers[key] = self._backend.prepare_linear(weight, linear.bias)
+        return self._layers[key](x)
+
+
 class Decoding(Context):
     def __init__(
-        self, decoder: Stack, head: Callable[[Tensor, Context], Tensor], source: Sequences, beams: int, steps: int
+        self,
+        decoder: Stack,
+        head: Callable[[Tensor, Context], Tensor],
+        prepared: PreparedWeights,
+        source: Sequences,
+        beams: int,
+        steps: int,
     ) -> None:
         self.backend = source.backend
-        self._decoder, self._head, self._source, self._steps = decoder, head, source, steps
-        self._growth = beams * bucket(steps) if self.backend.static_shapes else max(beams * 8, GROWTH)
+        self._decoder = decoder
+        self._head = head
+        self._prepared = prepared
+        self._source = source
+        self._steps = steps
+        self._growth = self.backend.shapes.cache_growth(beams, steps)
         self._slots = slice(0, 0)  # those of the current step
         self._own: KeysAndValues = {}
         self._sources: KeysAndValues = {}
-        self._prepared: dict[Linear, Callable[[Tensor], Tensor]] = {}
 
         rows, width = len(source.layout.lengths), max(block.width for block in source.layout.blocks)
         self._source_places = source.layout.places(width).ravel()
@@ -61,9 +85,7 @@ class Decoding(Context):
         self._ancestry, self._slot_positions = self._ancestry[rows[:, None], parents], self._slot_positions[rows]
 
     def project(self, linear: Linear, x: Tensor) -> Tensor:
-        if linear not in self._prepared:
-            self._prepared[linear] = self.backend.prepare_linear(linear.weight, linear.bias)
-        return self._prepared[linear](x)
+        return self._prepared.project(linear, x)
 
     def attend(self, attention: Attention, x: Tensor) -> Tensor:
         new = [self._by_head(attention, linear(x, self)) for linear in (attention.key, attention.value)]

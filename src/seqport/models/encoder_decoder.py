@@ -16,7 +16,7 @@ from seqport.collators import shift_right
 from seqport.errors import UsageError
 from seqport.generation import GenerationConfig
 from seqport.models.config import ModelConfig, write_json
-from seqport.models.decoding import Decoding
+from seqport.models.decoding import Decoding, PreparedWeights
 from seqport.models.dropout import Dropout
 from seqport.models.layers import Context, Linear, Stack
 from seqport.models.parameters import HostView, Parameters
@@ -106,6 +106,7 @@ class EncoderDecoder(ABC):
         *,
         generation_config: GenerationConfig | None = None,
         seed: int | None = None,
+        prepared: PreparedWeights | None = None,
         **settings: Any,
     ) -> np.ndarray:
         """Token ids, padded on the right. `settings` override the generation config for this call."""
@@ -114,8 +115,13 @@ class EncoderDecoder(ABC):
         if self.max_positions is not None and config.longest > self.max_positions:
             _notice_once(f"Summaries end at {self.max_positions} tokens, the model's number of positions.")
             config = config.updated(max_length=self.max_positions)
+        start = functools.partial(self._start_decoding, prepared or self.prepare_weights())
         with self.backend.no_grad():
-            return generation.generate(self._start, self._sources(input_ids, attention_mask), config, seed)
+            return generation.generate(start, self._sources(input_ids, attention_mask), config, seed)
+
+    def prepare_weights(self) -> PreparedWeights:
+        """For `generate(prepared=...)`, which then packs the weights only once. Ask again after they change."""
+        return PreparedWeights(self.backend)
 
     def trainable_parameters(self) -> dict[str, Tensor]:
         frozen = self.parameters.frozen
@@ -146,8 +152,10 @@ class EncoderDecoder(ABC):
         source = Sequences(self.backend, self.encoder, sources, None, dropout, recompute)
         return Sequences(self.backend, self.decoder, targets, source, dropout, recompute)
 
-    def _start(self, sources: Sequence[np.ndarray], beams: int, steps: int) -> Decoding:
-        return Decoding(self.decoder, self.head, Sequences(self.backend, self.encoder, sources), beams, steps)
+    def _start_decoding(
+        self, prepared: PreparedWeights, rows: Sequence[np.ndarray], beams: int, steps: int
+    ) -> Decoding:
+        return Decoding(self.decoder, self.head, prepared, Sequences(self.backend, self.encoder, rows), beams, steps)
 
     def _sources(self, input_ids: Any, attention_mask: Any) -> list[np.ndarray]:
         """Each row's real tokens, so that nothing depends on how much padding it had, or on which side."""

@@ -37,7 +37,8 @@ class Context(ABC):
     positions: np.ndarray  # of each token in its sequence
 
     @abstractmethod
-    def project(self, linear: "Linear", x: Tensor) -> Tensor: ...
+    def project(self, linear: "Linear", x: Tensor) -> Tensor:
+        """[tokens, in] to [tokens, out], with the layer's adapter if it has one."""
 
     @abstractmethod
     def attend(self, attention: "Attention", x: Tensor) -> Tensor:
@@ -63,21 +64,27 @@ class Stack(Protocol):
         """[rows, heads, queries, keys] for [rows, queries] and [rows, keys] positions, if the family has one."""
 
 
+class LinearAdapter(Protocol):
+    def __call__(self, x: Tensor, y: Tensor, context: Context) -> Tensor:
+        """The output to use, given the layer's input and its own output."""
+
+    def merged_weight(self) -> Tensor:
+        """The weight with which the layer alone gives that output."""
+
+
 @dataclass(eq=False)
 class Linear:
     name: str
     weight: Tensor  # [out, in]
     bias: Tensor | None = None
     overflows_float16: bool = False
-    # Given the input and the layer's own output, returns the output to use.
-    adapter: Callable[[Tensor, Tensor, Context], Tensor] | None = None
+    adapter: LinearAdapter | None = None
 
     def __call__(self, x: Tensor, context: Context) -> Tensor:
         if self.overflows_float16 and context.backend.compute_dtype == "float16":
             with context.backend.autocast("float32"):
                 return self(x, context)
-        y = context.project(self, x)
-        return y if self.adapter is None else self.adapter(x, y, context)
+        return context.project(self, x)
 
 
 @dataclass(eq=False)

@@ -6,9 +6,10 @@ import numpy as np
 
 from seqport.backends import Backend, Tensor
 from seqport.backends.base import Span
+from seqport.backends.shapes import Block
 from seqport.models.dropout import Dropout
 from seqport.models.layers import MASKED, Attention, Context, Linear, Stack
-from seqport.models.layout import Block, Layout
+from seqport.models.layout import Layout
 
 
 class Sequences(Context):
@@ -24,7 +25,7 @@ class Sequences(Context):
         recompute: bool = False,
     ) -> None:
         self.backend = backend
-        self.layout = Layout([len(row) for row in rows], backend)
+        self.layout = Layout([len(row) for row in rows], backend.shapes)
         self.positions = self.layout.positions
         self._stack = stack
         self._source, self._dropout, self._recompute = source, dropout, recompute
@@ -33,7 +34,8 @@ class Sequences(Context):
         self.output = stack(self.layout.pack(rows, fill=0), self)
 
     def project(self, linear: Linear, x: Tensor) -> Tensor:
-        return self.backend.linear(x, linear.weight, linear.bias)
+        y = self.backend.linear(x, linear.weight, linear.bias)
+        return y if linear.adapter is None else linear.adapter(x, y, self)
 
     def attend(self, attention: Attention, x: Tensor) -> Tensor:
         return self._attend(attention, x, x, self, self._own_biases)
@@ -63,7 +65,7 @@ class Sequences(Context):
     def padding_mask(self, block: Block) -> Tensor | None:
         """[rows, 1, 1, keys], or None where there is no padding to hide."""
         real = self.layout.is_real(block.rows, block.width)
-        if real.all() and not self.backend.static_shapes:
+        if real.all() and self.backend.shapes.skips_idle_operations:
             return None
         return self._mask(real[:, None, None, :])
 

@@ -17,7 +17,6 @@ from seqport.generation import GenerationConfig
 from seqport.models.auto import read_config
 from seqport.models.config import write_json
 from seqport.models.dropout import Dropout
-from seqport.models.layout import bucket
 from seqport.models.protocol import Batch
 
 _SIDES = {
@@ -181,7 +180,7 @@ class NativeModel(ABC):
         return _first(*(getattr(self.config, name, None) for name in names))
 
     def _ready(self, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """With a mask, within the model's positions and, under static shapes, in a bucket's width."""
+        """With a mask, within the model's positions and as wide as the shape policy asks."""
         pad = self.generation_config.pad_token_id
         arrays.setdefault("attention_mask", (arrays["input_ids"] != pad).astype(np.int64))
         fills = {"input_ids": pad, "decoder_input_ids": pad, "labels": IGNORED_LABEL}
@@ -194,8 +193,8 @@ class NativeModel(ABC):
                         f"A row has {length} tokens, but the model's {side} has {positions} positions. "
                         f"Tokenize with truncation=True and max_length={positions}."
                     )
-                if self.backend.static_shapes:
-                    extra = min(bucket(length), positions or bucket(length)) - length
+                width = self.backend.shapes.batch_width(length)
+                if extra := min(width, positions or width) - length:
                     arrays[name] = np.pad(arrays[name], [(0, 0), (0, extra)], constant_values=fills.get(name) or 0)
         return arrays
 
