@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from seqport.models.auto import AutoModelForSeq2SeqLM
-from seqport.models.weight_files import read_weights
+from seqport.weights import read_weights
 
 TO_PADDLENLP = {
     "model.": "pegasus.",

@@ -15,8 +15,8 @@ from seqport.cli import extend_vocabulary as command
 from seqport.errors import UsageError
 from seqport.hub import model_folder
 from seqport.models.vocabulary import extend_vocabulary
-from seqport.models.weight_files import read_weights, write_safetensors
 from seqport.tokenization import AutoTokenizer, decode_summaries
+from seqport.weights import read_weights, write_safetensors
 from tests.tokenization.folders import ENGLISH, english_pegasus_folder, wordpiece_folder, write_json
 
 CHINESE = "研究人员发现蝶类的新方法。"

@@ -11,8 +11,8 @@ from seqport.adapters import kinds
 from seqport.adapters.base import KINDS, AdapterConfig, Arrays
 from seqport.errors import UsageError
 from seqport.models.config import read_json
-from seqport.models.weight_files import read_safetensors, write_safetensors
-from seqport.models.weight_files.torch_bin import read_torch_bin
+from seqport.weights import read_safetensors, write_safetensors
+from seqport.weights.torch_bin import read_torch_bin
 
 CONFIG = "adapter_config.json"
 WEIGHTS = "adapter_model.safetensors"

@@ -16,7 +16,7 @@ from seqport.models.encoder_decoder import EncoderDecoder
 from seqport.models.parameters import Parameters
 from seqport.models.pegasus import Pegasus
 from seqport.models.t5 import MT5, T5
-from seqport.models.weight_files import read_weights
+from seqport.weights import read_weights
 
 FAMILIES: dict[str, type[EncoderDecoder]] = {"t5": T5, "mt5": MT5, "bart": Bart, "pegasus": Pegasus}
 

@@ -22,7 +22,7 @@ from seqport.models.layers import Context, Linear, Stack
 from seqport.models.parameters import HostView, Parameters
 from seqport.models.protocol import Batch
 from seqport.models.sequences import Sequences
-from seqport.models.weight_files import write_safetensors
+from seqport.weights import write_safetensors
 
 logger = logging.getLogger(__name__)
 

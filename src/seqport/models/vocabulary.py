@@ -16,9 +16,9 @@ import numpy as np
 from seqport import seeding
 from seqport.errors import UsageError
 from seqport.hub import model_folder
-from seqport.models.weight_files import read_weights, write_safetensors
 from seqport.tokenization import AutoTokenizer
 from seqport.tokenization.extension import extend_tokenizer
+from seqport.weights import read_weights, write_safetensors
 
 _TABLES = ("shared.weight", "embed_tokens.weight", "lm_head.weight")
 _BIASES = ("final_logits_bias", "lm_head.bias")

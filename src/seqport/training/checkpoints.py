@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from seqport.errors import UsageError
-from seqport.models.weight_files import read_safetensors
 from seqport.training import files
+from seqport.weights import read_safetensors
 
 logger = logging.getLogger(__name__)
 

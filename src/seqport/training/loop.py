@@ -12,7 +12,6 @@ import numpy as np
 from seqport.backends import Tensor
 from seqport.errors import UsageError
 from seqport.models.parameters import HostView
-from seqport.models.weight_files import write_safetensors
 from seqport.training import callbacks, checkpoints, files, ranks, resuming
 from seqport.training.arguments import in_steps
 from seqport.training.checkpoints import Checkpoint
@@ -21,6 +20,7 @@ from seqport.training.loaders import Loader, Window
 from seqport.training.requests import Interrupted, Requests
 from seqport.training.state import LossMean, Progress, TrainerControl, TrainerState
 from seqport.training.updates import Outcome, Updater
+from seqport.weights import write_safetensors
 
 if TYPE_CHECKING:
     from seqport.training.trainer import Seq2SeqTrainer

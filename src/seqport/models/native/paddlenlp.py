@@ -17,8 +17,8 @@ from seqport.models.auto import FAMILIES, AutoModelForSeq2SeqLM
 from seqport.models.config import read_generation_config
 from seqport.models.native.wrapper import NativeModel, is_formula, with_one_tying_flag
 from seqport.models.parameters import HostView
-from seqport.models.weight_files import paddlenlp_layout, read_weights
-from seqport.models.weight_files.folder import is_saved_by_paddlenlp
+from seqport.weights import paddlenlp_layout, read_weights
+from seqport.weights.folder import is_saved_by_paddlenlp
 
 _DEFAULT_NEW_TOKENS = 20
 _T5_MAX_DISTANCE = 128  # whatever the configuration says

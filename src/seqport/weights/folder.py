@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from seqport.errors import UsageError
-from seqport.models.weight_files import paddlenlp_layout
-from seqport.models.weight_files.lazy import LazyArrays, damaged
-from seqport.models.weight_files.pdparams import read_pdparams
-from seqport.models.weight_files.safetensors_file import read_safetensors
-from seqport.models.weight_files.torch_bin import read_torch_bin
+from seqport.weights import paddlenlp_layout
+from seqport.weights.lazy import LazyArrays, damaged
+from seqport.weights.pdparams import read_pdparams
+from seqport.weights.safetensors_file import read_safetensors
+from seqport.weights.torch_bin import read_torch_bin
 
 Reader = Callable[[Path], Mapping[str, np.ndarray]]
 

@@ -13,7 +13,7 @@ from safetensors import SafetensorError
 from safetensors._safetensors_rust import safe_open  # mindnlp rebinds the public name to a reader of its own
 from safetensors.numpy import save_file
 
-from seqport.models.weight_files.lazy import LazyArrays, check_present, damaged
+from seqport.weights.lazy import LazyArrays, check_present, damaged
 
 
 def read_safetensors(path: str | os.PathLike[str]) -> Mapping[str, np.ndarray]:

@@ -10,7 +10,7 @@ from safetensors import safe_open
 from safetensors.numpy import save_file
 
 from seqport.errors import UsageError
-from seqport.models.weight_files import read_safetensors, read_weights, write_safetensors
+from seqport.weights import read_safetensors, read_weights, write_safetensors
 
 GRID = np.arange(6, dtype=np.float32).reshape(2, 3)
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n"

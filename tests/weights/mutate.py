@@ -9,8 +9,8 @@ import sys
 from pathlib import Path
 
 from seqport.errors import UsageError
-from seqport.models.weight_files.pdparams import read_pdparams
-from seqport.models.weight_files.torch_bin import read_torch_bin
+from seqport.weights.pdparams import read_pdparams
+from seqport.weights.torch_bin import read_torch_bin
 
 MUTATIONS = 1000
 MEMORY_CAP = 1 << 30

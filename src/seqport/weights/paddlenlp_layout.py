@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from seqport.models.weight_files.lazy import LazyArrays
+from seqport.weights.lazy import LazyArrays
 
 # Applied in order. A checkpoint without a head lacks the first part of each name.
 _RENAMES = {

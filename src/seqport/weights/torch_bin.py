@@ -9,10 +9,10 @@ from typing import Any, BinaryIO, NamedTuple
 import ml_dtypes
 import numpy as np
 
-from seqport.models.weight_files import inert_pickle
-from seqport.models.weight_files.inert_pickle import Call, Global, PersistentId, Refused, Span
-from seqport.models.weight_files.lazy import LazyArrays
-from seqport.models.weight_files.stored_array import StoredArray
+from seqport.weights import inert_pickle
+from seqport.weights.inert_pickle import ByteRange, Call, Global, PersistentId, Refused
+from seqport.weights.lazy import LazyArrays
+from seqport.weights.stored_array import StoredArray
 
 _DTYPES: dict[str, Any] = {
     "torch.DoubleStorage": np.float64,
@@ -61,7 +61,7 @@ def read_torch_bin(path: str | os.PathLike[str]) -> Mapping[str, np.ndarray]:
     return LazyArrays(readers)
 
 
-def _read_zip(file: BinaryIO) -> tuple[dict[str, _Tensor], dict[str, Span]]:
+def _read_zip(file: BinaryIO) -> tuple[dict[str, _Tensor], dict[str, ByteRange]]:
     """An uncompressed archive of `<root>/data.pkl` and a `<root>/data/<key>` for each storage."""
     try:
         with zipfile.ZipFile(file) as archive:
@@ -80,7 +80,7 @@ def _read_zip(file: BinaryIO) -> tuple[dict[str, _Tensor], dict[str, Span]]:
     return _read_state_dict(file), storages
 
 
-def _locate(file: BinaryIO, member: zipfile.ZipInfo) -> Span:
+def _locate(file: BinaryIO, member: zipfile.ZipInfo) -> ByteRange:
     if member.compress_type != zipfile.ZIP_STORED:
         raise Refused(f"the compressed member {member.filename!r}")
     file.seek(member.header_offset)
@@ -88,10 +88,10 @@ def _locate(file: BinaryIO, member: zipfile.ZipInfo) -> Span:
     if not header.startswith(_ZIP_MAGIC):
         raise ValueError("the archive's directory does not match its contents")
     name_size, extra_size = (int.from_bytes(field, "little") for field in (header[26:28], header[28:30]))
-    return Span(file.tell() + name_size + extra_size, member.file_size)
+    return ByteRange(file.tell() + name_size + extra_size, member.file_size)
 
 
-def _read_legacy(file: BinaryIO) -> tuple[dict[str, _Tensor], dict[str, Span]]:
+def _read_legacy(file: BinaryIO) -> tuple[dict[str, _Tensor], dict[str, ByteRange]]:
     """Five pickles (magic number, version, machine, state dict, storage keys), then the storages."""
     if inert_pickle.load(file, ()) != _LEGACY_MAGIC:
         raise ValueError("it does not start as torch's files do")
@@ -104,7 +104,7 @@ def _read_legacy(file: BinaryIO) -> tuple[dict[str, _Tensor], dict[str, Span]]:
         if not isinstance(key, str) or key not in itemsizes:
             raise ValueError("it lists a storage that no tensor uses")
         size = int.from_bytes(file.read(8), "little") * itemsizes[key]
-        storages[key] = Span(file.tell(), size)
+        storages[key] = ByteRange(file.tell(), size)
         file.seek(size, os.SEEK_CUR)
     return tensors, storages
 

@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 
 from seqport.errors import UsageError
-from seqport.models.weight_files import read_weights
-from seqport.models.weight_files.pdparams import read_pdparams
-from seqport.models.weight_files.torch_bin import read_torch_bin
-from tests.weight_files.write_pickles import DTYPES, GRID, views
+from seqport.weights import read_weights
+from seqport.weights.pdparams import read_pdparams
+from seqport.weights.torch_bin import read_torch_bin
+from tests.weights.write_pickles import DTYPES, GRID, views
 
 EXPECTED = views(GRID) | {dtype: GRID.astype(dtype) for dtype in DTYPES}
 EXPECTED_FROM_TORCH = EXPECTED | {"expanded": np.tile(GRID[1], (5, 1)), "parameter": GRID}

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from seqport.errors import UsageError
-from seqport.models.weight_files.lazy import check_present, damaged
+from seqport.weights.lazy import check_present, damaged
 
 
 @dataclass(eq=False)
@@ -34,7 +34,7 @@ class PersistentId:
 
 
 @dataclass(frozen=True)
-class Span:
+class ByteRange:
     """Where some bytes lie in the file. They are left there until they are needed."""
 
     start: int
@@ -67,7 +67,7 @@ def load(file: BinaryIO, allowed: Collection[str]) -> Any:
     bounded: Any = _BoundedFile(file)
     for opcode, argument, _ in pickletools.genops(bounded):
         if isinstance(argument, bytes):
-            argument = Span(file.tell() - len(argument), len(argument))
+            argument = ByteRange(file.tell() - len(argument), len(argument))
         machine.run(opcode.name, argument)
     return machine.stack.pop()
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from seqport.models.weight_files.inert_pickle import Span
-from seqport.models.weight_files.lazy import damaged
+from seqport.weights.inert_pickle import ByteRange
+from seqport.weights.lazy import damaged
 
 _MAX_DIMENSIONS = 32
 # Strides of zero repeat elements, so a few bytes could describe an array of any size.
@@ -25,7 +25,7 @@ class StoredArray:
     """`offset` and `strides` count elements of `storage`, which several arrays may share."""
 
     path: Path
-    storage: Span
+    storage: ByteRange
     dtype: np.dtype
     shape: tuple[int, ...]
     strides: tuple[int, ...]

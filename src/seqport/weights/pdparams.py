@@ -10,10 +10,10 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from seqport.models.weight_files import inert_pickle
-from seqport.models.weight_files.inert_pickle import Call, Refused, Span
-from seqport.models.weight_files.lazy import LazyArrays
-from seqport.models.weight_files.stored_array import StoredArray, check_counts
+from seqport.weights import inert_pickle
+from seqport.weights.inert_pickle import ByteRange, Call, Refused
+from seqport.weights.lazy import LazyArrays
+from seqport.weights.stored_array import StoredArray, check_counts
 
 _ARRAY = {"numpy.core.multiarray._reconstruct", "numpy._core.multiarray._reconstruct"}
 _ALLOWED = {*_ARRAY, "numpy.ndarray", "numpy.dtype", "_codecs.encode", "__builtin__.bytes"}
@@ -44,7 +44,7 @@ def _reader(path: Path, name: str, value: Any) -> Callable[[], np.ndarray]:
     dtype = _dtype(name, pickled_dtype)
     size = math.prod(shape) * dtype.itemsize
     match data:
-        case Span() if data.size == size:
+        case ByteRange() if data.size == size:
             axes = range(len(shape))
             strides = [math.prod(shape[:i] if is_column_major else shape[i + 1 :]) for i in axes]
             return StoredArray(path, data, dtype, tuple(shape), tuple(strides)).read
