@@ -23,7 +23,7 @@ class Page(HTMLParser):
         self.elements.append((tag, dict(attrs)))
 
     def handle_data(self, data):
-        if self.lasttag != "style":
+        if self.lasttag != "style" and data.strip():
             self._texts.append(data.strip())
 
     def lines(self):

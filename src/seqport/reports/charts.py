@@ -4,26 +4,24 @@ import math
 from collections.abc import Mapping
 from statistics import fmean
 
-from seqport.reports.markup import Html, tag
+from seqport.reports.rendering import render
 
-_WIDTH, _HEIGHT = 320, 210
-_LEFT, _RIGHT, _TOP, _BOTTOM = 46, 304, 10, 176
+_LEFT, _RIGHT, _TOP, _BOTTOM = 46, 304, 10, 176  # Within the view box of chart.html.
 _MOST_POINTS = 400
-_MOST_DOTS = 20
 
 Points = list[tuple[float, float]]
 
 
-def line_chart(title: str, curves: Mapping[str, Mapping[int, float]]) -> Html:
+def line_chart(title: str, curves: Mapping[str, Mapping[int, float]]) -> str:
     """One line for each named curve. Empty if there is no finite value to draw."""
-    lines = {name: points for name, curve in curves.items() if (points := _drawable(curve))}
-    if not lines:
-        return Html()
+    lines = {name: _drawable(curve) for name, curve in curves.items()}
+    if not any(lines.values()):
+        return ""
     steps, values = zip(*(point for points in lines.values() for point in points), strict=True)
     last_step = max(*steps, 1)
     spacing = _round_spacing(max(values) - min(values) or abs(max(values)) or 1)
-    low, high = math.floor(min(values) / spacing), math.ceil(max(values) / spacing)
-    high = max(high, low + 1)
+    low = math.floor(min(values) / spacing)
+    high = max(math.ceil(max(values) / spacing), low + 1)
 
     def x(step: float) -> float:
         return round(_LEFT + (_RIGHT - _LEFT) * step / last_step, 1)
@@ -31,34 +29,9 @@ def line_chart(title: str, curves: Mapping[str, Mapping[int, float]]) -> Html:
     def y(value: float) -> float:
         return round(_BOTTOM - (_BOTTOM - _TOP) * (value / spacing - low) / (high - low), 1)
 
-    shapes = [tag("text", "step", x=(_LEFT + _RIGHT) / 2, y=_HEIGHT - 3, text_anchor="middle")]
-    for tick in (index * spacing for index in range(low, high + 1)):
-        shapes.append(tag("line", x1=_LEFT, x2=_RIGHT, y1=y(tick), y2=y(tick)))
-        shapes.append(tag("text", _label(tick), x=_LEFT - 6, y=y(tick) + 4, text_anchor="end"))
-    for step in range(0, int(last_step) + 1, math.ceil(_round_spacing(last_step))):
-        shapes.append(tag("text", f"{step:,}", x=x(step), y=_BOTTOM + 16, text_anchor="middle"))
-    legend = []
-    for index, name in enumerate(curves):
-        if points := lines.get(name, []):
-            path = tag("polyline", points=" ".join(f"{x(step)},{y(value)}" for step, value in points))
-            dots = [
-                tag(
-                    "circle",
-                    tag("title", f"{name}, step {step:,.0f}: {value:.4g}"),
-                    cx=x(step),
-                    cy=y(value),
-                    r=2.5,
-                )
-                for step, value in (points if len(points) <= _MOST_DOTS else [])
-            ]
-            shapes.append(tag("g", path, *dots, class_=f"series-{index}"))
-            legend.append(tag("li", name, class_=f"series-{index}"))
-    return tag(
-        "figure",
-        tag("figcaption", title),
-        tag("svg", *shapes, viewBox=f"0 0 {_WIDTH} {_HEIGHT}", role="img", aria_label=f"{title} by step"),
-        tag("ul", *legend, class_="legend") if len(curves) > 1 else "",
-    )
+    value_ticks = {index * spacing: _label(index * spacing) for index in range(low, high + 1)}
+    step_ticks = range(0, int(last_step) + 1, math.ceil(_round_spacing(last_step)))
+    return render("chart.html", title=title, lines=lines, value_ticks=value_ticks, step_ticks=step_ticks, x=x, y=y)
 
 
 def _drawable(curve: Mapping[int, float]) -> Points:

@@ -27,7 +27,7 @@ class Run:
     @classmethod
     def load(cls, folder: Path) -> "Run":
         if not folder.is_dir():
-            raise UsageError(f"{folder} is not a folder. Give the --output_dir of a run.")
+            raise UsageError(f"{folder} is not a folder. Give the output folder of a run.")
         settings = _read_object(folder / "run_settings.json")
         results: dict[str, Any] = {}
         for phase in ("all", "train", "eval", "predict"):
@@ -37,7 +37,7 @@ class Run:
         if not (settings or results or history or any(splits.values())):
             raise UsageError(
                 f"{folder} is not a run: it has no run_settings.json, trainer_state.json, results or "
-                "predictions. Give the --output_dir of a run."
+                "predictions. Give the output folder of a run."
             )
         shareable = {name: value for name, value in settings.items() if name not in _SECRET_SETTINGS}
         return cls(folder, shareable, results, history, {name: rows for name, rows in splits.items() if rows})
@@ -45,6 +45,10 @@ class Run:
     @property
     def rouge(self) -> Rouge:
         return Rouge(self.settings.get("rouge_chinese_tokens") or "char")
+
+    @property
+    def last_step(self) -> int:
+        return max((row["step"] for row in self.history), default=0)
 
     def curve(self, key: str) -> dict[int, float]:
         """A logged value by step, with NaN for null."""

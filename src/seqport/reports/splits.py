@@ -1,6 +1,7 @@
 """One split of a run, scored row by row beside the baseline that needs no model."""
 
 import logging
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean, median_low
@@ -15,6 +16,7 @@ logger = logging.getLogger(__name__)
 
 # A document without punctuation is one sentence, and ROUGE-L's cost grows with its length.
 _LEAD_CHARACTERS = 2000
+_EXAMPLES = 3
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,14 @@ class Split:
     hit_limit_share: float | None
     empty: int | None
 
+    def examples(self) -> dict[str, Sequence[tuple[int, float | None]]]:
+        """The places and ROUGE-L of the best and the worst rows, never one twice; without references, the first."""
+        if not self.scored:
+            return {"first": [(place, None) for place in range(min(_EXAMPLES, len(self.rows)))]}
+        ranked = sorted(zip(self.scored, self.scores["rougeL"], strict=True), key=lambda pair: -pair[1])
+        best = ranked[: min(_EXAMPLES, math.ceil(len(ranked) / 2))]
+        return {"best": best, "worst": ranked[len(best) :][::-1][:_EXAMPLES]}
+
 
 def score_split(run: Run, name: str, documents: Sequence[Example]) -> Split | None:
     """None if the run did nothing with this split. Without predictions, its results file speaks."""
@@ -44,7 +54,8 @@ def score_split(run: Run, name: str, documents: Sequence[Example]) -> Split | No
         documents = []
     scored = [place for place, row in enumerate(rows) if row.references]
     scores = score_rows(run.rouge, [rows[place] for place in scored]) if scored else {}
-    lead_count, lead_scores = 0, {}
+    lead_count = 0
+    lead_scores = {}
     if scored and documents:
         lead_count = median_low(len(list(split_sentences(rows[place].references[0]))) or 1 for place in scored)
         leads = [

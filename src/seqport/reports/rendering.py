@@ -1,0 +1,30 @@
+"""Fill the templates. Every value is escaped, so users' text stays text."""
+
+import math
+import re
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from seqport.reports.runs import show_setting
+
+
+def _language(text: str) -> str | None:
+    """Chinese and Japanese share characters but draw them differently, and a browser must be told which."""
+    return "ja" if re.search("[ぁ-ヺ]", text) else "zh" if re.search("[一-鿿]", text) else None
+
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("seqport.reports"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters |= {"language": _language, "show_setting": show_setting}
+_TEMPLATES.tests["finite"] = math.isfinite
+
+
+def render(template: str, /, **values: Any) -> Markup:
+    return Markup(_TEMPLATES.get_template(template).render(values))
