@@ -33,7 +33,7 @@ MEMBERS = {
     "seqport.summarization": "launch",
     "seqport.summarization:Job": JOB,
     "seqport.data": "read_examples TokenizedDataset",
-    "seqport.metrics": "lead_sentences paired_interval",
+    "seqport.metrics": "lead_sentences paired_interval EVALUATE_MODULE",
     "seqport.adapters": "register_adapter",
     "seqport.adapters:AdaptedModel": "merge_and_unload",
 }

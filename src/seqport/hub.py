@@ -59,7 +59,7 @@ def model_folder(
     from huggingface_hub import constants
 
     cache = None if cache_dir is None else Path(cache_dir).expanduser()
-    problem = "downloads are turned off. Unset HF_HUB_OFFLINE and local_files_only, or give a local folder."
+    problem = "downloads are turned off. Unset HF_HUB_OFFLINE and `local_files_only`, or give a local folder."
     if not (local_files_only or constants.HF_HUB_OFFLINE):
         try:
             return _download(name, weights, cache, revision, token)
@@ -131,17 +131,17 @@ def _explain(error: Exception, revision: str | None) -> str:
     from huggingface_hub import errors
 
     if isinstance(error, errors.RevisionNotFoundError):
-        return f"the hub has no revision '{revision}' of it. Check the revision."
+        return f"the hub has no revision '{revision}' of it. Check `revision`."
     if isinstance(error, errors.GatedRepoError):
-        return "it is gated. Accept its terms on the hub and give a token (--token or HF_TOKEN)."
+        return "it is gated. Accept its terms on the hub and give a token (`token` or HF_TOKEN)."
     status = getattr(getattr(error, "response", None), "status_code", None)
     if status in (401, 403, 404):
         return (
             f"the hub does not offer it (HTTP {status}). "
-            "Check the name; a private model needs a token (--token or HF_TOKEN)."
+            "Check the name; a private model needs a token (`token` or HF_TOKEN)."
         )
     if isinstance(error, OSError) and error.errno is not None:
-        return f"it could not be stored ({error}). Free some space, or give another --cache_dir."
+        return f"it could not be stored ({error}). Free some space, or give another `cache_dir`."
     # Depending on its version the hub's client raises the errors of requests (all OSError) or of httpx.
     # A proxy's login page fails as JSON.
     if isinstance(error, OSError | json.JSONDecodeError) or type(error).__module__.startswith("httpx"):

@@ -17,14 +17,12 @@ WAYS_TO_SAVE = {
     "header case and spaces": lambda rows: delimited(rows, (" TEXT", "Summary ")),
     "columns swapped": lambda rows: delimited([row[::-1] for row in rows], ("summary", "text")),
     "index column": lambda rows: delimited([(n, *row) for n, row in enumerate(rows)], ("", "text", "summary")),
-    "row names of R": lambda rows: delimited([(n, *row) for n, row in enumerate(rows)]),
     "title rows": lambda rows: "Articles\nExported on, 3 May\n\n" + delimited(rows),
     "sep line": lambda rows: "sep=;\n" + delimited(rows, delimiter=";"),
     "blank rows": lambda rows: delimited([(), rows[0], ("", " "), *rows[1:], ()]),
     "trailing separators": lambda rows: delimited(rows, lineterminator=",\n"),
     "padded cells": lambda rows: delimited([(f" {text} ", f"{summary}  ") for text, summary in rows]),
     "joined files": lambda rows: "\ufeff" + delimited(rows[:1]) + "\ufeff" + delimited(rows[1:]),
-    "code fence": lambda rows: f"```csv\n{delimited(rows)}```\n",
     "end-of-file mark": lambda rows: delimited(rows) + "\x1a",
 }
 
@@ -35,6 +33,12 @@ WAYS_TO_SAVE = {
 def test_a_file_as_people_save_it_reads_like_a_clean_one(read, caplog, way, rows, need_summaries):
     assert read("a.csv", WAYS_TO_SAVE[way](rows), need_summaries=need_summaries) == rows
     assert not caplog.records
+
+
+@pytest.mark.parametrize("need_summaries", [True, False])
+def test_row_names_without_a_cell_in_the_header_are_not_read_as_text(read, need_summaries):
+    with pytest.raises(UsageError, match="more cells than the header has"):
+        read("a.csv", delimited([(n, *row) for n, row in enumerate(ENGLISH)]), need_summaries=need_summaries)
 
 
 def test_a_very_long_field_is_read_whole(read):
@@ -72,7 +76,7 @@ def test_the_commas_of_a_single_column_belong_to_its_text(read):
 
 def test_an_unusual_delimiter_is_asked_for(read):
     content = delimited(ENGLISH, delimiter="^")
-    with pytest.raises(UsageError, match="--delimiter"):
+    with pytest.raises(UsageError, match="`delimiter`"):
         read("a.csv", content)
     assert read("a.csv", content, delimiter="^") == ENGLISH
 
@@ -102,7 +106,7 @@ def test_plain_text_is_one_document_a_line(read, first, text_column):
 
 
 def test_text_in_tabbed_columns_is_not_taken_for_documents(read):
-    with pytest.raises(UsageError, match="--text_column"):
+    with pytest.raises(UsageError, match="`text_column`"):
         read("a.txt", "key\twriteup\n1\tRain fell.\n", need_summaries=False)
 
 

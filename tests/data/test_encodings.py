@@ -6,6 +6,7 @@ from seqport.data import read_documents
 from seqport.errors import UsageError
 from tests.data.writers import ENGLISH, SIMPLIFIED, TRADITIONAL, delimited, json_array, json_lines
 
+ONE_ACCENT = [("The bridge will be finished in a few years, and then the café will open again.", "bridge")]
 UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "gb18030"]
 
 
@@ -26,8 +27,20 @@ def test_what_was_detected_is_said(read, caplog):
 
 
 @pytest.mark.parametrize("encoding", ["gbk", "big5", "cp1252"])
-def test_english_whose_only_sign_is_a_curly_apostrophe(read, encoding):
-    assert read("a.csv", "text,summary\nIt’s wet,rain\n", encoding) == [("It’s wet", "rain")]
+def test_a_file_too_short_to_tell_is_read_in_the_encoding_named(read, encoding):
+    assert read("a.csv", "text,summary\nIt’s wet,rain\n", encoding, encoding=encoding) == [("It’s wet", "rain")]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "gb18030", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("shift", range(4))
+def test_the_bytes_that_are_judged_never_end_inside_a_character(read, encoding, shift):
+    rows = [("x" * shift + SIMPLIFIED[0][0] * 400, "开会")]
+    assert read("a.csv", delimited(rows), encoding) == rows
+
+
+@pytest.mark.parametrize("text", ["Zoë Müßig-Françô", "£5 or €6", "a→b", "ÄÖÜ"])
+def test_odd_signs_in_utf8_are_not_taken_for_chinese(read, text):
+    assert read("a.csv", delimited([(text, "x")])) == [(text, "x")]
 
 
 def test_the_only_accent_may_be_far_down(read):
@@ -35,18 +48,11 @@ def test_the_only_accent_may_be_far_down(read):
     assert read("a.csv", delimited(rows), "cp1252") == rows
 
 
-def test_bytes_that_read_well_in_two_encodings_ask_for_the_flag(read):
-    content = "text,summary\n合成,x\n".encode("gbk")
-    with pytest.raises(UsageError, match=r"--encoding gb18030 if it says '合成"):
-        read("a.csv", content)
-    assert read("a.csv", content, encoding="gbk") == [("合成", "x")]
-
-
 @pytest.mark.parametrize(
     ("text", "encoding"), [("Сегодня идёт дождь", "cp1251"), ("きょうは雨がふります", "shift_jis")]
 )
 def test_another_encoding_asks_for_the_flag(read, text, encoding):
-    with pytest.raises(UsageError, match="--encoding"):
+    with pytest.raises(UsageError, match="`encoding`"):
         read("a.csv", delimited([(text, text)]), encoding)
     assert read("a.csv", delimited([(text, text)]), encoding, encoding=encoding) == [(text, text)]
 
@@ -55,11 +61,22 @@ def test_a_byte_order_mark_outranks_the_flag(read):
     assert read("a.csv", delimited(SIMPLIFIED), "utf-8-sig", encoding="gbk") == SIMPLIFIED
 
 
-def test_one_damaged_byte_costs_one_row(read, caplog):
-    content = delimited(SIMPLIFIED).encode() + b"cut \xe4\xb8,short\n"
-    assert read("a.csv", content) == SIMPLIFIED
-    assert "Line 5: characters that do not decode" in caplog.text
+def test_a_damaged_byte_far_down_costs_one_row(read, caplog):
+    content = delimited(SIMPLIFIED * 100).encode() + b"cut \xe4\xb8,short\n"
+    assert read("a.csv", content) == SIMPLIFIED * 100
+    assert "Line 302: characters that do not decode" in caplog.text
     assert read("a.csv", content, need_summaries=False)[-1] == ("cut \ufffd", "short")
+
+
+@pytest.mark.parametrize(
+    "rows", [ENGLISH * 100, SIMPLIFIED * 100, ONE_ACCENT * 100], ids=["english", "chinese", "plain"]
+)
+@pytest.mark.parametrize("damage", [b"\xe9", b"\x92", b"\xff"])
+def test_a_damaged_byte_near_the_start_does_not_change_the_encoding(read, rows, damage):
+    content = b"text,summary\ncut " + damage + b",short\n" + delimited(rows, header=None).encode()
+    with pytest.raises(UsageError, match='`encoding="utf-8"`'):
+        read("a.csv", content)
+    assert read("a.csv", content, encoding="utf-8") == rows
 
 
 def test_half_an_emoji_in_json_costs_one_row(read):

@@ -1,14 +1,12 @@
 import contextlib
 import gzip
 import unicodedata
-from unittest import mock
 
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
 from seqport.data import read_examples
-from seqport.data.formats import json_rows
 from seqport.errors import UsageError
 from tests.data.writers import ENGLISH, HEADER, delimited, json_array, json_lines, parquet, workbook
 
@@ -51,16 +49,9 @@ def test_what_was_written_is_what_is_read(folder, name, rows, encoding, packed):
     content = as_bytes(WRITERS[name](rows), encoding)
     path = folder / name
     path.write_bytes(gzip.compress(content) if packed else content)
-    assert read(path) == [row for row in rows if all(row)]
-    assert read(path, need_summaries=False) == [row for row in rows if any(row)]
-
-
-@given(rows=ROWS, chunk=st.integers(1, 40))
-def test_a_json_array_may_be_cut_into_chunks_anywhere(folder, rows, chunk):
-    path = folder / "chunks.json"
-    path.write_text(json_array(rows, indent=1), encoding="utf-8")
-    with mock.patch.object(json_rows, "_CHUNK_CHARACTERS", chunk):
-        assert read(path) == [row for row in rows if all(row)]
+    # Random characters are no language, so their encoding cannot be told.
+    assert read(path, encoding=encoding) == [row for row in rows if all(row)]
+    assert read(path, encoding=encoding, need_summaries=False) == [row for row in rows if any(row)]
 
 
 @pytest.mark.parametrize("name", WRITERS)

@@ -33,11 +33,11 @@ def test_columns_are_found_by_name(read, header, expected):
 @pytest.mark.parametrize(
     ("header", "message"),
     [
-        ("key,writeup,gist", "'key', 'writeup', 'gist'. Name one with --text_column"),
-        ("key,text,gist", "--summary_column"),
-        ("text,content,summary", "'text', 'content'. Choose one with --text_column"),
-        ("text,text,summary", "Choose one with --text_column"),
-        ("text,title,label", "'title', 'label'. Choose one with --summary_column"),
+        ("key,writeup,gist", "'key', 'writeup', 'gist'. Name one with `text_column`"),
+        ("key,text,gist", "`summary_column`"),
+        ("text,content,summary", "'text', 'content'. Choose one with `text_column`"),
+        ("text,text,summary", "Choose one with `text_column`"),
+        ("text,title,label", "'title', 'label'. Choose one with `summary_column`"),
     ],
 )
 def test_unknown_or_ambiguous_columns_are_never_guessed(read, header, message):
@@ -47,7 +47,7 @@ def test_unknown_or_ambiguous_columns_are_never_guessed(read, header, message):
 
 @pytest.mark.parametrize("content", ["kind,writeup\narticle,Rain fell.\narticle,Sun.\n", "编号,摘要\n1,降雨\n"])
 def test_neither_a_value_nor_a_lone_summary_is_taken_for_the_text(read, content):
-    with pytest.raises(UsageError, match="--text_column"):
+    with pytest.raises(UsageError, match="`text_column`"):
         read("a.csv", content, need_summaries=False)
 
 
@@ -106,7 +106,7 @@ def test_ids_keep_their_spelling_and_type(save):
         "007",
         12,
     ]
-    with pytest.raises(UsageError, match="--id_column"):
+    with pytest.raises(UsageError, match="`id_column`"):
         read_examples(path, id_column="code", need_summaries=False)
 
 

@@ -47,16 +47,16 @@ def test_flags_parse_from_a_command_line_and_from_json():
     ids=str,
 )
 def test_a_wrong_value_is_refused_by_name(flags):
-    with pytest.raises(UsageError, match=f"--{next(iter(flags))}"):
+    with pytest.raises(UsageError, match=f"`{next(iter(flags))}`"):
         DataArguments(**flags)
 
 
 @pytest.mark.parametrize(
     ("split", "flags"),
     [
-        ("train", "--train_file"),
-        ("eval", "--validation_file or --validation_split"),
-        ("predict", "--test_file"),
+        ("train", "`train_file`"),
+        ("eval", "`validation_file` or `validation_split`"),
+        ("predict", "`test_file`"),
     ],
 )
 def test_a_split_without_a_source_names_its_flags(split, flags):
@@ -126,12 +126,12 @@ def test_a_data_set_in_a_local_folder(datasets, tmp_path, twenty_rows, saved_to_
     train, validation, test = load(["train", "eval", "predict"], test_file=twenty_rows)
     assert [(example.text, *example.references) for example in [*train, *validation]] == ENGLISH + SIMPLIFIED
     assert len(test) == 20
-    with pytest.raises(UsageError, match=r"no test split .* Pass --test_file"):
+    with pytest.raises(UsageError, match=r"no test split .* Pass `test_file`"):
         load(["predict"])
 
 
 def test_a_folder_without_data_is_refused(datasets, tmp_path):
-    with pytest.raises(UsageError, match="Cannot load --dataset_name"):
+    with pytest.raises(UsageError, match="Cannot load `dataset_name`"):
         load_splits(DataArguments(dataset_name=str(tmp_path)), ["train"], seed=0)
 
 

@@ -58,7 +58,6 @@ def test_tables_are_matched_by_id(score):
 @pytest.mark.parametrize(
     ("name", "content", "flags"),
     [
-        ("r.txt", "今天下雨\r\n明天放晴\r\n".encode("gb18030"), []),
         ("r.txt", "今天下雨\n明天放晴".encode("utf-16"), []),
         ("r.txt", "text\tlabel\n甲\t今天下雨\n乙\t明天放晴\n", []),
         ("r.csv", "Weather\n\n正文;标题\n甲;今天下雨\n;\n乙;明天放晴\n".encode("utf-8-sig"), []),
@@ -74,6 +73,11 @@ def test_tables_are_matched_by_id(score):
 def test_references_are_read_as_people_save_them(score, name, content, flags):
     result = score({"p.txt": "今天下雪\n明天放晴\n", name: content}, *flags)
     assert (result["rouge1"], result["rows"]) == (87.5, 2)
+
+
+def test_files_are_read_in_the_encoding_named(score):
+    files = {"p.txt": "今天下雪\n明天放晴\n".encode("gbk"), "r.txt": "今天下雨\r\n明天放晴\r\n".encode("gbk")}
+    assert score(files, "--encoding=gbk")["rouge1"] == 87.5
 
 
 @pytest.mark.parametrize(
@@ -105,12 +109,12 @@ def test_the_printed_scores_carry_their_signature_and_intervals(command, tmp_pat
         ({"p.txt": "", "r.txt": "a\n"}, "no rows in .*p.txt"),
         ({"p.txt": "a\n", "r.txt": "\n"}, "No row .* has a reference"),
         ({"p.jsonl": jsonl({"id": 0, "prediction": "a"})}, "or give a file of references"),
-        ({"t.csv": "text,summary\na,b\n"}, "--prediction_column"),
-        ({"p.txt": "a\n", "r.csv": "foo,bar\na,b\n"}, "'foo', 'bar'.*--summary_column"),
+        ({"t.csv": "text,summary\na,b\n"}, "`prediction_column`"),
+        ({"p.txt": "a\n", "r.csv": "foo,bar\na,b\n"}, "'foo', 'bar'.*`summary_column`"),
         ({"p.csv": "id,prediction\n1,a\n", "r.csv": "id,summary\n2,a\n"}, "the id '1'"),
         ({"p.csv": "id,pred\n1,a\n1,b\n2,c\n", "r.csv": "id,summary\n2,a\n1,b\n1,c\n"}, "repeat ids"),
         ({"p.txt": "a\nb\n", "r.jsonl": '{"summary": "a"}\n{"summ\n'}, "line 2: not valid JSON"),
-        ({"p.txt": "今天下雨\n明天放晴".encode() + b"\xff", "r.txt": "a\nb"}, "line 2.*--encoding"),
+        ({"p.txt": "今天下雨\n明天放晴".encode("utf-8-sig") + b"\xff", "r.txt": "a\nb"}, "line 2.*`encoding`"),
     ],
 )
 def test_files_that_cannot_be_paired_are_refused_with_the_cause(score, files, message):

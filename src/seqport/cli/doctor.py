@@ -99,7 +99,8 @@ def _report(framework: str, wanted: str) -> None:
         except UsageError as reason:
             finding.notes += [line for line in str(reason).splitlines() if line not in finding.notes]
             continue
-        finding.device, finding.hardware = backend.device, f"{backend.cards} x {backend.hardware}"
+        finding.device = backend.device
+        finding.hardware = f"{backend.cards} x {backend.hardware}"
         finding.steps = {dtype: _try_step(backend, dtype) for dtype in backend.dtypes}
         break
     finding.version = str(getattr(sys.modules.get(framework), "__version__", ""))

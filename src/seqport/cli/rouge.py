@@ -52,7 +52,8 @@ def run(args: argparse.Namespace) -> None:
     if unscored := [number for number, row in enumerate(every_row, 1) if not row.references]:
         logger.warning("Rows left out for want of a reference: %s, first row %s.", len(unscored), unscored[0])
 
-    rouge, use_stemmer = Rouge(args.rouge_chinese_tokens), not args.no_stemmer
+    rouge = Rouge(args.rouge_chinese_tokens)
+    use_stemmer = not args.no_stemmer
     scores = score_rows(rouge, rows, use_stemmer)
     means = {name: fmean(values) for name, values in scores.items()}
     bounds = {name: mean_interval(scores[name], seed=args.seed)[1:] for name in scores if args.intervals}

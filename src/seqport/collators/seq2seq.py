@@ -92,7 +92,8 @@ class DataCollatorForSeq2Seq:
         return {"input_ids": _pad(rows, width, self.pad_token_id)} | by_token
 
     def _targets(self, fields: dict[str, list[Any]]) -> dict[str, Any]:
-        labels, inputs = fields.pop("labels", []), fields.pop("decoder_input_ids", [])
+        labels = fields.pop("labels", [])
+        inputs = fields.pop("decoder_input_ids", [])
         if not (rows := [row for row in (*labels, *inputs) if row is not None]):
             return {}
         width = self._width(rows, self.max_target_length, "target")

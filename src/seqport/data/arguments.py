@@ -59,7 +59,7 @@ class DataArguments:
             if not isinstance(paths, list | tuple) or not all(
                 isinstance(path, str | os.PathLike) and path for path in paths
             ):
-                raise UsageError(f"--{name} takes the paths of files, not {getattr(self, name)!r}.")
+                raise UsageError(f"`{name}` takes the paths of files, not {getattr(self, name)!r}.")
             setattr(self, name, list(map(os.fspath, paths)))
         if self.val_max_target_length is None:
             self.val_max_target_length = self.max_target_length
@@ -73,19 +73,19 @@ class DataArguments:
         if self.delimiter is not None:
             check_delimiter(self.delimiter)
         if self.dataset_config_name and not self.dataset_name:
-            raise UsageError("--dataset_config_name needs --dataset_name. Add that, or leave this out.")
+            raise UsageError("`dataset_config_name` needs `dataset_name`. Add that, or leave this out.")
         if self.validation_split is not None:
             self._check_validation_split(self.validation_split)
 
     def _check_count(self, name: str) -> None:
         value = getattr(self, name)
         if type(value) is not int or value < 1:
-            raise UsageError(f"--{name} must be a whole number of at least 1, not {value!r}.")
+            raise UsageError(f"`{name}` must be a whole number of at least 1, not {value!r}.")
 
     def _check_validation_split(self, size: float) -> None:
         if not (isinstance(size, int | float) and size > 0 and (size < 1 or float(size).is_integer())):
             raise UsageError(
-                f"--validation_split must be a share between 0 and 1 or a whole number of rows, not {size!r}."
+                f"`validation_split` must be a share between 0 and 1 or a whole number of rows, not {size!r}."
             )
         if self.validation_file:
-            raise UsageError("--validation_split and --validation_file both give rows to evaluate. Keep one.")
+            raise UsageError("`validation_split` and `validation_file` both give rows to evaluate. Keep one.")

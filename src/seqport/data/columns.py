@@ -75,7 +75,7 @@ class ColumnRequest:
         if self.id and len(ids) != 1:
             raise _unsettled(source, "id", self.id, ids, names)
         if texts == summaries:
-            raise UsageError(f"--text_column and --summary_column both name {texts[0]!r} in {source}. Change one.")
+            raise UsageError(f"`text_column` and `summary_column` both name {texts[0]!r} in {source}. Change one.")
         if len(summaries) != 1 and not _are_numbered(summaries):
             problem = _unsettled(source, "summary", self.summary, summaries, names)
             if self.need_summaries:
@@ -86,7 +86,9 @@ class ColumnRequest:
         return Columns(texts[0], tuple(summaries), ids[0] if len(ids) == 1 else None)
 
     def _candidates(self, names: Sequence[str]) -> tuple[list[str], list[str], list[str]]:
-        named_text, named_summary, named_id = (_named(names, wanted) for wanted in (self.text, self.summary, self.id))
+        named_text = _named(names, self.text)
+        named_summary = _named(names, self.summary)
+        named_id = _named(names, self.id)
         free = [name for name in names if name not in named_text + named_summary + named_id]
         ids = named_id if self.id else _usual(free, _ID_NAMES)
         texts = named_text if self.text else _usual(free, _TEXT_NAMES)
@@ -139,10 +141,10 @@ def _listed(names: Iterable[str], most: int = 12) -> str:
 def _unsettled(
     source: str, role: str, wanted: str | None, candidates: Sequence[str], names: Sequence[str]
 ) -> UsageError:
-    flag = f"--{role}_column"
+    argument = f"`{role}_column`"
     if candidates:
         return UsageError(
-            f"{source} has several columns that may hold the {role}: {_listed(candidates)}. Choose one with {flag}."
+            f"{source} has several columns that may hold the {role}: {_listed(candidates)}. Choose one with {argument}."
         )
     lack = f"no column {wanted!r}" if wanted else f"no column with a usual name for the {role}"
-    return UsageError(f"{source} has {lack}. Its columns are {_listed(names)}. Name one with {flag}.")
+    return UsageError(f"{source} has {lack}. Its columns are {_listed(names)}. Name one with {argument}.")

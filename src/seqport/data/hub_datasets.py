@@ -1,4 +1,4 @@
-"""--dataset_name, through the datasets library."""
+"""`dataset_name`, through the datasets library."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,11 +16,11 @@ def open_dataset(
     try:
         import datasets
     except ImportError:
-        raise UsageError('--dataset_name needs datasets. Install it with: pip install ".[datasets]"') from None
+        raise UsageError('`dataset_name` needs datasets. Install it with: pip install ".[datasets]"') from None
 
     path = Path(name)
     if path.is_file():
-        raise UsageError(f"--dataset_name {name} is a file. Pass it as --train_file or --test_file.")
+        raise UsageError(f"`dataset_name` {name} is a file. Pass it as `train_file` or `test_file`.")
     try:
         if (path / "dataset_dict.json").exists() or (path / "state.json").exists():
             loaded = datasets.load_from_disk(name)
@@ -28,8 +28,8 @@ def open_dataset(
         return datasets.load_dataset(name, config_name, cache_dir=cache_dir and str(cache_dir), token=token)
     except Exception as error:  # The library's errors have no common base.
         raise UsageError(
-            f"Cannot load --dataset_name {name}: {error.__cause__ or error}\n"
-            "Check the name and --dataset_config_name, or pass its files with --train_file and the like."
+            f"Cannot load `dataset_name` {name}: {error.__cause__ or error}\n"
+            "Check the name and `dataset_config_name`, or pass its files with `train_file` and the like."
         ) from error
 
 

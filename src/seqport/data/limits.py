@@ -1,5 +1,7 @@
 """Bounds far above real use, so that a damaged file is refused before it exhausts memory."""
 
+from typing import Any
+
 from seqport.errors import UsageError
 
 MAX_FIELD_CHARACTERS = 10_000_000
@@ -19,15 +21,26 @@ def check_unpacked_size(name: str, unpacked: int, packed: int) -> None:
         )
 
 
-def row_too_long(place: str) -> UsageError:
-    return UsageError(
-        f"{place}: the row is longer than the limit of {MAX_ROW_CHARACTERS:,} characters. "
-        "Look for a quote that is never closed, or shorten the row."
-    )
+def check_row_size(place: str, characters: int) -> None:
+    if characters > MAX_ROW_CHARACTERS:
+        raise UsageError(
+            f"{place}: the row is longer than the limit of {MAX_ROW_CHARACTERS:,} characters. "
+            "Look for a quote that is never closed, or shorten the row."
+        )
 
 
-def field_too_long(place: str) -> UsageError:
-    return UsageError(f"{place}: a field is longer than the limit of {MAX_FIELD_CHARACTERS:,} characters. Shorten it.")
+def check_field_size(place: str, characters: int) -> None:
+    if characters > MAX_FIELD_CHARACTERS:
+        raise UsageError(f"{place}: a field is longer than the limit of {MAX_FIELD_CHARACTERS:,} characters. Cut it.")
+
+
+def check_nesting(place: str, value: Any) -> None:
+    level = [value]
+    for _ in range(MAX_NESTING + 1):
+        if not (nested := [each for each in level if isinstance(each, dict | list)]):
+            return
+        level = [child for each in nested for child in (each.values() if isinstance(each, dict) else each)]
+    raise nested_too_deeply(place)
 
 
 def nested_too_deeply(place: str) -> UsageError:

@@ -2,7 +2,7 @@
 
 import itertools
 import logging
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from seqport.data import limits
@@ -20,6 +20,8 @@ logger = logging.getLogger(__name__)
 
 _COLUMN_SEARCH_ROWS = 1000  # JSON rows need not all have the same fields.
 _PLACES_SHOWN = 10
+
+_Faults = defaultdict[str, list[int]]  # The numbers of the bad rows, by reason.
 
 
 def read_examples(
@@ -75,11 +77,11 @@ def _read(table: Table, request: ColumnRequest, places: Iterator[int], most: int
     if not head:
         logger.warning("%s has no rows.", table.name)
         return ExampleList()
-    faults = _Faults(table.unit)
+    faults: _Faults = defaultdict(list)
     if all(row.fault for row in head):
         for row in head:
-            faults.add(str(row.fault), row.number)
-        raise faults.refusal(table.name)
+            faults[str(row.fault)].append(row.number)
+        raise _no_usable_row(table, faults)
     names = list(dict.fromkeys(name for row in head for name in row.cells))
     columns = table.columns or request.choose(names, table.name)
 
@@ -89,17 +91,17 @@ def _read(table: Table, request: ColumnRequest, places: Iterator[int], most: int
             if request.need_summaries and not (fault or example.references):
                 fault = "no summary"
             if fault:
-                faults.add(fault, row.number)
+                faults[fault].append(row.number)
             if not (fault and request.need_summaries):
                 yield example
 
     examples = ExampleList(itertools.islice(usable(), most))
     if not examples:
-        raise faults.refusal(table.name)
+        raise _no_usable_row(table, faults)
     logger.info("%s: %s (%s); %s.", table.name, counted(len(examples), "row"), table.description, columns)
-    if faults.total:
+    if total := sum(map(len, faults.values())):
         fate = "left out" if request.need_summaries else "kept, so that outputs line up"
-        logger.warning("%s: bad rows %s: %s. %s.", table.name, fate, f"{faults.total:,}", faults)
+        logger.warning("%s: bad rows %s: %s. %s.", table.name, fate, f"{total:,}", _listed(faults, table.unit))
     return examples
 
 
@@ -107,61 +109,43 @@ def _convert(row: Row, columns: Columns, place: int, where: str) -> tuple[Exampl
     """What can be made of a row, and what is wrong with it."""
     identifier = row.cells.get(columns.id) if columns.id else None
     if type(identifier) is not int:
-        identifier = DAMAGE.sub("\ufffd", as_text(identifier)) or place
+        identifier = _mended(as_text(identifier)) or place
     if row.fault:
         return Example(identifier, ""), row.fault
     fields = [as_text(row.cells.get(columns.text))]
     fields += [text for name in columns.summaries for text in as_references(row.cells.get(name))]
-    fault = None
-    if max(map(len, fields)) > limits.MAX_FIELD_CHARACTERS:
-        raise limits.field_too_long(where)
-    if not all(map(_is_sound, fields)):
-        fields = [DAMAGE.sub("\ufffd", field) for field in fields]
-        fault = "characters that do not decode (is --encoding needed?)"
-    text, *references = fields
+    limits.check_field_size(where, max(map(len, fields)))
+    text, *references = map(_mended, fields)
     cells = {name: text if name == columns.text else _as_column(cell) for name, cell in row.cells.items()}
-    return Example(identifier, text, tuple(references), cells), fault or (None if text else "no text")
+    example = Example(identifier, text, tuple(references), cells)
+    if [text, *references] != fields:
+        return example, "characters that do not decode (is `encoding` needed?)"
+    return example, None if text else "no text"
 
 
 def _as_column(cell: object) -> object:
-    return cell if isinstance(cell, list) else DAMAGE.sub("\ufffd", as_text(cell))
+    return cell if isinstance(cell, list) else _mended(as_text(cell))
 
 
-def _is_sound(text: str) -> bool:
+def _mended(text: str) -> str:
     try:
         text.encode()  # Many times faster than a search for surrogates.
     except UnicodeEncodeError:
-        return False
-    return True
+        return DAMAGE.sub("\ufffd", text)
+    return text
 
 
-class _Faults:
-    """How many rows are bad for each reason, and where the first of them are."""
+def _no_usable_row(table: Table, faults: _Faults) -> UsageError:
+    return UsageError(
+        f"{table.name} has no usable row. {_listed(faults, table.unit)}. Correct the file, or choose other columns "
+        "with `text_column` and `summary_column`."
+    )
 
-    def __init__(self, unit: str) -> None:
-        self._unit = unit
-        self._counts: Counter[str] = Counter()
-        self._numbers: defaultdict[str, list[int]] = defaultdict(list)
 
-    @property
-    def total(self) -> int:
-        return self._counts.total()
-
-    def add(self, reason: str, number: int) -> None:
-        self._counts[reason] += 1
-        if self._counts[reason] <= _PLACES_SHOWN:
-            self._numbers[reason].append(number)
-
-    def refusal(self, name: str) -> UsageError:
-        return UsageError(
-            f"{name} has no usable row. {self}. Correct the file, or choose other columns with "
-            "--text_column and --summary_column."
-        )
-
-    def __str__(self) -> str:
-        parts = []
-        for reason, count in self._counts.items():
-            numbers = ", ".join(map(str, self._numbers[reason]))
-            more = f" and {count - _PLACES_SHOWN:,} more" if count > _PLACES_SHOWN else ""
-            parts.append(f"{self._unit.title()}{'s' * (count > 1)} {numbers}{more}: {reason}")
-        return ". ".join(parts)
+def _listed(faults: _Faults, unit: str) -> str:
+    parts = []
+    for reason, numbers in faults.items():
+        shown = ", ".join(map(str, numbers[:_PLACES_SHOWN]))
+        more = f" and {len(numbers) - _PLACES_SHOWN:,} more" if numbers[_PLACES_SHOWN:] else ""
+        parts.append(f"{unit.title()}{'s' * (len(numbers) > 1)} {shown}{more}: {reason}")
+    return ". ".join(parts)

@@ -1,4 +1,4 @@
-"""Find the files that a flag names, and open them as bytes or text."""
+"""Find the files that paths and globs name, and open them as bytes or text."""
 
 import glob
 import gzip
@@ -14,8 +14,6 @@ from seqport.data.encodings import MARK_DAMAGE
 from seqport.errors import UsageError
 
 Paths = str | Path | Sequence[str | Path]
-
-_CODE_FENCE = re.compile(r"```\w*\s*")
 
 
 class Source:
@@ -47,18 +45,12 @@ class Source:
         return io.TextIOWrapper(self.open(), encoding=encoding, errors=MARK_DAMAGE)
 
     def lines(self, encoding: str) -> Iterator[tuple[int, str]]:
-        """Lines with their numbers. Files that were joined end to end have byte-order marks inside."""
+        """Lines with their numbers. Files that were joined end to end have their marks of start and end inside."""
         with self.open_text(encoding) as stream:
             bounded_lines = iter(lambda: stream.readline(limits.MAX_ROW_CHARACTERS + 1), "")
-            fenced = False  # Text copied from Markdown comes with its code fence.
-            for number, raw_line in enumerate(bounded_lines, 1):
-                if len(raw_line) > limits.MAX_ROW_CHARACTERS:
-                    raise limits.row_too_long(f"{self.name}, line {number}")
-                line = raw_line.lstrip("\ufeff").rstrip("\x1a")  # DOS tools end a file with Ctrl-Z.
-                if (number == 1 or fenced) and _CODE_FENCE.fullmatch(line):
-                    fenced = True
-                else:
-                    yield number, line
+            for number, line in enumerate(bounded_lines, 1):
+                limits.check_row_size(f"{self.name}, line {number}", len(line))
+                yield number, line.strip("\ufeff\x1a")
 
     def _check_gzip(self) -> None:
         unpacked = 0

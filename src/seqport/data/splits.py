@@ -1,4 +1,4 @@
-"""The examples to train on, evaluate on and predict for, as the flags describe them."""
+"""The examples to train on, evaluate on and predict for, as `DataArguments` describes them."""
 
 import functools
 import logging
@@ -19,20 +19,20 @@ logger = logging.getLogger(__name__)
 
 class _Split(NamedTuple):
     purpose: str
-    file_flag: str
+    argument: str
     cure: str
     hub_names: tuple[str, ...]
 
 
 _SPLITS = {
-    "train": _Split("train on", "train_file", "--train_file", ("train",)),
+    "train": _Split("train on", "train_file", "`train_file`", ("train",)),
     "eval": _Split(
         "evaluate on",
         "validation_file",
-        "--validation_file or --validation_split",
+        "`validation_file` or `validation_split`",
         ("validation", "valid", "val", "dev"),
     ),
-    "predict": _Split("predict for", "test_file", "--test_file", ("test",)),
+    "predict": _Split("predict for", "test_file", "`test_file`", ("test",)),
 }
 
 
@@ -44,15 +44,15 @@ def load_splits(
     cache_dir: str | Path | None = None,
     token: str | bool | None = None,
 ) -> dict[str, Sequence[Example]]:
-    """The wanted ones of "train", "eval" and "predict", each cut to its --max_*_samples."""
+    """The wanted ones of "train", "eval" and "predict", each cut to its `max_*_samples`."""
     if unknown := set(splits) - set(_SPLITS):
         raise ValueError(f"Unknown splits {sorted(unknown)}: choose from {list(_SPLITS)}.")
     holds_out = arguments.validation_split is not None
     wanted = [name for name in _SPLITS if name in splits]
     for name in wanted:  # Before any long read.
         split = _SPLITS["train" if name == "eval" and holds_out else name]
-        if not (getattr(arguments, split.file_flag) or arguments.dataset_name):
-            raise UsageError(f"There is nothing to {_SPLITS[name].purpose}. Pass {split.cure}, or --dataset_name.")
+        if not (getattr(arguments, split.argument) or arguments.dataset_name):
+            raise UsageError(f"There is nothing to {_SPLITS[name].purpose}. Pass {split.cure}, or `dataset_name`.")
 
     @functools.cache
     def dataset() -> Mapping[str, Any]:
@@ -76,7 +76,7 @@ def _load(
     # Training shows no ids, so its files need not have the column.
     id_column = None if name == "train" and arguments.validation_split is None else arguments.id_column
     request = ColumnRequest(arguments.text_column, arguments.summary_column, id_column, name != "predict")
-    if paths := getattr(arguments, split.file_flag):
+    if paths := getattr(arguments, split.argument):
         tables = read_tables(paths, request, arguments.encoding, arguments.delimiter)
         return collect_examples(tables, request, most)
     for hub_name in split.hub_names:
@@ -93,7 +93,7 @@ def _hold_out(examples: ExampleList, size: float, seed: int) -> dict[str, Exampl
     count = int(size) if size >= 1 else max(1, round(size * len(examples)))
     if count >= len(examples):
         raise UsageError(
-            f"--validation_split {size:g} leaves none of the {len(examples):,} rows to train on. Lower it."
+            f"`validation_split={size:g}` leaves none of the {len(examples):,} rows to train on. Lower it."
         )
     order = seeding.permutation(len(examples), "validation split", seed).tolist()
     logger.info("Holding out %d of %d training rows for evaluation.", count, len(examples))

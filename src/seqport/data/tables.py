@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from seqport.data.columns import ColumnRequest, Columns
 from seqport.errors import UsageError
 
-HEADER_SEARCH_ROWS = 30
+_HEADER_SEARCH_ROWS = 30
 
 
 class Row(NamedTuple):
@@ -48,6 +48,11 @@ def without_blank_rows(grid: Iterable[GridRow]) -> Iterator[GridRow]:
     return (row for row in grid if row.fault or not all(map(is_blank, row.cells)))
 
 
+def first_rows(grid: Iterable[GridRow]) -> list[GridRow]:
+    """Those among which the header is looked for."""
+    return list(itertools.islice(without_blank_rows(grid), _HEADER_SEARCH_ROWS))
+
+
 def labels(row: GridRow) -> list[str]:
     return ["" if cell is None else str(cell).strip() for cell in row.cells]
 
@@ -55,10 +60,12 @@ def labels(row: GridRow) -> list[str]:
 def find_header(head: Sequence[GridRow], request: ColumnRequest) -> tuple[int, int]:
     """The score and the index of the first row that looks most like a header. A score of 0 means none."""
     width = _usual_width(head)
-    ranks, fullest_above = [], 0
+    ranks = []
+    fullest_above = 0
     for row in head:
         cells = labels(row)
-        score, filled = request.header_score(cells), sum(map(bool, cells))
+        score = request.header_score(cells)
+        filled = sum(map(bool, cells))
         # Below a row just as full, a lone "article" is a value in a table whose header we do not know.
         if score == 1 and fullest_above >= max(filled, 2):
             score = 0
@@ -74,17 +81,15 @@ def names_columns_by_place(request: ColumnRequest) -> bool:
 def name_cells(grid: Iterable[GridRow], request: ColumnRequest, source: str) -> Iterator[Row]:
     """The rows below the header. What stands above it is a title."""
     grid = without_blank_rows(grid)
-    head = list(itertools.islice(grid, HEADER_SEARCH_ROWS))
+    head = first_rows(grid)
     if not head:
         return
     score, index = find_header(head, request)
-    if score:
-        header, body = labels(head[index]), head[index + 1 :]
-    elif names_columns_by_place(request):
-        header, body = [""] * _usual_width(head), head
-    else:
+    if not (score or names_columns_by_place(request)):
         raise _no_header(head, request, source)
-    names = _unique_names(["", *header] if _has_row_names(header, body) else header)
+    header = labels(head[index]) if score else [""] * _usual_width(head)
+    body = head[index + 1 :] if score else head
+    names = _unique_names(header)
     for row in itertools.chain(body, grid):
         if row.fault:
             yield Row(row.number, {}, row.fault)
@@ -100,13 +105,6 @@ def _usual_width(head: Sequence[GridRow]) -> int:
     return max(widths, key=widths.__getitem__, default=1)
 
 
-def _has_row_names(header: Sequence[str], body: Sequence[GridRow]) -> bool:
-    """R numbers its rows, and gives that column no cell in the header."""
-    return bool(body) and all(
-        len(row.cells) == len(header) + 1 and labels(row)[0].isdigit() and not is_blank(row.cells[-1]) for row in body
-    )
-
-
 def _unique_names(header: Sequence[str]) -> list[str]:
     seen: Counter[str] = Counter()
     names = []
@@ -120,13 +118,12 @@ def _unique_names(header: Sequence[str]) -> list[str]:
 def _no_header(head: Sequence[GridRow], request: ColumnRequest, source: str) -> UsageError:
     width = _usual_width(head)
     likeliest = max(head, key=lambda row: min(width, sum(map(bool, labels(row)))))
+    cause = f"{source} has no header."
     try:
         request.choose([label for label in labels(likeliest) if label], source)
     except UsageError as problem:
         cause = str(problem)
-    else:
-        cause = f"{source} has no header."
     return UsageError(
         f"{cause} If the file has no header, call its columns column1, column2 and so on; "
-        "if they are split wrongly, pass --delimiter."
+        "if they are split wrongly, pass `delimiter`."
     )

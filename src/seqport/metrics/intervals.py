@@ -21,7 +21,7 @@ class Interval(NamedTuple):
 
 def mean_interval(values: Sequence[float], *, confidence: float = 0.95, seed: int = 0) -> Interval:
     if not 0 < confidence < 1:
-        raise UsageError(f"The confidence is {confidence}. Give a share between 0 and 1, such as 0.95.")
+        raise UsageError(f"`confidence` is {confidence}. Give a share between 0 and 1, such as 0.95.")
     rows = np.asarray(values, dtype=np.float64)
     if rows.size == 0:
         raise UsageError("An interval needs at least one score, and there are none.")

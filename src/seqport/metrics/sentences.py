@@ -48,7 +48,8 @@ def lead_sentences(text: str, count: int) -> str:
 
 
 def _ends_sentence(stop: re.Match[str]) -> bool:
-    line, marks = stop.string, stop["stop"]
+    line = stop.string
+    marks = stop["stop"]
     if marks.strip(".!?"):
         return True
     before = (max(stop.start() - _LONGEST_ABBREVIATION, 0), stop.start())

@@ -16,7 +16,8 @@ _FEWEST_ROWS = 10  # A bootstrap of fewer is far too sure of itself: that of one
 
 def compare_runs(folder_a: Path, folder_b: Path) -> Iterator[str]:
     """Lines of text. They come as they are ready, so runs on different rows still show their losses."""
-    a, b = Run.load(folder_a), Run.load(folder_b)
+    a = Run.load(folder_a)
+    b = Run.load(folder_b)
     yield f"A: {a.folder}"
     yield f"B: {b.folder}"
     yield from _section("Settings that differ", _settings(a, b))
@@ -53,7 +54,8 @@ def _losses(a: Run, b: Run) -> Iterator[str]:
         yield f"Validation: {_curve_gap(a.curve('eval_loss'), b.curve('eval_loss'))}"
     rows = []
     for key in ("train_loss", "eval_loss", "predict_loss"):
-        first, second = a.result(key), b.result(key)
+        first = a.result(key)
+        second = b.result(key)
         if first is not None and second is not None:
             rows.append([key, f"{first:.6f}", f"{second:.6f}", f"{second - first:+.3g}"])
     if rows:
@@ -99,7 +101,8 @@ def _rouge(a: Run, first: Sequence[Prediction], second: Sequence[Prediction]) ->
     if not first:
         yield "No ROUGE: the rows have no references."
         return
-    scores_a, scores_b = score_rows(a.rouge, first), score_rows(a.rouge, second)
+    scores_a = score_rows(a.rouge, first)
+    scores_b = score_rows(a.rouge, second)
     rows = [["", "A", "B", "B - A", "95% paired interval", ""]]
     for name, label in ROUGE_LABELS.items():
         gap = paired_interval(scores_a[name], scores_b[name])

@@ -52,17 +52,18 @@ class _Request(ColumnRequest):
                 f"Cannot tell which column of {source} holds the {role}. Its columns are {listed}. {cure}."
             )
 
-        predictions, summaries = self._predictions(names), self._summaries(names)
+        predictions = self._predictions(names)
+        summaries = self._summaries(names)
         if not (predictions or self.prediction or self.need_references):
             predictions = list(summaries)
         if self.need_predictions and len(predictions) != 1:
-            raise unsettled("predictions", "Name one with --prediction_column")
+            raise unsettled("predictions", "Name one with `prediction_column`")
         if self.need_references and not summaries:
             or_file = ", or give a file of references" if self.need_predictions else ""
-            raise unsettled("references", f"Name one with --summary_column{or_file}")
+            raise unsettled("references", f"Name one with `summary_column`{or_file}")
         # Only the references must have the named id column: a run's predictions call theirs "id".
         if self.need_references and self.id and self.id not in names:
-            raise unsettled("ids", "Name one with --id_column")
+            raise unsettled("ids", "Name one with `id_column`")
         return Columns("".join(predictions[:1]), summaries, self._id(names))
 
     def _predictions(self, names: Sequence[str]) -> list[str]:
@@ -102,7 +103,8 @@ class SummaryReader:
         rows = self._read_file(source, need_predictions=True, need_references=not references)
         for other in find_sources(references) if references else []:
             targets = self._read_file(other, need_predictions=False, need_references=True)
-            rows, targets = _without_blank_tail(rows, len(targets)), _without_blank_tail(targets, len(rows))
+            rows = _without_blank_tail(rows, len(targets))
+            targets = _without_blank_tail(targets, len(rows))
             matched = line_up(rows, targets, source.name, other.name)
             rows = [
                 replace(row, references=row.references + target.references)
@@ -146,7 +148,7 @@ def _convert(row: Row, columns: Columns, request: _Request, place: str) -> Predi
     summaries = columns.summaries if request.need_references else ()
     references = tuple(each for name in summaries for each in as_references(row.cells.get(name)))
     if any(map(DAMAGE.search, (text, *references))):
-        raise UsageError(f"{place} has characters that do not decode. Name the encoding with --encoding.")
+        raise UsageError(f"{place} has characters that do not decode. Name the encoding with `encoding`.")
     return Prediction(identifier or None, text, references)
 
 

@@ -4,7 +4,6 @@ import argparse
 import dataclasses
 import difflib
 import functools
-import io
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -12,7 +11,6 @@ from typing import Any, NoReturn
 
 import yaml
 
-from seqport.data.encodings import choose_encoding
 from seqport.errors import UsageError
 from seqport.models import native
 from seqport.training.arguments import OLDER_SPELLINGS
@@ -80,7 +78,7 @@ class Parser:
 def read_recipe(path: str | Path) -> dict[str, Any]:
     try:
         content = Path(path).expanduser().read_bytes()
-        text = content.decode(choose_encoding(io.BytesIO(content), str(path), None)).removeprefix("\ufeff")
+        text = content.decode("utf-8-sig")
         recipe = json.loads(text) if Path(path).suffix.lower() == ".json" else yaml.safe_load(text)
     except OSError as error:
         raise UsageError(f"Cannot read the recipe {path} ({error.strerror}). Check the path.") from None

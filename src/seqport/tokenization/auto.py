@@ -48,7 +48,7 @@ class AutoTokenizer:
             cause = " ".join(str(error).split())[:300]
             raise UsageError(
                 f"The tokenizer in {folder} cannot be opened ({type(error).__name__}: {cause}). "
-                "Download or copy its files again, or give another with --tokenizer_name."
+                "Download or copy its files again, or give another with `tokenizer_name`."
             ) from error
         return with_clean_decoding(tokenizer)
 
@@ -87,7 +87,8 @@ def _load(folder: Path, options: dict[str, Any]) -> Any:
     suffix = "Fast" if transformers.__version__.startswith("4.") and (use_fast or not has_vocabulary) else ""
     tokenizer = getattr(transformers, name + suffix).from_pretrained(str(folder), **options)
     if is_bert(tokenizer) and tokenizer.eos_token is None:
-        tokenizer.bos_token, tokenizer.eos_token = tokenizer.cls_token, tokenizer.sep_token
+        tokenizer.bos_token = tokenizer.cls_token
+        tokenizer.eos_token = tokenizer.sep_token
     return tokenizer
 
 
@@ -110,7 +111,7 @@ def _class_name(folder: Path, settings: dict[str, Any]) -> str:
 def _no_tokenizer(folder: Path, expected: str) -> UsageError:
     return UsageError(
         f"{folder} has no tokenizer: expected {expected}. "
-        "Copy the files there, or name the original model with --tokenizer_name."
+        "Copy the files there, or name the original model with `tokenizer_name`."
     )
 
 

@@ -15,6 +15,7 @@ from seqport.errors import UsageError
 _UNSUPPORTED = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Office file. Save it as plain xlsx or CSV",
     b"version https://git-lfs": "a Git LFS pointer, not the data. Run `git lfs pull`",
+    b"```": "Markdown. Remove the lines with ``` around the data",
     b"%PDF-": "a PDF file. Export its text, one document a line",
     b"BZh91AY": "compressed with bzip2. Unpack it first",
     b"\xfd7zXZ": "compressed with xz. Unpack it first",
@@ -46,8 +47,8 @@ def read_table(source: Source, request: ColumnRequest, encoding: str | None, del
     if request.need_summaries and start:
         raise UsageError(
             f"{source.name} has no header, so it reads as one document a line, without summaries. "
-            "If it is a table, name its columns with --text_column and --summary_column "
-            "(column1, column2 and so on where it has no header), and pass --delimiter if need be."
+            "If it is a table, name its columns with `text_column` and `summary_column` "
+            "(column1, column2 and so on where it has no header), and pass `delimiter` if need be."
         )
     return read_lines(source, encoding)
 

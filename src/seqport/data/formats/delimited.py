@@ -2,8 +2,8 @@
 
 import contextlib
 import csv
+import itertools
 import re
-from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -11,14 +11,7 @@ from typing import Any
 from seqport.data import limits
 from seqport.data.columns import ColumnRequest
 from seqport.data.sources import Source
-from seqport.data.tables import (
-    HEADER_SEARCH_ROWS,
-    GridRow,
-    Table,
-    find_header,
-    name_cells,
-    without_blank_rows,
-)
+from seqport.data.tables import GridRow, Table, find_header, first_rows, name_cells, without_blank_rows
 from seqport.errors import UsageError
 
 _DELIMITERS = {",": "comma", "\t": "tab", ";": "semicolon", "|": "pipe", "，": "full-width comma"}
@@ -35,11 +28,11 @@ class Layout:
 
 
 def check_delimiter(value: str) -> str:
-    """The character that the value of --delimiter stands for."""
+    """The character that the value of `delimiter` stands for."""
     by_name = {name: character for character, name in _DELIMITERS.items()} | {r"\t": "\t", "space": " "}
     delimiter = by_name.get(value.lower(), value)
     if len(delimiter) != 1 or delimiter in '"\\\r\n\0':
-        raise UsageError(f"--delimiter {value!r} cannot separate cells. Give one character, or 'tab'.")
+        raise UsageError(f"`delimiter` {value!r} cannot separate cells. Give one character, or 'tab'.")
     return delimiter
 
 
@@ -75,8 +68,9 @@ def _try_delimiter(
     rows = list(without_blank_rows(_split(sample, Layout(delimiter, escape), name)))
     if not rows:
         return (0,), Layout(delimiter)
-    score, index = find_header(rows[:HEADER_SEARCH_ROWS], request)
-    header, body = rows[index].cells, rows[index + 1 :]
+    score, index = find_header(first_rows(rows), request)
+    header = rows[index].cells
+    body = rows[index + 1 :]
     if score and len(header) == 1:
         opens_with_a_name = index == 0 and header[0].strip().isidentifier()
         return (score, 0), Layout(_NO_DELIMITER, escape, opens_with_a_name)
@@ -103,55 +97,35 @@ def _reader(lines: Iterable[str], layout: Layout) -> Any:
     return csv.reader(lines, delimiter=layout.delimiter, escapechar=layout.escape, skipinitialspace=True, strict=True)
 
 
-class _Lines:
-    """Feeds the csv module, and can take back all but the first line of a row that went wrong."""
-
-    def __init__(self, lines: Iterable[tuple[int, str]], name: str) -> None:
-        self._lines = iter(lines)
-        self._name = name
-        self._again: deque[tuple[int, str]] = deque()
-        self._characters = self._lines_taken_back = 0
-        self.row: list[tuple[int, str]] = []
-
-    def __iter__(self) -> Iterator[str]:
-        return self
-
-    def __next__(self) -> str:
-        number, line = self._again.popleft() if self._again else next(self._lines)
-        self.row.append((number, line))
-        self._characters += len(line)
-        if self._characters > limits.MAX_ROW_CHARACTERS:
-            raise limits.row_too_long(f"{self._name}, line {self.row[0][0]}")
-        return line
-
-    def start_row(self) -> None:
-        self.row, self._characters = [], 0
-
-    def take_back(self) -> None:
-        self._again.extendleft(reversed(self.row[1:]))
-        self._lines_taken_back += len(self.row) - 1
-        if self._lines_taken_back > 100_000 + 10 * self.row[-1][0]:  # Keeps the time linear.
+def _split(lines: Iterable[tuple[int, str]], layout: Layout, name: str) -> Iterator[GridRow]:
+    lines_read_twice = 0
+    while True:
+        lines, ahead = itertools.tee(lines)
+        if (first := next(lines, None)) is None:
+            return
+        number, line = first
+        reader = _reader(_within_row_limit(ahead, f"{name}, line {number}"), layout)
+        try:
+            yield GridRow(number, next(reader))
+            for _ in range(reader.line_num - 1):
+                next(lines)
+        except csv.Error:
+            # A stray quote must not swallow the rows after it, so they are read again.
+            yield _split_despite_quotes(number, line, layout.delimiter)
+            lines_read_twice += reader.line_num - 1
+        if lines_read_twice > 100_000 + 10 * (number + reader.line_num):  # Keeps the time linear.
             raise UsageError(
-                f"{self._name}, line {self.row[0][0]}: too many quotes are never closed. "
+                f"{name}, line {number}: too many quotes are never closed. "
                 "Save the file again from a spreadsheet, or as JSON Lines."
             )
 
 
-def _split(numbered_lines: Iterable[tuple[int, str]], layout: Layout, name: str) -> Iterator[GridRow]:
-    lines = _Lines(numbered_lines, name)
-    reader = _reader(lines, layout)
-    while True:
-        lines.start_row()
-        try:
-            cells = next(reader)
-        except StopIteration:
-            return
-        except csv.Error:
-            # A stray quote must not swallow the rows after it.
-            lines.take_back()
-            yield _split_despite_quotes(*lines.row[0], layout.delimiter)
-        else:
-            yield GridRow(lines.row[0][0], cells)
+def _within_row_limit(lines: Iterable[tuple[int, str]], place: str) -> Iterator[str]:
+    characters = 0
+    for _, line in lines:
+        characters += len(line)
+        limits.check_row_size(place, characters)
+        yield line
 
 
 def _split_despite_quotes(number: int, line: str, delimiter: str) -> GridRow:
@@ -160,7 +134,9 @@ def _split_despite_quotes(number: int, line: str, delimiter: str) -> GridRow:
         return GridRow(number, line.split(delimiter))
     separator = re.escape(delimiter)
     cell = re.compile(rf' *(?:"((?:[^"]|"")*)" *|((?:"[^"{separator}]*")?[^"{separator}]*))(?:{separator}|\Z)')
-    cells, position, line = [], 0, line.rstrip("\n")
+    line = line.rstrip("\n")
+    cells = []
+    position = 0
     while position < len(line):
         if not (match := cell.match(line, position)):
             return GridRow(number, [], "quotes that do not pair up")

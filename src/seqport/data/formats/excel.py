@@ -1,7 +1,6 @@
 """Excel workbooks."""
 
 import contextlib
-import itertools
 import re
 import warnings
 import zipfile
@@ -11,18 +10,8 @@ from typing import Any
 from seqport.data import limits
 from seqport.data.columns import ColumnRequest
 from seqport.data.sources import Source
-from seqport.data.tables import (
-    HEADER_SEARCH_ROWS,
-    GridRow,
-    Row,
-    Table,
-    find_header,
-    name_cells,
-    without_blank_rows,
-)
+from seqport.data.tables import GridRow, Row, Table, find_header, first_rows, name_cells
 from seqport.errors import UsageError
-
-_MOST_ROWS = 1_048_576  # Excel's own limit.
 
 
 def read_workbook(source: Source, request: ColumnRequest) -> Table:
@@ -66,7 +55,7 @@ def _choose_sheet(workbook: Any, source: Source, request: ColumnRequest) -> str:
         return source.sheet
     scores = {}
     for sheet in workbook.worksheets:
-        head = list(itertools.islice(without_blank_rows(_grid(sheet)), HEADER_SEARCH_ROWS))
+        head = first_rows(_grid(sheet))
         if head and sheet.sheet_state == "visible":
             scores[sheet.title] = find_header(head, request)[0]
     # A sheet of notes may well mention "text", but it will not name the summaries beside it.
@@ -82,7 +71,7 @@ def _choose_sheet(workbook: Any, source: Source, request: ColumnRequest) -> str:
 
 def _grid(sheet: Any) -> Iterator[GridRow]:
     sheet.reset_dimensions()  # Some programs state a sheet's size wrongly.
-    for number, cells in enumerate(itertools.islice(sheet.iter_rows(), _MOST_ROWS), 1):
+    for number, cells in enumerate(sheet.iter_rows(), 1):
         yield GridRow(number, [_as_typed(cell) for cell in cells])
 
 
