@@ -62,7 +62,7 @@ def tiny_folder(tmp_path_factory):
 @pytest.fixture
 def tiny_model(tiny_folder, backend):
     """Opens such a folder on the backend under test."""
-    from seqport.models.auto import AutoModelForSeq2SeqLM
+    from seqport import AutoModelForSeq2SeqLM
 
     def load(variant="t5", **options):
         return AutoModelForSeq2SeqLM.from_pretrained(tiny_folder(variant, **options), backend=backend)

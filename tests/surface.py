@@ -8,7 +8,7 @@ from pathlib import Path
 
 import seqport
 from seqport.cli import COMMANDS
-from seqport.summarization.options import FLAG_GROUPS
+from seqport.summarization.settings import FLAG_GROUPS
 
 ROOT = Path(__file__).parents[1]
 PINNED, FLAGS_PAGE = ROOT / "tests" / "public_api.txt", ROOT / "docs" / "flags.md"
@@ -21,6 +21,7 @@ BACKEND = "asarray parameter to_numpy astype clone new_zeros reshape transpose c
 BACKEND += " stop_gradient linear activation softmax log_softmax cross_entropy no_grad"
 JOB = "arguments load_model load_pretrained data_collator record finish"
 JOB += " training_args data_args model_args tuning_args backend tokenizer datasets compute_metrics"
+JOB += " script_args output_dir read_splits"
 # Beside seqport.__all__: each module's or class's public members. docs/api.md lists the same.
 MEMBERS = {
     "seqport:AutoModelForSeq2SeqLM": "from_pretrained from_config",
@@ -28,11 +29,13 @@ MEMBERS = {
     "seqport:DataCollatorForSeq2Seq": "__call__",
     "seqport:Rouge": "compute intervals signature",
     "seqport:Seq2SeqTrainer": TRAINER,
+    "seqport:Summarizer": "__call__ summarize",
     "seqport.models.encoder_decoder:EncoderDecoder": MODEL,
     "seqport.backends:Backend": BACKEND,
     "seqport.summarization": "launch",
     "seqport.summarization:Job": JOB,
-    "seqport.data": "read_examples TokenizedDataset",
+    "seqport.data": "read_examples TokenizedDataset Example inspect_data",
+    "seqport.tokenization": "decode_summaries",
     "seqport.metrics": "lead_sentences paired_interval EVALUATE_MODULE",
     "seqport.adapters": "register_adapter",
     "seqport.adapters:AdaptedModel": "merge_and_unload",
@@ -47,8 +50,6 @@ def public_names():
 
 def member_of(owner, name):
     """None for an attribute that only an instance has."""
-    if name == "from_pretrained" and owner.endswith("Seq2SeqLM"):  # the public one passes its keywords on to this
-        owner = "seqport.models.auto:AutoModelForSeq2SeqLM"
     return getattr(pkgutil.resolve_name(owner), name, None)
 
 

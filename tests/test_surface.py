@@ -20,7 +20,7 @@ def parameters_of(line):
     name, bracket, rest = line.partition("(")
     if not bracket:
         return line, [], {}
-    signature = ast.parse(f"def f({rest}: ...").body[0].args
+    signature = ast.parse(f"def f({rest.replace('<factory>', '...')}: ...").body[0].args
     by_place = [parameter.arg for parameter in signature.args]
     defaults = [None] * (len(by_place) - len(signature.defaults)) + signature.defaults + signature.kw_defaults
     names = by_place + [parameter.arg for parameter in signature.kwonlyargs]

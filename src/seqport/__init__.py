@@ -1,10 +1,10 @@
 """Fine-tune and evaluate summarization models on PyTorch, MindSpore or Paddle."""
 
 from seqport.adapters import add_adapter, train_only
-from seqport.adapters.folders import AutoModelForSeq2SeqLM
 from seqport.backends import get_backend
 from seqport.collators import DataCollatorForSeq2Seq
 from seqport.errors import UsageError
+from seqport.inference import AutoModelForSeq2SeqLM, Summarizer
 from seqport.metrics import Rouge
 from seqport.models.vocabulary import extend_vocabulary
 from seqport.tokenization import AutoTokenizer
@@ -23,6 +23,7 @@ __all__ = [
     "Rouge",
     "Seq2SeqTrainer",
     "Seq2SeqTrainingArguments",
+    "Summarizer",
     "TrainerCallback",
     "UsageError",
     "__version__",

@@ -2,7 +2,7 @@
 
 import pytest
 
-from seqport.models.auto import AutoModelForSeq2SeqLM
+from seqport import AutoModelForSeq2SeqLM
 from tests import reference
 from tests.generation.test_search import generate
 from tests.models.test_parity import assert_same_numbers

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from seqport import TrainerCallback, UsageError, get_backend
-from seqport.training import ranks
+from seqport.backends import ranks
 from tests.devices import tiny
 from tests.rows import random_rows
 
@@ -105,7 +105,7 @@ def main(device, folder):
     results["resumed"] = tiny.logged(resumed)
     results["written"] = list(written)
     results["apart"] = error_of(trainer_for(backend, folder / ("seen by one" if backend.rank == 0 else "empty")).train)
-    results |= {"backend": backend.name, "text": ranks.first_text(backend, f"摘要 {backend.rank}"), "pid": os.getpid()}
+    results |= {"backend": backend.name, "text": backend.ranks.first_text(f"摘要 {backend.rank}"), "pid": os.getpid()}
     (folder / f"rank-{backend.rank}.json").write_text(json.dumps(results), encoding="utf-8")
 
     death = AtStep(2 if backend.rank == 1 else None, lambda: os.kill(os.getpid(), signal.SIGKILL))

@@ -127,11 +127,10 @@ def test_a_rank_waits_for_one_that_is_busy_for_long(backend, two_places, tmp_pat
     script = tmp_path / "late.py"
     script.write_text(
         "import time, seqport\n"
-        "from seqport.training import ranks\n"
         f"backend = seqport.get_backend(device={backend.device!r})\n"
-        "assert ranks.total(backend, [1]) == [2]\n"
+        "assert backend.ranks.total([1]) == [2]\n"
         "time.sleep(40 * backend.rank)\n"
-        "assert ranks.total(backend, [backend.rank + 1]) == [3]\n",
+        "assert backend.ranks.total([backend.rank + 1]) == [3]\n",
         encoding="utf-8",
     )
     status, output = launch_two_ranks(backend, tmp_path, script)

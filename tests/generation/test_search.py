@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+from seqport import AutoModelForSeq2SeqLM
 from seqport.collators import DataCollatorForSeq2Seq
 from seqport.errors import UsageError
 from seqport.generation import copying
-from seqport.models.auto import AutoModelForSeq2SeqLM
 from seqport.models.decoding import Decoding
 from seqport.tokenization import AutoTokenizer
 from tests import reference

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from seqport import AutoModelForSeq2SeqLM
 from seqport.backends import get_backend
-from seqport.models.auto import AutoModelForSeq2SeqLM
 from seqport.models.dropout import Dropout
 from tests import reference
 from tests.rows import collate, loss_and_gradients, random_rows

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
+from seqport import AutoModelForSeq2SeqLM
 from seqport.errors import UsageError
-from seqport.models.auto import AutoModelForSeq2SeqLM
 from tests import reference
 from tests.rows import collate, random_rows
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from seqport import AutoModelForSeq2SeqLM
 from seqport.collators import DataCollatorForSeq2Seq
-from seqport.models.auto import AutoModelForSeq2SeqLM
 from seqport.models.t5 import _buckets
 from seqport.tokenization import AutoTokenizer
 from tests import reference

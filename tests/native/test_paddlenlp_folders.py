@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
-from seqport.models.auto import AutoModelForSeq2SeqLM
+from seqport import AutoModelForSeq2SeqLM
 from seqport.weights import read_weights
 
 TO_PADDLENLP = {

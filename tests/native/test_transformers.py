@@ -3,9 +3,8 @@
 import numpy as np
 import pytest
 
-from seqport import UsageError, get_backend
+from seqport import AutoModelForSeq2SeqLM, UsageError, get_backend
 from seqport.models import native
-from seqport.models.auto import AutoModelForSeq2SeqLM
 from seqport.models.config import write_json
 from tests import reference
 from tests.native import common

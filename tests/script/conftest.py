@@ -39,10 +39,10 @@ def flags(word_model, tmp_path):
 @pytest.fixture
 def run(flags, tmp_path):
     """Runs the script in this process, and returns its usual output folder."""
-    main = runpy.run_path(str(SCRIPT))["main"]
+    script = runpy.run_path(str(SCRIPT))
 
     def run_script(*words, **changes):
-        launch(main, argv=[*map(str, words), *flags(**changes)])
+        launch(script["main"], argv=[*map(str, words), *flags(**changes)], load_data=script["load_data"])
         return tmp_path / "run"
 
     return run_script

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from seqport import Seq2SeqTrainer, hub
-from seqport.summarization import loading
+from seqport.inference import SavedModel
 from tests.script.places import SCRIPT, read
 
 
@@ -73,7 +73,7 @@ def test_a_finished_folder_is_refused_before_the_data_is_read(run, refusal):
 
 @pytest.mark.parametrize(("prefix", "shown"), [(None, "'summarize: '"), ("", "''"), ("tl;dr: ", "'tl;dr: '")])
 def test_a_dry_run_shows_the_prefix_and_the_data_and_loads_no_weights(run, monkeypatch, capsys, prefix, shown):
-    monkeypatch.setattr(loading, "load_model", lambda *args: pytest.fail("weights were loaded"))
+    monkeypatch.setattr(SavedModel, "load", lambda *args: pytest.fail("weights were loaded"))
     folder = run(dry_run=True, model_name_or_path="google-t5/t5-small", source_prefix=prefix)
     output = capsys.readouterr().out
     assert f"source_prefix: {shown}" in output

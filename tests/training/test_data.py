@@ -1,12 +1,11 @@
 """The kinds of data set, and the order of their rows."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 
 from seqport import Seq2SeqTrainer, Seq2SeqTrainingArguments, UsageError
-from seqport.training.datasets import chunks
+from seqport.backends.ranks import Ranks
+from seqport.inference.batches import chunks
 from seqport.training.loaders import loader_for
 from tests.rows import collate, random_rows
 from tests.training.runs import ROWS, logged, trained, trainer_for
@@ -71,11 +70,10 @@ def updates(rows, epoch=0, world_size=1, **settings):
     args = Seq2SeqTrainingArguments(**settings)
     rows = [row | {"number": number} for number, row in enumerate(rows)]
     by_rank = [
-        loader_for(rows, lambda rows: {"rows": rows}, args, SimpleNamespace(rank=rank, world_size=world_size))
-        for rank in range(world_size)
+        loader_for(rows, lambda rows: {"rows": rows}, args, Ranks(None, rank, world_size)) for rank in range(world_size)
     ]
-    windows = zip(*(loader.epoch(epoch, skip=0) for loader in by_rank), strict=True)
-    batches = (sorted((part for window in step for part in window.batches), key=lambda x: x[0]) for step in windows)
+    steps = zip(*(loader.epoch(epoch, skip=0) for loader in by_rank), strict=True)
+    batches = (sorted((part for update in step for part in update.batches), key=lambda x: x[0]) for step in steps)
     return [[row["number"] for _, batch in step for row in batch["rows"]] for step in batches]
 
 
@@ -104,14 +102,14 @@ def test_drop_last_leaves_out_the_short_update():
 @pytest.mark.parametrize(
     ("rows", "settings", "message"),
     [
-        (None, {}, "Pass train_dataset"),
+        (None, {}, "Pass `train_dataset`"),
         ([], {}, "has no rows"),
         ({"train": ROWS}, {}, "must be one split"),
         ([(1, 2)], {}, "must yield dicts"),
         ([{"input_ids": [5]}], {}, "have no labels"),
         (Stream(ROWS), {}, "no length.*max_steps"),
         (ROWS[:3], {"dataloader_drop_last": True}, "too few rows"),
-        (ROWS, {"eval_strategy": "epoch"}, "needs an eval_dataset"),
+        (ROWS, {"eval_strategy": "epoch"}, "needs an `eval_dataset`"),
     ],
 )
 def test_data_that_cannot_train_is_refused(tiny_model, tmp_path, rows, settings, message):

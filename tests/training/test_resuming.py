@@ -115,7 +115,7 @@ def test_save_now_saves_and_abort_ends_early_with_a_mark(tiny_model, tmp_path):
         ({"variant": "bart"}, "the model .the names or shapes"),
         ({"initializer_factor": 0.5}, "the model .it starts from other weights"),
         ({"gradient_accumulation_steps": 2}, "effective batch size .4 then, 8 now"),
-        ({"optim": "adafactor", "seed": 1}, "optimizer .adamw then, adafactor now.; --seed .42 then, 1 now"),
+        ({"optim": "adafactor", "seed": 1}, "optimizer .adamw then, adafactor now.; `seed` .42 then, 1 now"),
     ],
 )
 def test_another_run_is_refused_by_what_changed(tiny_model, tmp_path, change, message):
@@ -130,12 +130,12 @@ def test_another_run_is_refused_by_what_changed(tiny_model, tmp_path, change, me
 
 def test_a_finished_run_is_kept_unless_told_otherwise(tiny_model, tmp_path, caplog):
     first = trained(tiny_model(), tmp_path, max_steps=3, **EVERY_STEP)
-    with pytest.raises(UsageError, match=r"finished run.*--overwrite_output_dir"):
+    with pytest.raises(UsageError, match=r"finished run.*`overwrite_output_dir=True`"):
         trained(tiny_model(), tmp_path)
 
     longer = trained(tiny_model(), tmp_path, max_steps=5, resume_from_checkpoint="True", **EVERY_STEP)
     assert (logged(longer)[:3], checkpoint_steps(tmp_path)) == (logged(first), [1, 2, 3, 4, 5])
-    assert "--max_steps 5; the checkpoint had 3" in caplog.text
+    assert "`max_steps=5`; the checkpoint had 3" in caplog.text
     trained(tiny_model(), tmp_path, max_steps=1, overwrite_output_dir=True, **EVERY_STEP)
     assert checkpoint_steps(tmp_path) == [1]
 
@@ -236,7 +236,7 @@ def test_one_bad_step_is_skipped(tiny_model, tmp_path, caplog):
 
 
 def test_a_loss_that_stays_non_finite_stops_the_run_and_is_never_saved(tiny_model, tmp_path):
-    with pytest.raises(UsageError, match=r"not finite for 5 steps.*--learning_rate"):
+    with pytest.raises(UsageError, match=r"not finite for 5 steps.*`learning_rate`"):
         trained(tiny_model(), tmp_path / "loss", kind=poisoned_in(range(3, 99)), **EVERY_STEP)
     assert checkpoint_steps(tmp_path / "loss") == [1, 2]
     with pytest.raises(UsageError, match="weights are no longer finite"):

@@ -1,4 +1,4 @@
-"""Opening a folder that holds either a whole model or an adapter for one."""
+"""A folder that holds an adapter: finding its base model, and putting it on that."""
 
 import logging
 from collections import defaultdict
@@ -12,13 +12,11 @@ from seqport.adapters.base import Arrays
 from seqport.adapters.model import AdaptedModel
 from seqport.errors import UsageError
 from seqport.generation.config import SETTINGS
-from seqport.models import auto
 from seqport.models.config import read_generation_config, read_json
 from seqport.models.encoder_decoder import EncoderDecoder
 
 logger = logging.getLogger(__name__)
 
-_HUB_OPTIONS = ("cache_dir", "revision", "token", "local_files_only")
 _MODEL_FILES = ("config.json", "model.safetensors")
 _ADAPTER_FILES = (peft_format.CONFIG, peft_format.WEIGHTS, peft_format.EXTRAS)
 
@@ -33,6 +31,15 @@ class SavedAdapter:
     @property
     def tuned_config(self) -> dict[str, Any]:
         return dict(peft_format.read_extras(self.folder).get("config", {}))
+
+    def load(self, folder: Path, base: EncoderDecoder, overrides: dict[str, Any]) -> AdaptedModel:
+        """`folder` is this one, with its weights. `overrides` are settings of the base that the caller has chosen."""
+        _apply_tuned_settings(base, self, overrides)
+        model = AdaptedModel(base, peft_format.read_config(folder), _by_layer(base, peft_format.read_weights(folder)))
+        model.base_revision = self.base_options["revision"]
+        if peft_format.read_extras(folder).get("base_fingerprint") not in (None, model.base_fingerprint):
+            logger.warning("The weights of %s are not those that the adapter was trained on.", self.base)
+        return model
 
 
 def find_adapter(name_or_path: str | Path, **where: Any) -> SavedAdapter | None:
@@ -59,51 +66,12 @@ def find_adapter(name_or_path: str | Path, **where: Any) -> SavedAdapter | None:
     return SavedAdapter(folder, base, base_folder, options)
 
 
-def read_config(name_or_path: str | Path, **where: Any) -> dict[str, Any]:
-    """config.json of a model, or of an adapter's base with what the adapter's run changed in it."""
-    if Path(name_or_path).is_file():
-        return auto.read_config(name_or_path)
-    folder = hub.model_folder(name_or_path, weights=False, **where)
-    if (adapter := find_adapter(folder, **where)) is None:
-        return auto.read_config(folder)
-    return auto.read_config(adapter.base_folder) | adapter.tuned_config
-
-
-class AutoModelForSeq2SeqLM(auto.AutoModelForSeq2SeqLM):
-    @staticmethod
-    def from_pretrained(pretrained_model_name_or_path: str | Path, **options: Any) -> Any:
-        """Open a hub model or a folder. An adapter is opened on its base model, ready to use or to train further.
-
-        Takes `backend`, `device`, `config`, `cache_dir`, `revision`, `token` and `local_files_only`. Any other
-        option replaces a value of the configuration, such as `dropout_rate`.
-        """
-        where = {name: value for name, value in options.items() if name in _HUB_OPTIONS}
-        folder = hub.model_folder(pretrained_model_name_or_path, weights=False, **where)
-        adapter = find_adapter(folder, **where)
-        # Named, the configuration costs no second request to the hub.
-        options["config"] = options.get("config") or (adapter.base_folder if adapter else folder)
-        if adapter is None:
-            return auto.AutoModelForSeq2SeqLM.from_pretrained(pretrained_model_name_or_path, **options)
-        folder = hub.model_folder(pretrained_model_name_or_path, **where)
-        weights = peft_format.read_weights(folder)
-        base = auto.AutoModelForSeq2SeqLM.from_pretrained(adapter.base, **options | adapter.base_options)
-        _apply_tuned_settings(base, adapter, options)
-        model = AdaptedModel(base, peft_format.read_config(folder), _by_layer(base, weights))
-        model.base_revision = adapter.base_options["revision"]
-        if peft_format.read_extras(folder).get("base_fingerprint") not in (None, model.base_fingerprint):
-            logger.warning("The weights of %s are not those that the adapter was trained on.", adapter.base)
-        return model
-
-
-def remove_replaced(folder: Path, model: Any) -> None:
-    """After a run has saved its model over an earlier run's: remove what is left of that if it had the other form."""
-    if not isinstance(model, AdaptedModel):
-        stale: tuple[str, ...] = _ADAPTER_FILES if (folder / "config.json").exists() else ()
-    else:
-        is_own_base = Path(model.base.name_or_path).expanduser().resolve() == folder.resolve()
-        stale = _MODEL_FILES if (folder / peft_format.CONFIG).exists() and not is_own_base else ()
-    for name in stale:
-        (folder / name).unlink(missing_ok=True)
+def replaced_files(saved: Path, folder: Path) -> tuple[str, ...]:
+    """What an earlier run may have left in `folder` that would clash with the model or the adapter in `saved`."""
+    if not (saved / peft_format.CONFIG).exists():
+        return _ADAPTER_FILES if (saved / "config.json").exists() else ()
+    base = read_json(saved / peft_format.CONFIG).get("base_model_name_or_path")
+    return () if base and Path(base).resolve() == folder.resolve() else _MODEL_FILES
 
 
 def _apply_tuned_settings(base: EncoderDecoder, adapter: SavedAdapter, overrides: dict[str, Any]) -> None:

@@ -12,9 +12,9 @@ from dataclasses import asdict, dataclass, field
 
 import numpy as np
 
+from seqport import AutoModelForSeq2SeqLM
 from seqport.backends import BACKENDS, DEVICES, Backend, get_backend
 from seqport.errors import UsageError
-from seqport.models.auto import AutoModelForSeq2SeqLM
 from seqport.training.arguments import Seq2SeqTrainingArguments
 from seqport.training.optimizers import AdamW
 from seqport.version import __version__

@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 from seqport.backends import BACKENDS, get_backend
-from seqport.summarization.arguments import ModelArguments
-from seqport.summarization.merging import merge_adapter
+from seqport.inference import SavedModel
+from seqport.runs.merging import merge_adapter
 
 HELP = "Merge an adapter into its base model, and save a plain model."
 
@@ -20,8 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    source = ModelArguments(
-        args.adapter, cache_dir=args.cache_dir, model_revision=args.model_revision, token=args.token
+    source = SavedModel(
+        args.adapter, {"cache_dir": args.cache_dir, "revision": args.model_revision, "token": args.token}
     )
     merge_adapter(source, get_backend(args.backend, "cpu"), Path(args.output_dir).expanduser())
     print(f"The merged model is in {args.output_dir}.")

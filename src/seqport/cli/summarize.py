@@ -3,15 +3,11 @@
 import argparse
 import sys
 
-from seqport.backends import BACKENDS, DEVICES, get_backend
-from seqport.data import DataArguments, TokenizedDataset, read_documents, read_examples
+from seqport.backends import BACKENDS, DEVICES
+from seqport.data import read_documents, read_examples
 from seqport.errors import UsageError
-from seqport.summarization import loading, scoring
-from seqport.summarization.arguments import ModelArguments
-from seqport.tokenization import decode_summaries
-from seqport.training.arguments import Seq2SeqTrainingArguments
-from seqport.training.evaluation import hit_limit
-from seqport.training.trainer import Seq2SeqTrainer
+from seqport.inference import Summarizer
+from seqport.summarization import summaries
 
 HELP = "Summarize files, or each line of standard input, with a tuned model."
 
@@ -21,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="*", help="tables, or text with one document a line")
     parser.add_argument("--backend", default="auto", choices=["auto", *BACKENDS])
     parser.add_argument("--device", default="auto", choices=list(DEVICES))
+    parser.add_argument("--portable_kernels", action="store_true", help="on a CPU, use only the framework's operators")
     parser.add_argument("--jsonl", action="store_true", help="print an object with an id for each row")
     parser.add_argument("--batch_size", type=int, default=8)
     for name in ("source_prefix", "max_source_length", "generation_max_length", "num_beams"):
@@ -38,27 +35,8 @@ def run(args: argparse.Namespace) -> None:
     else:
         examples = read_documents(sys.stdin.buffer.read(), encoding=args.encoding)
 
-    saved = loading.saved_settings(ModelArguments(args.model))
-    source = ModelArguments(args.model, args.backend, model_source=saved.get("model_source", "builtin"))
-    backend, config = get_backend(source.backend, args.device), loading.load_config(source)
-    positions = config.get("max_position_embeddings") or DataArguments.max_source_length
-    data = DataArguments(max_source_length=args.max_source_length or saved.get("max_source_length", positions))
-    data.max_target_length = data.val_max_target_length = min(positions, data.max_target_length)
-    loading.fit_lengths(source, config, data)
-    prefix = loading.default_prefix(source, config) if args.source_prefix is None else args.source_prefix
-    settings = Seq2SeqTrainingArguments(
-        per_device_eval_batch_size=args.batch_size,
-        generation_max_length=args.generation_max_length,
-        generation_num_beams=args.num_beams,
-    )
-
-    tokenizer = loading.load_tokenizer(source)
-    lengths = {"max_source_length": data.max_source_length, "max_target_length": data.max_target_length}
-    rows = TokenizedDataset(examples, tokenizer, prefix=prefix, **lengths)
-    trainer = Seq2SeqTrainer(loading.load_model(source, backend), settings, processing_class=tokenizer)
-    ids = trainer.predict([{"input_ids": row["input_ids"]} for row in rows]).predictions
-    assert ids is not None
-    summaries = decode_summaries(tokenizer, ids)
-    cut_off = hit_limit(ids, trainer.pad_token_id, trainer.generation_config.longest)
-    records = scoring.prediction_rows(summaries, examples, cut_off)
-    sys.stdout.buffer.write((scoring.as_json_lines(records) if args.jsonl else scoring.as_lines(summaries)).encode())
+    names = ("backend", "device", "portable_kernels", "batch_size", "source_prefix", "max_source_length", "num_beams")
+    settings = {name: getattr(args, name) for name in names} | {"max_length": args.generation_max_length}
+    summarizer = Summarizer(args.model, **{name: value for name, value in settings.items() if value is not None})
+    rows = summaries.prediction_rows(summarizer.summarize(example.text for example in examples), examples)
+    sys.stdout.buffer.write((summaries.as_json_lines(rows) if args.jsonl else summaries.as_lines(rows)).encode())

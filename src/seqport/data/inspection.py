@@ -1,4 +1,4 @@
-"""What tokenizing did to the data: the account for --dry_run, and the warnings of a real run."""
+"""What tokenizing did to the data: the account of a dry run, and the warnings of a real run."""
 
 import functools
 import itertools
@@ -31,7 +31,7 @@ class _Side:
 
     split: str
     name: str
-    flag: str
+    limit_name: str
     rows: int
     percentiles: list[int]  # 50, 90, 99 and 100
     max_length: int
@@ -78,7 +78,7 @@ class DataReport:
             if side.truncated > _WARN_TRUNCATED:
                 yield (
                     f"{side.truncated:.0%} of {rows} are cut to {side.max_length:,} tokens; the longest has "
-                    f"{side.percentiles[-1]:,}. {side.flag} sets the limit."
+                    f"{side.percentiles[-1]:,}. `{side.limit_name}` sets the limit."
                 )
             if side.unknown > _WARN_UNKNOWN:
                 yield f"{side.unknown:.0%} of the tokens in {rows} are unknown. {_UNKNOWN_CURE}"
@@ -109,12 +109,12 @@ def inspect_data(datasets: Mapping[str, TokenizedDataset], tokenizer: Any) -> Da
 
 def _measure(split: str, dataset: TokenizedDataset, is_unknown: Callable[[str], bool]) -> Iterator[_Side]:
     examples = dataset.examples
-    target_flag = "--max_target_length" if split == "train" else "--val_max_target_length"
+    target_limit = "max_target_length" if split == "train" else "val_max_target_length"
     sides: list[tuple[str, str, TokenColumn, Callable[[int], str]]] = [
-        ("documents", "--max_source_length", dataset.sources, lambda row: examples[row].text),
-        ("summaries", target_flag, dataset.targets, lambda row: examples[row].references[0]),
+        ("documents", "max_source_length", dataset.sources, lambda row: examples[row].text),
+        ("summaries", target_limit, dataset.targets, lambda row: examples[row].references[0]),
     ]
-    for name, flag, column, text_of in sides:
+    for name, limit_name, column, text_of in sides:
         rows = np.flatnonzero(column.full_lengths) if name == "summaries" else np.arange(len(dataset))
         if not len(rows):
             continue
@@ -123,7 +123,7 @@ def _measure(split: str, dataset: TokenizedDataset, is_unknown: Callable[[str], 
         truncated = float(np.mean(lengths > column.max_length))
         sample = rows[seeding.permutation(len(rows), "inspection")[:_UNKNOWN_SAMPLE_ROWS]].tolist()
         unknown = _unknown_share(column, {row: text_of(row) for row in sample}, is_unknown)
-        yield _Side(split, name, flag, len(rows), percentiles, column.max_length, truncated, unknown)
+        yield _Side(split, name, limit_name, len(rows), percentiles, column.max_length, truncated, unknown)
 
 
 def _unknown_share(column: TokenColumn, texts: Mapping[int, str], is_unknown: Callable[[str], bool]) -> float:

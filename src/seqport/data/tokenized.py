@@ -3,7 +3,7 @@
 import functools
 import hashlib
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, overload
 
 import numpy as np
@@ -21,7 +21,7 @@ Features = dict[str, np.ndarray]
 class TokenColumn:
     """The sources or the targets of a data set: truncated ids, and counts taken before truncation."""
 
-    def __init__(self, tokenizer: Any, argument: str, max_length: int, flag: str) -> None:
+    def __init__(self, tokenizer: Any, argument: str, max_length: int, limit_name: str) -> None:
         self.max_length = max_length
         self._encode = functools.partial(_encode, tokenizer, argument)
         self._unknown_id = tokenizer.unk_token_id
@@ -30,7 +30,7 @@ class TokenColumn:
         self.special_tokens = self._leading + self._trailing
         if max_length <= self.special_tokens:
             raise UsageError(
-                f"{flag} {max_length} leaves no room for text beside the tokenizer's special tokens. "
+                f"`{limit_name}={max_length}` leaves no room for text beside the tokenizer's special tokens. "
                 f"Raise it above {self.special_tokens}."
             )
         self._ids = array("H")
@@ -88,6 +88,7 @@ def _encode(tokenizer: Any, argument: str, texts: list[str], **options: Any) -> 
 class TokenizedDataset(Sequence[Features]):
     """Rows of `input_ids`, `attention_mask` and, from the first reference if there is one, `labels`.
 
+    `preprocess` turns each example into the one to use, or into None to leave it out; `examples` are its results.
     `source_lengths` and `target_lengths` are taken after truncation; a row without labels has 0.
     """
 
@@ -97,19 +98,20 @@ class TokenizedDataset(Sequence[Features]):
         tokenizer: Any,
         *,
         prefix: str = "",
+        preprocess: Callable[[Example], Example | None] | None = None,
         max_source_length: int,
         max_target_length: int,
     ) -> None:
         from tqdm import tqdm
 
-        self.examples = examples
-        self.sources = TokenColumn(tokenizer, "text", max_source_length, "--max_source_length")
-        self.targets = TokenColumn(tokenizer, "text_target", max_target_length, "--max_target_length")
-        with tqdm(desc="Tokenizing", total=len(examples), unit=" rows", delay=2, disable=None) as progress:
-            for batch in _batches(examples):
-                self.sources.extend([prefix + example.text for example in batch])
-                self.targets.extend([next(iter(example.references), None) for example in batch])
-                progress.update(len(batch))
+        self.sources = TokenColumn(tokenizer, "text", max_source_length, "max_source_length")
+        self.targets = TokenColumn(tokenizer, "text_target", max_target_length, "max_target_length")
+        view = None if preprocess is None else _Preprocessed(examples, preprocess)
+        self.examples = examples if view is None else view
+        rows = examples if view is None else view.first_pass()
+        for batch in _batches(tqdm(rows, "Tokenizing", len(examples), unit=" rows", delay=2, disable=None)):
+            self.sources.extend([prefix + example.text for example in batch])
+            self.targets.extend([next(iter(example.references), None) for example in batch])
         self.source_lengths = self.sources.lengths()
         self.target_lengths = self.targets.lengths()
 
@@ -136,13 +138,45 @@ class TokenizedDataset(Sequence[Features]):
         return hashlib.sha256(self.sources.digest() + self.targets.digest()).hexdigest()
 
 
-def _batches(examples: Sequence[Example]) -> Iterator[list[Example]]:
-    batch, characters = [], 0
+class _Preprocessed(Sequence[Example]):
+    """Made afresh when asked for, so that a corpus is not held twice."""
+
+    def __init__(self, examples: Sequence[Example], preprocess: Callable[[Example], Example | None]) -> None:
+        self._examples = examples
+        self._preprocess = preprocess
+        self._kept = array("q")
+
+    def first_pass(self) -> Iterator[Example]:
+        for place, example in enumerate(self._examples):
+            if (result := self._preprocess(example)) is not None:
+                self._kept.append(place)
+                yield result
+        if self._examples and not self._kept:
+            raise UsageError("`preprocess` returned None for every row. Return an Example for each row to keep.")
+
+    def __len__(self) -> int:
+        return len(self._kept)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[row] for row in range(len(self))[index]]
+        example = self._examples[self._kept[index]]
+        if (result := self._preprocess(example)) is None:
+            raise UsageError(f"`preprocess` kept the row {example.id!r} once, but not again. Make it repeatable.")
+        return result
+
+
+def _batches(examples: Iterable[Example]) -> Iterator[list[Example]]:
+    batch = []
+    characters = 0
     for example in examples:
+        if not isinstance(getattr(example, "text", None), str) or isinstance(example.references, str):
+            raise UsageError(f"A row must be an Example with a text and a tuple of references, not {example!r:.200}.")
         batch.append(example)
         characters += len(example.text)
         if len(batch) == _BATCH_ROWS or characters >= _BATCH_CHARACTERS:
             yield batch
-            batch, characters = [], 0
+            batch = []
+            characters = 0
     if batch:
         yield batch

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from seqport import hub
 from seqport.errors import UsageError
 from seqport.generation import GenerationConfig
 from seqport.generation.config import SEARCH_SETTINGS
@@ -37,6 +38,13 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(values, dict):
         raise UsageError(f"{path} must hold a JSON object of settings.")
     return values
+
+
+def read_config(name_or_path: str | Path, **where: Any) -> dict[str, Any]:
+    """config.json of a hub model or a folder, or such a file itself. No weights are fetched."""
+    if Path(name_or_path).is_file():
+        return read_json(Path(name_or_path))
+    return read_json(hub.model_folder(name_or_path, weights=False, **where) / "config.json")
 
 
 def write_json(path: Path, values: Mapping[str, Any]) -> None:

@@ -1,6 +1,8 @@
 """All that the trainer knows of a model."""
 
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -13,16 +15,7 @@ Batch = Mapping[str, Any]  # NumPy arrays, as the collator returns them
 
 
 class Seq2SeqModel(Protocol):
-    """A class with these members trains, evaluates, checkpoints and resumes. It need not inherit from this one.
-
-    The trainer also uses these where a model has them:
-
-    - `config`, with `pad_token_id` and `decoder_start_token_id`, for the collator to build decoder inputs;
-    - `generation_config`, for the default length limit, the token ids and saving the settings in force;
-    - `gradient_checkpointing_enable()`;
-    - `saves_parameters_by_name = True`, a promise that `save_pretrained` writes every trainable parameter
-      unchanged into model.safetensors. It spares checkpoints a second copy.
-    """
+    """A class with these members trains, evaluates, checkpoints and resumes. It need not inherit from this one."""
 
     backend: Backend
 
@@ -36,3 +29,23 @@ class Seq2SeqModel(Protocol):
         """Padded token ids, from the decoder's start token on. Settings are those of GenerationConfig, and `seed`."""
 
     def save_pretrained(self, save_directory: str | Path) -> None: ...
+
+
+@dataclass(frozen=True)
+class OptionalMembers:
+    """What a model may have besides, and what is assumed of one that lacks it."""
+
+    config: Any = None  # its token ids, positions and prefix, under the names of config.json
+    generation_config: Any = None  # the defaults of generation; the trainer replaces it with the settings in force
+    max_positions: int | None = None  # the longest summary that it can write
+    name_or_path: str = ""  # where it was loaded from. With one, a resumed run must start from the same weights
+    fingerprint: str | None = None  # a digest of what is not trained, which a resumed run must share
+    # That `save_pretrained` writes every trainable parameter unchanged into model.safetensors, sparing a second copy.
+    saves_parameters_by_name: bool = False
+    gradient_checkpointing_enable: Callable[[], None] | None = None
+    prepare_weights: Callable[[], Any] | None = None  # its result is handed to many calls of `generate`, as `prepared`
+
+    @classmethod
+    def of(cls, model: object) -> "OptionalMembers":
+        names = (member.name for member in dataclasses.fields(cls))
+        return cls(**{name: value for name in names if (value := getattr(model, name, None)) is not None})

@@ -9,6 +9,7 @@ from seqport.adapters.model import DEFAULT_RANK
 from seqport.backends import BACKENDS, DEVICES
 from seqport.errors import UsageError
 from seqport.flags import flag
+from seqport.inference import SavedModel
 from seqport.models import native
 
 NO_ADAPTER = "none"
@@ -20,6 +21,7 @@ class ModelArguments:
     backend: str = flag("auto", "The framework.", choices=["auto", *BACKENDS])
     device: str = flag("auto", "cuda and npu stand for gpu and ascend.", choices=list(DEVICES))
     static_shapes: bool | None = flag(None, "Pad to a few fixed shapes. Default: on Ascend.", nargs="?", const=True)
+    portable_kernels: bool = flag(False, "On a CPU, use the framework's own operators instead of our quicker kernels.")
     model_source: str = flag("builtin", "Whose implementation of the model.", choices=["builtin", *native.SOURCES])
     config_name: str | None = flag(None, "Another config.json, or a model that has it.")
     tokenizer_name: str | None = flag(None, "Another model's tokenizer.")
@@ -33,12 +35,13 @@ class ModelArguments:
 
     def __post_init__(self) -> None:
         self.token = self.token or self.use_auth_token
-        if self.model_source != "builtin":
-            self.backend = native.prepare(self.model_source, self.backend)
+        self.backend = native.prepare(self.model_source, self.backend)
 
-    @property
-    def hub_options(self) -> dict[str, str | None]:
-        return {"cache_dir": self.cache_dir, "revision": self.model_revision, "token": self.token}
+    def saved(self) -> SavedModel:
+        where = {"cache_dir": self.cache_dir, "revision": self.model_revision, "token": self.token}
+        return SavedModel(
+            str(self.model_name_or_path), where, self.model_source, self.config_name, self.trust_remote_code
+        )
 
 
 @dataclass

@@ -1,109 +1,117 @@
 """The way into a summarization script."""
 
-import contextlib
 import dataclasses
-import functools
 import gc
 import logging
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
-from seqport.data import inspect_data
+from seqport.data import TokenizedDataset, inspect_data
+from seqport.runs import RunFolder, resuming
 from seqport.summarization import console, parsing, stages
 from seqport.summarization.job import Job
-from seqport.summarization.options import FLAG_GROUPS
-from seqport.training import output_folder, ranks, resuming
+from seqport.summarization.settings import FLAG_GROUPS, Settings
 
 logger = logging.getLogger(__name__)
 
+LoadData = Callable[[Job], Mapping[str, TokenizedDataset]]
 
-def launch(main: Callable[[Job], None], *extra_flags: type, argv: Sequence[str] | None = None) -> None:
+
+def launch(
+    main: Callable[[Job], None],
+    *extra_flags: type,
+    argv: Sequence[str] | None = None,
+    load_data: LoadData | None = None,
+) -> None:
     """Parse the command line and call `main` with the job that it describes.
 
-    `extra_flags` are dataclasses of the script's own flags, which `job.arguments` returns filled in.
+    `extra_flags` are dataclasses of the script's own flags, which `job.arguments` returns filled in. A dry run shows
+    the data sets of `load_data`, by default those of `job.datasets`, and does not call `main`.
     """
     parser = parsing.Parser([*FLAG_GROUPS, *extra_flags])
+    script = _Script(main, load_data or Job.tokenize_splits)
     with console.user_facing(parser.fields):
         flags = parser.from_command_line(sys.argv[1:] if argv is None else argv)
         recipe = parsing.read_recipe(flags["recipe"]) if "recipe" in flags else {}
         if "stages" in recipe:
-            _run_stages(main, stages.plan(recipe, flags, parser, extra_flags))
+            script.run_stages(stages.plan(recipe, flags, parser, extra_flags))
         else:
-            _run(main, Job(parsing.overlay(parser.from_mapping(recipe), flags), extra_flags))
+            script.run(Settings(parsing.overlay(parser.from_mapping(recipe), flags), extra_flags))
 
 
-def _run(main: Callable[[Job], None], job: Job) -> None:
-    args, backend = job.training_args, job.backend
-    _set_log_level(job)
-    job.share_output_dir()
-    with contextlib.ExitStack() as claims:
-        with ranks.together(backend):
-            if backend.rank == 0 and not job.script_args.dry_run:
-                claims.enter_context(output_folder.claim(job.output_dir))
-            if args.do_train:
-                resume = resuming.parse_resume(args.resume_from_checkpoint)
-                output_folder.check_trainable(job.output_dir, resume, args.overwrite_output_dir)
-        if job.script_args.dry_run:
-            _show(job)
+@dataclass(frozen=True)
+class _Script:
+    main: Callable[[Job], None]
+    load_data: LoadData
+
+    def run(self, settings: Settings, afterwards: Callable[[RunFolder], None] = lambda folder: None) -> None:
+        args, ranks = settings.training, settings.backend.ranks
+        _set_log_level(settings)
+        if settings.is_demo:  # its folder is named by the clock, which each rank has read for itself
+            args.output_dir = ranks.first_text(str(args.output_dir))
+        folder = RunFolder(args.output_path, ranks)
+        if settings.script.dry_run:
+            _check_folder(settings, folder)
+            self._show(settings)
             return
-        main(job)
-        if args.do_train and backend.rank == 0:
-            output_folder.finish_training(job.output_dir)
+        with folder.running() if args.do_train else folder.held():
+            _check_folder(settings, folder)
+            self.main(Job(settings, folder))
+            afterwards(folder)
 
-
-def _run_stages(main: Callable[[Job], None], planned: Sequence[stages.Stage]) -> None:
-    first = planned[0].job
-    backend, is_dry = first.backend, any(stage.job.script_args.dry_run for stage in planned)
-    writes = backend.rank == 0 and not is_dry
-    _set_log_level(first)
-    with contextlib.ExitStack() as claims:
-        with ranks.together(backend):
-            if writes:
-                claims.enter_context(output_folder.claim(first.output_dir.parent))
-            due = stages.pending(planned)
+    def run_stages(self, planned: Sequence[stages.Stage]) -> None:
+        first = planned[0].settings
+        ranks = first.backend.ranks
+        _set_log_level(first)
+        if any(stage.settings.script.dry_run for stage in planned):
+            self._show_stages(planned)
+            return
+        with RunFolder(planned[0].folder.parent, ranks).held():
+            with ranks.together():
+                due = stages.pending(planned)
+            # All records go first. After a crash, a stage would else pass for finished though its source had run again.
+            ranks.on_first(stages.forget, due)
             for stage in due:
-                stages.check_inputs(stage)
-        if writes:  # or, after a crash, a stage would pass for finished although the one before it had run again
-            for stage in due:
-                (stage.folder / stages.RECORD).unlink(missing_ok=True)
-
-        for stage in due:
-            logger.info("Stage %d of %d: %s", planned.index(stage) + 1, len(planned), stage.name)
-            if is_dry:
-                has_rows = stage.vocabulary is None and stage.source not in due
-                (_show if has_rows else _show_settings)(stage.job)
-            elif stage.vocabulary is None:
-                _run(functools.partial(_recorded, main, stage), stage.job)
-                gc.collect()  # a model refers to itself, and the next stage needs its memory
-            else:
-                with ranks.together(backend):
-                    if writes:
-                        stages.run_vocabulary_stage(stage)
-    if not is_dry:
+                logger.info("Stage %d of %d: %s", planned.index(stage) + 1, len(planned), stage.name)
+                if stage.vocabulary is None:
+                    self.run(stage.settings, afterwards=stage.record)
+                    gc.collect()  # a model refers to itself, and the next stage needs its memory
+                else:
+                    ranks.on_first(stages.run_vocabulary_stage, stage)
         logger.info("All stages are finished. The last is in %s.", planned[-1].folder)
 
+    def _show_stages(self, planned: Sequence[stages.Stage]) -> None:
+        due = stages.pending(planned)
+        for stage in due:
+            logger.info("Stage %d of %d: %s", planned.index(stage) + 1, len(planned), stage.name)
+            if stage.vocabulary is None and stage.source not in due:
+                self._show(stage.settings)
+            else:
+                _show_settings(stage.settings)
 
-def _recorded(main: Callable[[Job], None], stage: stages.Stage, job: Job) -> None:
-    main(job)
-    with ranks.together(job.backend):
-        if job.backend.rank == 0:
-            stage.record()
-
-
-def _set_log_level(job: Job) -> None:
-    console.set_log_level(job.training_args.log_level if job.backend.rank == 0 else "error")
-
-
-def _show(job: Job) -> None:
-    report = inspect_data(job.datasets, job.tokenizer)
-    _show_settings(job)
-    print(f"\n{report.describe()}")
-    report.check()
+    def _show(self, settings: Settings) -> None:
+        job = Job(settings, RunFolder(settings.training.output_path))
+        report = inspect_data(self.load_data(job), job.tokenizer)
+        _show_settings(settings)
+        print(f"\n{report.describe()}")
+        report.check()
 
 
-def _show_settings(job: Job) -> None:
+def _check_folder(settings: Settings, folder: RunFolder) -> None:
+    args = settings.training
+    with folder.ranks.together():
+        if args.do_train:
+            folder.check_trainable(resuming.parse_resume(args.resume_from_checkpoint), args.overwrite_output_dir)
+
+
+def _set_log_level(settings: Settings) -> None:
+    console.set_log_level(settings.training.log_level if settings.backend.ranks.is_first else "error")
+
+
+def _show_settings(settings: Settings) -> None:
     defaults = {field.name: field.default for group in FLAG_GROUPS for field in dataclasses.fields(group)}
     print("Settings in force (* differs from the default)")
-    for name, value in job.settings().items():
+    for name, value in settings.in_force().items():
         if value not in (None, []):
             print(f" {' ' if value == defaults.get(name) else '*'} {name}: {value!r}")

@@ -77,11 +77,12 @@ class Parser:
 
 def read_recipe(path: str | Path) -> dict[str, Any]:
     try:
-        content = Path(path).expanduser().read_bytes()
-        text = content.decode("utf-8-sig")
+        text = Path(path).expanduser().read_text(encoding="utf-8-sig")
         recipe = json.loads(text) if Path(path).suffix.lower() == ".json" else yaml.safe_load(text)
     except OSError as error:
         raise UsageError(f"Cannot read the recipe {path} ({error.strerror}). Check the path.") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"The recipe {path} is not UTF-8 text. Save it as UTF-8.") from None
     except (ValueError, yaml.YAMLError, RecursionError) as error:
         raise UsageError(f"The recipe {path} is not valid JSON or YAML: {' '.join(str(error).split())}") from None
     if not isinstance(recipe, dict):

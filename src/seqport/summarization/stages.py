@@ -8,16 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from seqport.adapters.folders import find_adapter
-from seqport.data import DataArguments, load_splits
+from seqport.data import DataArguments
 from seqport.data.sources import find_sources
 from seqport.errors import UsageError
 from seqport.models.config import read_json
 from seqport.models.vocabulary import extend_vocabulary
+from seqport.runs import RunFolder, files, resuming
+from seqport.runs.merging import merge_adapter
 from seqport.summarization import parsing
-from seqport.summarization.job import Job
-from seqport.summarization.merging import merge_adapter
-from seqport.training import files, output_folder, resuming
+from seqport.summarization.settings import Settings
 from seqport.training.arguments import SECRETS, Seq2SeqTrainingArguments
 
 logger = logging.getLogger(__name__)
@@ -29,48 +28,49 @@ _VOCABULARY_LIMITS = ("min_count", "max_characters", "max_words")
 _OF_THE_FIRST_MODEL = ("model_name_or_path", "model_revision", "config_name", "tokenizer_name")
 _CHANGE_NO_RESULT = (
     *("recipe", "output_dir", "overwrite_output_dir", "resume_from_checkpoint", "dry_run", "cache_dir", *SECRETS),
-    *("backend", "device", "use_cpu", "static_shapes", "local_rank", "log_level", "disable_tqdm"),
+    *("backend", "device", "use_cpu", "static_shapes", "portable_kernels", "local_rank", "log_level", "disable_tqdm"),
 )
 
 
 @dataclass(eq=False)
 class Stage:
     name: str
-    job: Job
+    settings: Settings
     source: "Stage | None"  # the stage whose model it starts from
     vocabulary: dict[str, int] | None  # if it extends the vocabulary instead of running the script: the limits
-    settings: dict[str, Any]  # those that decide its result
+    decisive: dict[str, Any]  # the flags that decide its result
 
     @property
     def folder(self) -> Path:
-        return self.job.output_dir
+        return self.settings.training.output_path
 
     @property
     def writes_model(self) -> bool:
-        return self.job.training_args.do_train
+        return self.settings.training.do_train
 
     @property
     def is_finished(self) -> bool:
-        return (self.folder / RECORD).is_file() and (not self.writes_model or output_folder.is_finished(self.folder))
+        return (self.folder / RECORD).is_file() and (not self.writes_model or RunFolder(self.folder).is_finished)
 
     def changes(self) -> list[str]:
         """The settings that are not what they were when it finished."""
         before = read_json(self.folder / RECORD)
-        return sorted(name for name in {*before, *self.settings} if before.get(name) != self.settings.get(name))
+        return sorted(name for name in {*before, *self.decisive} if before.get(name) != self.decisive.get(name))
 
-    def record(self, folder: Path | None = None) -> None:
-        files.write_text((folder or self.folder) / RECORD, files.to_json(self.settings))
+    def record(self, folder: RunFolder) -> None:
+        folder.write_json(RECORD, self.decisive)
 
 
 def plan(
     recipe: Mapping[str, Any], flags: Mapping[str, Any], parser: parsing.Parser, extra_flags: Sequence[type]
 ) -> list[Stage]:
     """Every stage, with its flags checked."""
-    entries, shared = recipe["stages"], {name: value for name, value in recipe.items() if name != "stages"}
+    entries = recipe["stages"]
+    shared = {name: value for name, value in recipe.items() if name != "stages"}
     if not (isinstance(entries, list) and entries and all(isinstance(entry, dict) for entry in entries)):
         raise UsageError("`stages` must be a list of settings, each beginning like `- name: embeddings`.")
     overall = parsing.overlay(parser.from_mapping(shared), flags)
-    root = output_folder.path_of(Seq2SeqTrainingArguments(overall.get("output_dir")))
+    root = Seq2SeqTrainingArguments(overall.get("output_dir")).output_path
     stages: dict[str, Stage] = {}
     for number, entry in enumerate(entries, 1):
         name = str(entry.get("name") or f"stage-{number}")
@@ -90,7 +90,7 @@ def pending(stages: Sequence[Stage]) -> list[Stage]:
     all_finished = all(stage.is_finished for stage in stages)
     due: list[Stage] = []
     for stage in stages:
-        overwrite = stage.job.training_args.overwrite_output_dir
+        overwrite = stage.settings.training.overwrite_output_dir
         changes = ", ".join(stage.changes()) if stage.is_finished else ""
         if not stage.is_finished or stage.source in due or (overwrite and (all_finished or changes)):
             if stage.writes_model and not overwrite:
@@ -103,21 +103,29 @@ def pending(stages: Sequence[Stage]) -> list[Stage]:
             logger.warning("%s It is kept; --overwrite_output_dir would run it again.", notice)
         else:
             logger.info("The stage %s is already finished.", stage.name)
+    for stage in due:
+        _check_inputs(stage)
     return due
 
 
+def forget(stages: Sequence[Stage]) -> None:
+    for stage in stages:
+        (stage.folder / RECORD).unlink(missing_ok=True)
+
+
 def run_vocabulary_stage(stage: Stage) -> None:
-    job, model = stage.job, stage.job.model_args
+    settings = stage.settings
+    model = settings.model.saved()
     assert stage.vocabulary is not None
-    rows = load_splits(job.data_args, ["train"], seed=job.data_seed, cache_dir=model.cache_dir, token=model.token)
+    rows = settings.read(["train"])
     texts = (text for row in rows["train"] for text in (row.text, *row.references))
-    options: dict[str, Any] = {**stage.vocabulary, **model.hub_options, "seed": job.training_args.seed}
+    options: dict[str, Any] = {**stage.vocabulary, **model.hub_options, "seed": settings.training.seed}
     with files.scratch_folder(stage.folder.parent, stage.name) as scratch:
-        source: str | Path = str(model.model_name_or_path)
-        if find_adapter(source, **model.hub_options):
-            merge_adapter(model, job.backend, source := scratch / "merged")
+        source: str | Path = model.name_or_path
+        if model.adapter:
+            merge_adapter(model, settings.backend, source := scratch / "merged")
         added = extend_vocabulary(source, texts, result := scratch / "extended", **options)
-        stage.record(result)
+        stage.record(RunFolder(result))
         files.flush_tree(result)
         if stage.folder.exists():
             files.remove_folder(stage.folder)
@@ -139,19 +147,20 @@ def _stage(
         given = {key: value for key, value in given.items() if key not in _OF_THE_FIRST_MODEL}
     elif not given.get("model_name_or_path"):
         raise UsageError("There is no model to start from. Pass --model_name_or_path.")
-    if isinstance(resuming.parse_resume(given.get("resume_from_checkpoint")), str):
+    if isinstance(resuming.parse_resume(given.get("resume_from_checkpoint")), Path):
         raise UsageError("Stages resume by themselves. Leave --resume_from_checkpoint out.")
-    settings = {key: value for key, value in given.items() if key not in _CHANGE_NO_RESULT}
+    decisive = {key: value for key, value in given.items() if key not in _CHANGE_NO_RESULT}
     if vocabulary is not None:
         if "tokenizer_name" in given or "config_name" in given:
             raise UsageError("The model's own files are extended. Leave --tokenizer_name and --config_name out.")
         given = given | {"do_train": True, "do_eval": False, "do_predict": False}
         data = (field.name for field in dataclasses.fields(DataArguments) if not _is_unread(field.name))
         read = {*_OF_THE_FIRST_MODEL, *data, "seed", "data_seed"}
-        settings = {key: value for key, value in settings.items() if key in read} | {"extend_vocabulary": vocabulary}
+        decisive = {key: value for key, value in decisive.items() if key in read} | {"extend_vocabulary": vocabulary}
     if source is not None:
-        given["model_name_or_path"], settings["from"] = str(source.folder), source.name
-    return Stage(name, Job(given, extra_flags), source, vocabulary, settings)
+        given["model_name_or_path"] = str(source.folder)
+        decisive["from"] = source.name
+    return Stage(name, Settings(given, extra_flags), source, vocabulary, decisive)
 
 
 def _is_unread(data_flag: str) -> bool:
@@ -159,14 +168,14 @@ def _is_unread(data_flag: str) -> bool:
     return bool(re.search("length|prefix|pad_|validation_file|test_file|eval|predict", data_flag))
 
 
-def check_inputs(stage: Stage) -> None:
+def _check_inputs(stage: Stage) -> None:
     """Find out now, and not hours later, that a stage's framework or one of its files is missing."""
-    args, data = stage.job.training_args, stage.job.data_args
-    evaluates = stage.vocabulary is None and stage.job.evaluates
+    args, data = stage.settings.training, stage.settings.data
+    evaluates = stage.vocabulary is None and "eval" in stage.settings.splits
     needs = {"train_file": args.do_train, "test_file": args.do_predict}
     needs["validation_file"] = evaluates and data.validation_split is None
     try:
-        _ = stage.job.backend
+        _ = stage.settings.backend
         for flag in (flag for flag, is_needed in needs.items() if is_needed):
             if not ((paths := getattr(data, flag)) or data.dataset_name):
                 raise UsageError(f"There is no data. Pass --{flag}, or --dataset_name.")
@@ -213,7 +222,7 @@ def _vocabulary(entry: Mapping[str, Any]) -> dict[str, int] | None:
 
 def _check_unused(stage: Stage) -> None:
     if stage.vocabulary is None:
-        resume = resuming.parse_resume(stage.job.training_args.resume_from_checkpoint)
-        output_folder.check_trainable(stage.folder, None if stage.is_finished else resume, overwrite=False)
+        resume = resuming.parse_resume(stage.settings.training.resume_from_checkpoint)
+        RunFolder(stage.folder).check_trainable(None if stage.is_finished else resume, overwrite=False)
     elif stage.folder.exists() and (stage.folder.is_file() or any(stage.folder.iterdir())):
         raise UsageError(f"{stage.folder} is in use. Choose another --output_dir, or pass --overwrite_output_dir.")

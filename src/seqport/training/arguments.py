@@ -5,10 +5,13 @@ import json
 import math
 from collections.abc import Collection
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+from seqport.backends import Backend
 from seqport.errors import UsageError
 from seqport.flags import flag
+from seqport.inference import generation_settings
 from seqport.training.schedules import SCHEDULES, check_schedule_options
 
 # An older spelling, and the setting that it stands for.
@@ -135,6 +138,34 @@ class Seq2SeqTrainingArguments:
     def compute_dtype(self) -> str:
         return "bfloat16" if self.bf16 else "float16" if self.fp16 else "float32"
 
+    @property
+    def output_path(self) -> Path:
+        return Path(self.output_dir or "trainer_output").expanduser()
+
+    @property
+    def row_seed(self) -> int:
+        return self.seed if self.data_seed is None else self.data_seed
+
+    def generation_settings(self) -> dict[str, Any]:
+        """What these arguments ask for, over a model's own settings. Names that are not supported are refused."""
+        given = self.generation_config or {}
+        if isinstance(given, str) and given.lstrip().startswith("{"):
+            given = _json_object("generation_config", given)
+        settings = generation_settings.read(given)
+        if self.generation_max_length is not None:
+            settings |= {"max_length": self.generation_max_length, "max_new_tokens": None}
+        if self.generation_num_beams is not None:
+            settings["num_beams"] = self.generation_num_beams
+        generation_settings.check(settings)
+        return settings
+
+    def check_precision(self, backend: Backend) -> None:
+        if self.compute_dtype not in backend.dtypes:
+            raise UsageError(
+                f"{backend.name} cannot compute in {self.compute_dtype} on this {backend.device} device, only in "
+                f"{' and '.join(backend.dtypes)}. Leave `{'bf16' if self.bf16 else 'fp16'}` out."
+            )
+
     def get_warmup_steps(self, num_training_steps: int) -> int:
         return num_training_steps if self.warmup_ratio == 1 else in_steps(self.warmup_steps, num_training_steps)
 
@@ -145,7 +176,7 @@ class Seq2SeqTrainingArguments:
             if value := getattr(self, older):
                 value = meanings.get(older, value)
                 if getattr(self, current) not in (getattr(Seq2SeqTrainingArguments, current), value, [value]):
-                    raise UsageError(f"--{older} and --{current} are one setting, and they disagree. Keep one.")
+                    raise UsageError(f"`{older}` and `{current}` are one setting, and they disagree. Keep one.")
                 setattr(self, current, value)
 
     def _normalise(self) -> None:
@@ -155,7 +186,7 @@ class Seq2SeqTrainingArguments:
         self.report_to = [name for name in _as_list(self.report_to) if name != "none"]
         self.include_for_metrics = _as_list(self.include_for_metrics)
         if isinstance(self.lr_scheduler_kwargs, str):
-            self.lr_scheduler_kwargs = json_object("lr_scheduler_kwargs", self.lr_scheduler_kwargs)
+            self.lr_scheduler_kwargs = _json_object("lr_scheduler_kwargs", self.lr_scheduler_kwargs)
         if self.eval_steps is None:
             self.eval_steps = self.logging_steps
         if self.load_best_model_at_end or self.early_stopping_patience or self.save_strategy == "best":
@@ -178,7 +209,7 @@ class Seq2SeqTrainingArguments:
         for name, allowed in choices.items():
             for value in _as_list(getattr(self, name)):
                 if value not in allowed:
-                    raise UsageError(f"--{name} {value} is not supported. Choose from: {', '.join(allowed)}.")
+                    raise UsageError(f"`{name}={value!r}` is not supported. Choose from: {', '.join(allowed)}.")
         assert not isinstance(self.lr_scheduler_kwargs, str)
         check_schedule_options(self.lr_scheduler_type, self.lr_scheduler_kwargs or {})
 
@@ -200,33 +231,33 @@ class Seq2SeqTrainingArguments:
             for name in names.split():
                 value = getattr(self, name)
                 if value is not None and not (isinstance(value, int | float) and holds(value)):
-                    raise UsageError(f"--{name} must be {wanted}, not {value!r}.")
+                    raise UsageError(f"`{name}` must be {wanted}, not {value!r}.")
 
     def _check_combinations(self) -> None:
         if not self.save_safetensors:
-            raise UsageError("--save_safetensors false is not supported: nothing is saved as a pickle. Leave it out.")
+            raise UsageError("`save_safetensors=False` is not supported: nothing is saved as a pickle. Leave it out.")
         if self.bf16 and self.fp16:
-            raise UsageError("--bf16 and --fp16 exclude each other. Prefer --bf16 where the device has it.")
+            raise UsageError("`bf16` and `fp16` exclude each other. Prefer `bf16` where the device has it.")
         for name in ("load_best_model_at_end", "early_stopping_patience"):
             if getattr(self, name) and self.eval_strategy == "no":
-                raise UsageError(f"--{name} needs evaluations to compare. Set --eval_strategy steps or epoch.")
+                raise UsageError(f"`{name}` needs evaluations to compare. Set `eval_strategy` to steps or epoch.")
         if self.save_strategy == "best" and self.eval_strategy == "no":
-            raise UsageError("--save_strategy best needs evaluations. Set --eval_strategy steps or epoch.")
+            raise UsageError("`save_strategy='best'` needs evaluations. Set `eval_strategy` to steps or epoch.")
         if self.num_train_epochs == 0 and self.max_steps <= 0:
-            raise UsageError("--num_train_epochs 0 leaves nothing to train. Raise it, or set --max_steps.")
+            raise UsageError("`num_train_epochs=0` leaves nothing to train. Raise it, or set `max_steps`.")
 
 
 def in_steps(count_or_share: float, total: int) -> int:
     return int(count_or_share) if count_or_share >= 1 else math.ceil(count_or_share * total)
 
 
-def json_object(name: str, text: str) -> dict[str, Any]:
+def _json_object(name: str, text: str) -> dict[str, Any]:
     try:
         values = json.loads(text)
     except ValueError:
         values = None
     if not isinstance(values, dict):
-        raise UsageError(f"""--{name} must be a JSON object, such as '{{"name": 1}}', not {text!r}.""")
+        raise UsageError(f"""`{name}` must be a JSON object, such as '{{"name": 1}}', not {text!r}.""")
     return values
 
 

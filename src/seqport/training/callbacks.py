@@ -1,7 +1,7 @@
 """Callbacks, with the events and the signatures of transformers."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from seqport.errors import UsageError
@@ -45,7 +45,7 @@ class EarlyStoppingCallback(TrainerCallback):
         self, args: Seq2SeqTrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
     ) -> None:
         if args.eval_strategy == "no" or args.metric_for_best_model is None:
-            raise UsageError("Early stopping needs eval_strategy steps or epoch, and metric_for_best_model.")
+            raise UsageError("Early stopping needs `eval_strategy` set to steps or epoch, and `metric_for_best_model`.")
         self._training = True
 
     def on_train_end(
@@ -71,7 +71,7 @@ class EarlyStoppingCallback(TrainerCallback):
 def watched_metric(args: Seq2SeqTrainingArguments, metrics: dict[str, Any]) -> float:
     name = f"eval_{(args.metric_for_best_model or 'loss').removeprefix('eval_')}"
     if name not in metrics:
-        raise UsageError(f"Evaluation gives no {name}. Set metric_for_best_model to one of: {', '.join(metrics)}.")
+        raise UsageError(f"Evaluation gives no {name}. Set `metric_for_best_model` to one of: {', '.join(metrics)}.")
     return float(metrics[name])
 
 
@@ -82,21 +82,31 @@ def improvement(args: Seq2SeqTrainingArguments, state: TrainerState, metrics: di
     return sign * (watched_metric(args, metrics) - best)
 
 
-def saved_states(callbacks: Iterable[Any]) -> dict[str, Any]:
-    states = ((key, callback.state_dict()) for key, callback in _stateful(callbacks))
-    return {key: state for key, state in states if state}
+class Callbacks(list[Any]):
+    """A trainer's callbacks, in the order in which they are told of each event."""
 
+    def notify(
+        self, event: str, args: Seq2SeqTrainingArguments, state: TrainerState, control: TrainerControl, **details: Any
+    ) -> None:
+        for callback in self.copy():  # one may remove itself
+            if handler := getattr(callback, event, None):
+                returned = handler(args, state, control, **details)
+                if returned is not None and returned is not control:
+                    vars(control).update(vars(returned))
 
-def restore_states(callbacks: Iterable[Any], states: dict[str, Any]) -> None:
-    for key, callback in _stateful(callbacks):
-        if key in states:
-            callback.load_state_dict(states[key])
+    def saved_states(self) -> dict[str, Any]:
+        states = ((key, callback.state_dict()) for key, callback in self._stateful())
+        return {key: state for key, state in states if state}
 
+    def restore_states(self, states: dict[str, Any]) -> None:
+        for key, callback in self._stateful():
+            if key in states:
+                callback.load_state_dict(states[key])
 
-def _stateful(callbacks: Iterable[Any]) -> Iterator[tuple[str, Any]]:
-    seen: Counter[str] = Counter()
-    for callback in callbacks:
-        name = type(callback).__name__
-        seen[name] += 1
-        if hasattr(callback, "state_dict"):
-            yield (name if seen[name] == 1 else f"{name}#{seen[name]}"), callback
+    def _stateful(self) -> Iterator[tuple[str, Any]]:
+        seen: Counter[str] = Counter()
+        for callback in self:
+            name = type(callback).__name__
+            seen[name] += 1
+            if hasattr(callback, "state_dict"):
+                yield (name if seen[name] == 1 else f"{name}#{seen[name]}"), callback

@@ -3,16 +3,15 @@
 import hashlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from seqport.backends import IGNORED_LABEL, on_host
+from seqport.backends import on_host
 from seqport.errors import UsageError
 from seqport.models.protocol import Batch
 
 Collator = Callable[[list[Any]], Batch]
-T = TypeVar("T")
 
 _FINGERPRINTED_ROWS = 4096
 
@@ -77,29 +76,6 @@ def as_arrays(batch: Mapping[str, Any]) -> dict[str, Any]:
     ids = ("input_ids", "attention_mask", "labels", "decoder_input_ids")
     fields = ((name, value) for name, value in batch.items() if name != "token_type_ids" and value is not None)
     return {name: on_host(x) if name in ids or hasattr(x, "shape") else x for name, x in fields}
-
-
-def filled(batch: Batch, rows: int) -> Batch:
-    """A short batch brought to full size, for static shapes, with copies of its last row that add no loss."""
-    count = len(batch["input_ids"])
-    if count >= rows:
-        return batch
-    places = np.minimum(np.arange(rows), count - 1)
-    full = {name: _rows(values, places) for name, values in batch.items()}
-    if "labels" in full:
-        full["labels"][count:] = IGNORED_LABEL
-    return full
-
-
-def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    remaining = iter(items)
-    return iter(lambda: list(itertools.islice(remaining, size)), [])
-
-
-def _rows(values: Any, places: np.ndarray) -> Any:
-    if isinstance(values, list):
-        return [values[place] for place in places]
-    return values[places] if np.ndim(values) else values
 
 
 def _items(dataset: Any) -> Iterator[Any]:

@@ -1,6 +1,6 @@
 """The callbacks that show a run: progress bars with log lines, and TensorBoard."""
 
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
 from tqdm import tqdm
@@ -10,6 +10,16 @@ from seqport.training.callbacks import TrainerCallback
 from seqport.training.state import TrainerControl, TrainerState
 
 _NOT_SHOWN = ("_per_second", "_signature", "total_flos", "step")
+
+
+def wanted(args: Arguments) -> list[TrainerCallback]:
+    return [ProgressCallback(), TensorBoardCallback()] if args.report_to else [ProgressCallback()]
+
+
+def metrics_table(split: str, metrics: Mapping[str, Any]) -> str:
+    width = max(map(len, metrics), default=0)
+    lines = (f"  {name:{width}}  {round(x, 4) if isinstance(x, float) else x}" for name, x in sorted(metrics.items()))
+    return "\n".join([f"{split} metrics", *lines])
 
 
 class ProgressCallback(TrainerCallback):
@@ -52,8 +62,7 @@ def _bar(args: Arguments, title: str, **options: Any) -> tqdm:
 
 
 class TensorBoardCallback(TrainerCallback):
-    def __init__(self, output_dir: Path) -> None:
-        self._output_dir = output_dir
+    def __init__(self) -> None:
         self._writer: Any = None
 
     def on_train_begin(self, args: Arguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
@@ -75,6 +84,6 @@ class TensorBoardCallback(TrainerCallback):
     def _open(self, args: Arguments, purge_step: int | None) -> Any:
         from tensorboardX import SummaryWriter
 
-        folder = args.logging_dir or self._output_dir / "runs" / (args.run_name or "")
+        folder = args.logging_dir or args.output_path / "runs" / (args.run_name or "")
         self._writer = SummaryWriter(str(folder), purge_step=purge_step)
         return self._writer

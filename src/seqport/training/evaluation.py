@@ -7,10 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from seqport.backends import IGNORED_LABEL, Backend, Tensor, on_host
+from seqport.backends import IGNORED_LABEL, Tensor
+from seqport.backends.ranks import Ranks
 from seqport.errors import UsageError
+from seqport.inference import Summarizer, batches, generation_settings
 from seqport.models.protocol import Batch, Seq2SeqModel
-from seqport.training import datasets, ranks
+from seqport.training import datasets
+from seqport.training.arguments import Seq2SeqTrainingArguments
 
 
 class EvaluationStoppedError(Exception):
@@ -50,79 +53,102 @@ class Tally:
     ids: dict[str, dict[int, np.ndarray]] = field(default_factory=dict)
 
     def keep(self, name: str, places: Sequence[int], rows: np.ndarray) -> None:
-        self.ids.setdefault(name, {}).update(zip(places, np.array(rows), strict=False))  # filler rows come last
+        self.ids.setdefault(name, {}).update(zip(places, np.array(rows), strict=False))  # a collator may add rows
 
 
 @dataclass(frozen=True)
 class Evaluator:
-    model: Seq2SeqModel
+    args: Seq2SeqTrainingArguments
+    summarizer: Summarizer
     compute_loss: Callable[[Seq2SeqModel, Batch, None], tuple[Tensor, int]]
+    compute_metrics: Callable[[EvalPrediction], Mapping[str, Any]] | None
     collate: datasets.Collator
-    batch_size: int
-    generation: Mapping[str, Any] | None  # None for the loss alone
-    keeps_inputs: bool
-    pad_token_id: int
+    notify: Callable[..., None]
+    should_stop: Callable[[], bool]
 
-    def run(self, dataset: Any, after_batch: Callable[[int | None], None], should_stop: Callable[[], bool]) -> Tally:
-        """The results of all ranks, in the data set's order. `after_batch` is told how many this rank has."""
-        backend, tally = self.model.backend, Tally()
-        count, batches = self._own_batches(dataset, backend)
-        for places, batch in batches:
-            if should_stop():
+    def run(self, dataset: Any, prefix: str) -> PredictionOutput:
+        """The results of all ranks, in the data set's order."""
+        started = time.perf_counter()
+        datasets.check(dataset, "The data to evaluate")
+        config = self.summarizer.generation_config
+        pad = generation_settings.pad_token_id(config, self.summarizer.tokenizer, self.collate)
+        with self.summarizer.model.backend.autocast(self.args.compute_dtype):
+            tally = self._tally(dataset)
+        predictions = self._gathered(tally, "predictions", pad)
+        labels = self._gathered(tally, "labels", IGNORED_LABEL)
+        inputs = self._gathered(tally, "inputs", pad)
+
+        found: dict[str, Any] = {"loss": tally.loss / tally.tokens} if tally.tokens else {}
+        if predictions is not None:
+            found["gen_len"] = (predictions != pad).sum(1).mean()
+            found["hit_limit_share"] = generation_settings.hit_limit(predictions, config, pad).mean()
+            if labels is not None and self.compute_metrics is not None:
+                found |= self.compute_metrics(EvalPrediction(predictions, labels, inputs, dataset))
+        metrics = {f"{prefix}_{name.removeprefix(f'{prefix}_')}": _scalar(value) for name, value in found.items()}
+        metrics |= speed_metrics(prefix, started, tally.rows, tally.batches)
+        return PredictionOutput(predictions, labels, metrics)
+
+    @property
+    def _ranks(self) -> Ranks:
+        return self.summarizer.model.backend.ranks
+
+    def _tally(self, dataset: Any) -> Tally:
+        tally = Tally()
+        count, own = self._own_batches(dataset)
+        for places, batch in own:
+            if self.should_stop():
                 break
-            self._score(datasets.filled(batch, self.batch_size) if backend.static_shapes else batch, places, tally)
-            after_batch(count)
+            self._score(batch, places, tally)
+            self.notify("on_prediction_step", batches=count)
 
-        sums = ranks.total(backend, [should_stop(), tally.loss, tally.tokens, tally.rows, tally.batches])
-        if sums[0]:
+        own_sums = [self.should_stop(), tally.loss, tally.tokens, tally.rows, tally.batches]
+        stopped, loss, *counts = self._ranks.total(own_sums)
+        if stopped:
             raise EvaluationStoppedError
-        tally.loss, (tally.tokens, tally.rows, tally.batches) = float(sums[1]), map(int, sums[2:])
+        tally.loss = float(loss)
+        tally.tokens, tally.rows, tally.batches = map(int, counts)
         if tally.rows == 0:
             raise UsageError("The data to evaluate gave no rows. A generator can be read only once.")
         return tally
 
-    def gathered(self, tally: Tally, name: str) -> np.ndarray | None:
-        fill = IGNORED_LABEL if name == "labels" else self.pad_token_id
-        rows = ranks.gather_rows(self.model.backend, tally.ids.get(name, {}), fill)
-        return np.pad(rows, [(0, tally.rows - len(rows)), (0, 0)], constant_values=fill) if len(rows) else None
-
     def _score(self, batch: Batch, places: Sequence[int], tally: Tally) -> None:
-        backend = self.model.backend
+        model = self.summarizer.model
         tally.rows += len(places)
         tally.batches += 1
         if "labels" in batch:
-            with backend.no_grad():
-                loss, tokens = self.compute_loss(self.model, batch, None)
-            tally.loss += float(backend.to_numpy(loss))
+            full = batches.filled(batch, self.args.per_device_eval_batch_size, model.backend)
+            with model.backend.no_grad():
+                loss, tokens = self.compute_loss(model, full, None)
+            tally.loss += float(model.backend.to_numpy(loss))
             tally.tokens += tokens
             tally.keep("labels", places, batch["labels"])
-        if self.generation is not None:
-            summaries = self.model.generate(batch["input_ids"], batch.get("attention_mask"), **self.generation)
-            if len(summaries) != len(batch["input_ids"]):
-                raise UsageError(f"The model wrote {len(summaries)} summaries for {len(batch['input_ids'])} rows.")
-            tally.keep("predictions", places, on_host(summaries))
-        if self.keeps_inputs:
+        if self.args.predict_with_generate:
+            tally.keep("predictions", places, self.summarizer.generate(batch["input_ids"], batch.get("attention_mask")))
+        if self.args.include_for_metrics:
             tally.keep("inputs", places, batch["input_ids"])
 
-    def _own_batches(self, dataset: Any, backend: Backend) -> tuple[int | None, Iterator[tuple[Sequence[int], Batch]]]:
+    def _gathered(self, tally: Tally, name: str, fill: int) -> np.ndarray | None:
+        rows = self._ranks.gather_rows(tally.ids.get(name, {}), fill)
+        return np.pad(rows, [(0, tally.rows - len(rows)), (0, 0)], constant_values=fill) if len(rows) else None
+
+    def _own_batches(self, dataset: Any) -> tuple[int | None, Iterator[tuple[Sequence[int], Batch]]]:
+        """How many this rank has, if that is known, and each with the places of its rows."""
         if not datasets.is_indexed(dataset):
-            return None, self._own_stream(dataset, backend)
-        # Rows of like length waste less padding, and with the longest first, memory peaks at once.
-        order = np.argsort(-datasets.source_lengths(dataset), kind="stable").tolist()
-        own = list(datasets.chunks(order, self.batch_size))[backend.rank :: backend.world_size]
+            return None, self._own_stream(dataset)
+        planned = batches.longest_first(datasets.source_lengths(dataset), self.args.per_device_eval_batch_size)
+        own = self._ranks.own(planned)
         return len(own), ((rows, datasets.as_arrays(self.collate([dataset[row] for row in rows]))) for rows in own)
 
-    def _own_stream(self, dataset: Any, backend: Backend) -> Iterator[tuple[Sequence[int], Batch]]:
+    def _own_stream(self, dataset: Any) -> Iterator[tuple[Sequence[int], Batch]]:
         places = range(0)
-        for number, batch in enumerate(datasets.stream(dataset, self.batch_size, self.collate)):
+        for number, batch in enumerate(datasets.stream(dataset, self.args.per_device_eval_batch_size, self.collate)):
             places = range(places.stop, places.stop + len(batch["input_ids"]))
-            if number % backend.world_size == backend.rank:
+            if number % self._ranks.size == self._ranks.rank:
                 yield places, batch
 
 
-def hit_limit(predictions: np.ndarray, pad_token_id: int, limit: int) -> np.ndarray:
-    """Which summaries ran into the length limit, rather than ending of their own accord."""
-    return (predictions[:, limit - 1 :] != pad_token_id).any(1)
+def _scalar(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def speed_metrics(prefix: str, started: float, rows: int, steps: int) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import collections
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -11,7 +11,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from seqport import seeding
-from seqport.backends import Backend
+from seqport.backends.ranks import Ranks
+from seqport.errors import UsageError
+from seqport.inference.batches import chunks
 from seqport.models.protocol import Batch
 from seqport.training import datasets
 from seqport.training.arguments import Seq2SeqTrainingArguments
@@ -22,68 +24,64 @@ GROUPED_UPDATES = 50  # group_by_length sorts the rows of this many updates at a
 
 
 @dataclass(frozen=True)
-class Window:
+class UpdateBatches:
     """This rank's part of one update."""
 
-    batches: list[tuple[int, Batch]]  # each with the place of its first row among all the rows of the update
+    batches: Sequence[tuple[int, Batch]]  # each with the place of its first row among all the rows of the update
     ends_epoch: bool
 
 
 class Loader(ABC):
     steps_per_epoch: int | None
 
-    def __init__(
-        self, dataset: Any, collate: datasets.Collator, args: Seq2SeqTrainingArguments, backend: Backend
-    ) -> None:
-        self.dataset, self.collate, self.args, self.backend = dataset, collate, args, backend
+    def __init__(self, dataset: Any, collate: datasets.Collator, args: Seq2SeqTrainingArguments, ranks: Ranks) -> None:
+        self.dataset = dataset
+        self.collate = collate
+        self.args = args
+        self.ranks = ranks
         self.batch_size = args.per_device_train_batch_size
-        self.batches_per_update = args.gradient_accumulation_steps * backend.world_size
+        self.batches_per_update = args.gradient_accumulation_steps * ranks.size
         self.rows_per_update = self.batch_size * self.batches_per_update
 
     @abstractmethod
-    def epoch(self, number: int, skip: int) -> Iterator[Window]:
+    def epoch(self, number: int, skip: int) -> Iterator[UpdateBatches]:
         """The updates of an epoch, after the first `skip`."""
-
-    def _own(self, batches: list[T]) -> list[T]:
-        return batches[self.backend.rank :: self.backend.world_size]
 
 
 class RowLoader(Loader):
-    def __init__(
-        self, dataset: Any, collate: datasets.Collator, args: Seq2SeqTrainingArguments, backend: Backend
-    ) -> None:
-        super().__init__(dataset, collate, args, backend)
+    def __init__(self, dataset: Any, collate: datasets.Collator, args: Seq2SeqTrainingArguments, ranks: Ranks) -> None:
+        super().__init__(dataset, collate, args, ranks)
         whole, rest = divmod(len(dataset), self.rows_per_update)
         self.steps_per_epoch: int = whole + (rest > 0 and not args.dataloader_drop_last)
         grouped = args.train_sampling_strategy == "group_by_length"
         self._lengths = datasets.source_lengths(dataset) if grouped else None
 
-    def epoch(self, number: int, skip: int) -> Iterator[Window]:
+    def epoch(self, number: int, skip: int) -> Iterator[UpdateBatches]:
         updates = self._updates(number)
 
-        def window(step: int) -> Window:
+        def update(step: int) -> UpdateBatches:
             rows = updates[step]
-            firsts = self._own(list(range(0, len(rows), self.batch_size)))
+            firsts = self.ranks.own(range(0, len(rows), self.batch_size))
             batches = [(first, self._batch(rows[first : first + self.batch_size])) for first in firsts]
-            return Window(batches, ends_epoch=step == len(updates) - 1)
+            return UpdateBatches(batches, ends_epoch=step == len(updates) - 1)
 
-        return _ahead(window, range(skip, len(updates)), self.args.dataloader_num_workers)
+        return _ahead(update, range(skip, len(updates)), self.args.dataloader_num_workers)
 
     def _batch(self, rows: list[int]) -> Batch:
         return datasets.as_arrays(self.collate([self.dataset[row] for row in rows]))
 
     def _updates(self, epoch: int) -> list[list[int]]:
-        seed = self.args.seed if self.args.data_seed is None else self.args.data_seed
+        seed = self.args.row_seed
         order = np.arange(len(self.dataset))
         if self.args.train_sampling_strategy != "sequential":
             order = seeding.permutation(len(order), seed, epoch, "rows")
         order = order[: self.steps_per_epoch * self.rows_per_update]
         if self._lengths is None:
-            return list(datasets.chunks(order.tolist(), self.rows_per_update))
+            return list(chunks(order.tolist(), self.rows_per_update))
 
         group = np.arange(len(order)) // (GROUPED_UPDATES * self.rows_per_update)
         order = order[np.lexsort((-self._lengths[order], group))]
-        updates = list(datasets.chunks(order.tolist(), self.rows_per_update))
+        updates = list(chunks(order.tolist(), self.rows_per_update))
         updates = [updates[place] for place in seeding.permutation(len(updates), seed, epoch, "updates")]
         # The longest goes first, so that a run that will not fit in memory fails at once.
         longest = int(np.argmax([self._lengths[rows[0]] for rows in updates]))
@@ -93,23 +91,21 @@ class RowLoader(Loader):
 class StreamLoader(Loader):
     """Every rank reads the whole stream and keeps its own batches, so all must see the same order."""
 
-    def __init__(
-        self, dataset: Any, collate: datasets.Collator, args: Seq2SeqTrainingArguments, backend: Backend
-    ) -> None:
-        super().__init__(dataset, collate, args, backend)
+    def __init__(self, dataset: Any, collate: datasets.Collator, args: Seq2SeqTrainingArguments, ranks: Ranks) -> None:
+        super().__init__(dataset, collate, args, ranks)
         batches = datasets.stream_length(dataset, self.batch_size)
         self.steps_per_epoch = None if batches is None else -(-batches // self.batches_per_update)
 
-    def epoch(self, number: int, skip: int) -> Iterator[Window]:
+    def epoch(self, number: int, skip: int) -> Iterator[UpdateBatches]:
         if hasattr(self.dataset, "set_epoch"):
             self.dataset.set_epoch(number)
-        updates = datasets.chunks(datasets.stream(self.dataset, self.batch_size, self.collate), self.batches_per_update)
+        updates = chunks(datasets.stream(self.dataset, self.batch_size, self.collate), self.batches_per_update)
         if self.args.dataloader_drop_last:
             updates = self._whole(updates)
         remaining = itertools.islice(updates, 0 if self.args.ignore_data_skip else skip, None)
         for batches, following in itertools.pairwise(itertools.chain(remaining, [[]])):
             firsts = itertools.accumulate((len(batch["input_ids"]) for batch in batches), initial=0)
-            yield Window(self._own(list(zip(firsts, batches, strict=False))), ends_epoch=not following)
+            yield UpdateBatches(self.ranks.own(list(zip(firsts, batches, strict=False))), ends_epoch=not following)
 
     def _whole(self, updates: Iterator[list[Batch]]) -> Iterator[list[Batch]]:
         size = 0  # ready batches have a size of their own
@@ -119,8 +115,11 @@ class StreamLoader(Loader):
                 yield batches
 
 
-def loader_for(dataset: Any, collate: datasets.Collator, args: Seq2SeqTrainingArguments, backend: Backend) -> Loader:
-    return (RowLoader if datasets.is_indexed(dataset) else StreamLoader)(dataset, collate, args, backend)
+def loader_for(dataset: Any, collate: datasets.Collator, args: Seq2SeqTrainingArguments, ranks: Ranks) -> Loader:
+    if dataset is None:
+        raise UsageError("There is nothing to train on. Pass `train_dataset`.")
+    datasets.check(dataset, "`train_dataset`")
+    return (RowLoader if datasets.is_indexed(dataset) else StreamLoader)(dataset, collate, args, ranks)
 
 
 def _ahead(build: Callable[[int], T], steps: Iterable[int], workers: int) -> Iterator[T]:

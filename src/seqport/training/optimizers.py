@@ -9,6 +9,7 @@ import numpy as np
 
 from seqport.backends import Backend, Tensor
 from seqport.backends.base import AdamWStep
+from seqport.errors import UsageError
 from seqport.training.arguments import Seq2SeqTrainingArguments
 
 _NEVER_DECAYS = re.compile(r"bias|layernorm|rmsnorm|(^|[._])norm\d*(\.|$)", re.IGNORECASE)
@@ -16,7 +17,11 @@ _NEVER_DECAYS = re.compile(r"bias|layernorm|rmsnorm|(^|[._])norm\d*(\.|$)", re.I
 
 class Optimizer(ABC):
     def __init__(self, backend: Backend, parameters: Mapping[str, Tensor], args: Seq2SeqTrainingArguments) -> None:
-        self.backend, self.parameters, self.args = backend, parameters, args
+        if not parameters:
+            raise UsageError("The model has no trainable parameters.")
+        self.backend = backend
+        self.parameters = dict(parameters)
+        self.args = args
         self.updates = 0
         self.state = {
             f"{name}.{slot}": backend.parameter(np.zeros(shape, np.float32))
@@ -70,7 +75,8 @@ class Adafactor(Optimizer):
     def _update(self, gradients: Mapping[str, Tensor], rate: float, decay: float, scale: float) -> None:
         backend = self.backend
         for name, gradient in gradients.items():
-            parameter, gradient = self.parameters[name], gradient * scale
+            parameter = self.parameters[name]
+            gradient = gradient * scale
             squares = gradient * gradient + 1e-30
             if gradient.ndim < 2:
                 update = gradient / backend.sqrt(self._average(f"{name}.exp_avg_sq", squares))

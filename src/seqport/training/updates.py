@@ -1,4 +1,4 @@
-"""One update: the gradients of a window's summed loss, divided once by its number of target tokens."""
+"""One update: the gradients of its batches' summed loss, divided once by its number of target tokens."""
 
 import logging
 import math
@@ -7,12 +7,11 @@ from dataclasses import dataclass
 
 from seqport.backends import Tensor
 from seqport.errors import UsageError
+from seqport.inference.batches import filled
 from seqport.models.dropout import Dropout
-from seqport.models.protocol import Batch, Seq2SeqModel
-from seqport.training import datasets, ranks
-from seqport.training.arguments import Seq2SeqTrainingArguments
-from seqport.training.loaders import Window
-from seqport.training.optimizers import create_optimizer
+from seqport.models.protocol import Batch, OptionalMembers, Seq2SeqModel
+from seqport.training.loaders import UpdateBatches
+from seqport.training.optimizers import Optimizer
 from seqport.training.schedules import Schedule
 from seqport.training.state import Progress
 
@@ -41,34 +40,39 @@ class Updater:
         self,
         model: Seq2SeqModel,
         compute_loss: LossFunction,
-        args: Seq2SeqTrainingArguments,
+        optimizer: Optimizer,
         total_steps: int,
         notify: Callable[[str], None],
     ) -> None:
-        self.model, self.backend, self.args = model, model.backend, args
-        self._compute_loss, self._notify = compute_loss, notify
-        self.parameters = dict(model.trainable_parameters())
-        if not self.parameters:
-            raise UsageError("The model has no trainable parameters.")
-        self.optimizer = create_optimizer(self.backend, self.parameters, args)
+        self.model = model
+        self.backend = model.backend
+        self.optimizer = optimizer
+        self.parameters = optimizer.parameters
+        self.args = args = optimizer.args
+        self._compute_loss = compute_loss
+        self._notify = notify
+        multiplied = (x for name, x in self.parameters.items() if "embed" not in name and "shared" not in name)
+        self.flos_per_token = 6 * sum(math.prod(x.shape) for x in multiplied)  # transformers' estimate
         options = args.lr_scheduler_kwargs if isinstance(args.lr_scheduler_kwargs, dict) else {}
         warmup = args.get_warmup_steps(total_steps)
         self.schedule = Schedule(args.lr_scheduler_type, args.learning_rate, warmup, total_steps, options)
         self.non_finite_steps = 0  # in a row
         self._warned_of_padding = False
 
-    def update(self, window: Window, step: int, progress: Progress) -> Outcome:
+    def update(self, update: UpdateBatches, step: int, progress: Progress) -> Outcome:
         """A step whose gradients are not finite changes nothing, so the weights are never poisoned."""
         progress.loss_scale = (progress.loss_scale or FIRST_LOSS_SCALE) if self.args.fp16 else None
         loss_scale = progress.loss_scale or 1.0
-        gradients, sums = self._accumulate(window, step, loss_scale)
-        ranks.sum_gradients(self.backend, gradients)
+        gradients, sums = self._accumulate(update, step, loss_scale)
+        self.backend.ranks.sum_gradients(gradients)
         sums.append(self.args.fp16 and self.backend.overflowed(gradients))
-        scaled_loss, tokens, rows, source_tokens, saturated = ranks.total(self.backend, sums).tolist()
+        scaled_loss, tokens, rows, source_tokens, saturated = self.backend.ranks.total(sums).tolist()
 
         to_mean = 1 / (max(tokens, 1) * loss_scale)
-        loss, norm = scaled_loss * to_mean, math.inf if saturated else self.backend.global_norm(gradients) * to_mean
-        rate, is_finite = self.schedule.rate(progress.updates), math.isfinite(loss + norm)
+        loss = scaled_loss * to_mean
+        norm = math.inf if saturated else self.backend.global_norm(gradients) * to_mean
+        rate = self.schedule.rate(progress.updates)
+        is_finite = math.isfinite(loss + norm)
         if is_finite and tokens:
             clipping = min(1, self.args.max_grad_norm / (norm + 1e-6)) if self.args.max_grad_norm else 1
             self._notify("on_pre_optimizer_step")
@@ -85,27 +89,28 @@ class Updater:
             if not math.isfinite(self.backend.global_norm(list(self.parameters.values()))):
                 raise UsageError(f"The weights are no longer finite, and were not saved. {self._advice()}")
 
-    def _accumulate(self, window: Window, step: int, loss_scale: float) -> tuple[list[Tensor], list[float]]:
+    def _accumulate(self, update: UpdateBatches, step: int, loss_scale: float) -> tuple[list[Tensor], list[float]]:
         backend, args = self.backend, self.args
         gradients: list[Tensor] = []
-        losses, tokens, rows, source_tokens = [], 0, 0, 0
-        for first_row, batch in window.batches:
+        losses = []
+        tokens = rows = source_tokens = 0
+        for first_row, batch in update.batches:
             self._check_labels(batch)
             rows += len(batch["input_ids"])
             source_tokens += batch["attention_mask"].sum() if "attention_mask" in batch else batch["input_ids"].size
-            if backend.static_shapes:
-                batch = datasets.filled(batch, args.per_device_train_batch_size)
+            batch = filled(batch, args.per_device_train_batch_size, backend)
             dropout = Dropout(args.seed, step, first_row, on_host=backend.device == "cpu" or args.full_determinism)
             loss, count, found = self._gradients(batch, dropout, loss_scale)
             losses.append(loss)
             tokens += count
             if gradients:
                 for place in range(len(found)):  # one at a time, so that no third copy is ever held
-                    gradients[place], found[place] = gradients[place] + found[place], None
+                    gradients[place] = gradients[place] + found[place]
+                    found[place] = None
             gradients = gradients or found
-            if len(losses) < len(window.batches):
+            if len(losses) < len(update.batches):
                 self._notify("on_substep_end")
-        # An epoch's last window may leave a rank without rows.
+        # An epoch's last update may leave a rank without rows.
         gradients = gradients or [backend.new_zeros(x, x.shape) for x in self.parameters.values()]
         return gradients, [sum(float(backend.to_numpy(loss)) for loss in losses), tokens, rows, source_tokens]
 
@@ -125,7 +130,7 @@ class Updater:
     def _check_labels(self, batch: Batch) -> None:
         if "labels" not in batch:
             raise UsageError("The training rows have no labels. Tokenize the summaries with text_target=.")
-        config = getattr(self.model, "config", None)
+        config = OptionalMembers.of(self.model).config
         pad, end = (getattr(config, name, None) for name in ("pad_token_id", "eos_token_id"))
         if not self._warned_of_padding and pad not in (None, end) and (batch["labels"][:, -1] == pad).any():
             logger.warning("Labels are padded with the pad id (%s), so padding counts in the loss. Use -100.", pad)
@@ -143,8 +148,8 @@ class Updater:
 
     def _advice(self) -> str:
         if self.args.fp16:
-            return "float16 is probably overflowing: use --bf16, or neither flag."
-        return "Lower --learning_rate or add --warmup_steps, and check the starting weights."
+            return "float16 is probably overflowing: use `bf16`, or neither."
+        return "Lower `learning_rate` or add `warmup_steps`, and check the starting weights."
 
 
 def _adjust_loss_scale(progress: Progress, is_finite: bool) -> None:

@@ -7,25 +7,31 @@ import importlib
 import importlib.util
 import os
 import sys
-from typing import Any
+from typing import Any, TypeVar
 
 from seqport.backends import Backend, get_backend
 from seqport.errors import UsageError
 
+Chosen = TypeVar("Chosen", bound="str | Backend")
+
 SOURCES = {"transformers": "torch", "mindnlp": "mindspore", "paddlenlp": "paddle"}
 
 
-def prepare(source: str, backend: str) -> str:
-    """Import the library before anything that would clash with it, and name the backend that it runs on."""
+def prepare(source: str, backend: Chosen) -> Chosen | str:
+    """Import the library before anything that would clash with it, and settle the backend that it runs on."""
+    if source == "builtin":
+        return backend
+    if source not in SOURCES:
+        raise UsageError(f"Unknown `model_source={source!r}`. Choose one of: builtin, {', '.join(SOURCES)}.")
     framework = SOURCES[source]
-    if backend not in ("auto", framework):
+    if (name := backend if isinstance(backend, str) else backend.name) not in ("auto", framework):
         raise UsageError(
-            f"The models of {source} run on {framework}, not {backend}. "
-            "Leave --backend out, or use --model_source builtin, which runs on all three."
+            f"The models of {source} run on {framework}, not {name}. "
+            "Leave `backend` out, or use `model_source='builtin'`, which runs on all three."
         )
     if source != "transformers" and source not in sys.modules:
         _import_pinned(source)
-    return framework
+    return framework if name == "auto" else backend
 
 
 def load(source: str, name_or_path: str, backend: Backend, **options: Any) -> Any:

@@ -13,7 +13,7 @@ from paddlenlp import generation, transformers
 from seqport.backends import Backend, Tensor, on_host
 from seqport.errors import UsageError
 from seqport.generation import GenerationConfig
-from seqport.models.auto import FAMILIES, AutoModelForSeq2SeqLM
+from seqport.models import families
 from seqport.models.config import read_generation_config
 from seqport.models.native.wrapper import NativeModel, is_formula, with_one_tying_flag
 from seqport.models.parameters import HostView
@@ -119,13 +119,13 @@ def _model_class(config: Mapping[str, Any]) -> Any:
 
 def _converted(kind: Any, folder: Path, config: Mapping[str, Any], backend: Backend) -> Any:
     """A Hugging Face checkpoint, read as for a built-in model. paddlenlp's own converter writes into the folder."""
-    if config["model_type"] not in FAMILIES:
+    if config["model_type"] not in families.FAMILIES:
         raise UsageError(
             f"paddlenlp did not save {folder}. Convert it there first, or use --model_source transformers."
         )
     if config.get("relative_attention_max_distance", _T5_MAX_DISTANCE) != _T5_MAX_DISTANCE:
         raise UsageError("paddlenlp ignores this T5's relative_attention_max_distance. Use --model_source builtin.")
-    source = AutoModelForSeq2SeqLM.from_config(config, backend=backend, state_dict=read_weights(folder))
+    source = families.build(config, backend, read_weights(folder))
     weights = HostView(backend, source.parameters.tensors)
     if any(name.endswith("embed_tokens.weight") for name in weights):
         raise UsageError(

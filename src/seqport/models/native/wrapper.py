@@ -14,8 +14,7 @@ from seqport.backends import IGNORED_LABEL, Backend, Tensor, on_host
 from seqport.collators import shift_right
 from seqport.errors import UsageError
 from seqport.generation import GenerationConfig
-from seqport.models.auto import read_config
-from seqport.models.config import write_json
+from seqport.models.config import read_config, write_json
 from seqport.models.dropout import Dropout
 from seqport.models.protocol import Batch
 

@@ -5,7 +5,7 @@ import json
 import logging
 import re
 import zlib
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from seqport.errors import UsageError
-from seqport.training import files
+from seqport.runs import files
 from seqport.weights import read_safetensors
 
 logger = logging.getLogger(__name__)
@@ -87,20 +87,21 @@ def newest_resumable(output_dir: Path) -> Checkpoint | None:
         try:
             if (checkpoint := Checkpoint.open(folder)).is_resumable:
                 return checkpoint
-            logger.warning("%s was saved with --save_only_model, so it cannot resume.", folder)
+            logger.warning("%s was saved with `save_only_model`, so it cannot resume.", folder)
         except DamagedCheckpointError as damage:
             logger.warning("%s Passing over it.", damage)
     if folders:
         raise DamagedCheckpointError(
             f"No checkpoint in {output_dir} can resume. "
-            "Pass --overwrite_output_dir to start over, or choose another --output_dir."
+            "Pass `overwrite_output_dir=True` to start over, or choose another `output_dir`."
         )
     return None
 
 
-def write(folder: Path, fill: Callable[[Path], None], manifest: Mapping[str, Any]) -> None:
+def write(folder: Path, fill: Callable[[Path], Mapping[str, Any]]) -> None:
+    """`fill` writes the files, and returns what the manifest should hold beside their list."""
     with files.scratch_folder(folder.parent, folder.name) as scratch:
-        fill(scratch)
+        manifest = fill(scratch)
         listed = {path.relative_to(scratch).as_posix(): _describe(path) for path in files.files_in(scratch)}
         contents = {"format_version": FORMAT_VERSION, "files": listed, **manifest}
         (scratch / MANIFEST).write_text(files.to_json(contents), encoding="utf-8")
@@ -111,18 +112,28 @@ def write(folder: Path, fill: Callable[[Path], None], manifest: Mapping[str, Any
         files.flush(folder.parent)
 
 
-def rotate(newest: Path, limit: int | None, protected: Collection[Path]) -> None:
+def rotate(newest: Path, limit: int | None, protected: Path) -> None:
     """Keep `limit` checkpoints, or more if need be: the one just written, the protected, and one that resumes."""
     if not limit:
         return
     folders = newest_first(newest.parent)
     resumable = [folder for folder in folders if (folder / OPTIMIZER).exists()][:1]
-    kept = {newest, *resumable, *(folder for folder in folders if folder in protected)}
+    kept = {newest, *resumable, *(folder for folder in folders if folder == protected)}
     for folder in folders:
         if len(kept) < limit:
             kept.add(folder)
         elif folder not in kept:
             files.remove_folder(folder)
+
+
+def set_aside_after(output_dir: Path, step: int) -> None:
+    """They belong to a course that the run no longer takes, but they may be the user's only copy of it."""
+    for later in newest_first(output_dir):
+        if step_of(later) > step:
+            aside = later.with_name(f"{later.name}-abandoned")
+            while aside.exists():
+                aside = aside.with_name(f"{aside.name}+")
+            later.rename(aside)
 
 
 def step_of(folder: Path) -> int:

@@ -8,24 +8,14 @@ from typing import Any
 import yaml
 
 from seqport.errors import UsageError
-from seqport.training.arguments import Seq2SeqTrainingArguments
 from seqport.version import __version__
 
 # Predictions and the report quote the user's data, and the settings name their files.
 _PRIVATE = [".*", "checkpoint-*", "*predictions.*", "report.html", "run_settings.json", "runs/*"]
-_SETTINGS = (
-    *("optim", "learning_rate", "lr_scheduler_type", "warmup_steps", "weight_decay", "max_grad_norm"),
-    *("per_device_train_batch_size", "gradient_accumulation_steps", "label_smoothing_factor", "seed"),
-)
 
 
 def model_card(
-    name: str,
-    base_model: str,
-    args: Seq2SeqTrainingArguments,
-    facts: Mapping[str, Any],
-    results: Mapping[str, Any],
-    metadata: Mapping[str, Any],
+    name: str, base_model: str, settings: Mapping[str, Any], results: Mapping[str, Any], metadata: Mapping[str, Any]
 ) -> str:
     header: dict[str, Any] = {"pipeline_tag": "summarization", "tags": ["seqport"]}
     if base_model and not Path(base_model).exists():
@@ -36,7 +26,7 @@ def model_card(
         lines += ["", f"**Training was aborted at step {results['aborted_at_step']}, before its planned end.**"]
     if scores := {key: x for key, x in results.items() if any(word in key for word in ("loss", "rouge", "gen_len"))}:
         lines += _table("Scores", scores)
-    lines += _table("Settings", {**facts, **{setting: getattr(args, setting) for setting in _SETTINGS}})
+    lines += _table("Settings", settings)
     return f"---\n{yaml.safe_dump(header | dict(metadata), allow_unicode=True)}---\n\n" + "\n".join(lines) + "\n"
 
 
@@ -45,22 +35,22 @@ def _table(title: str, values: Mapping[str, Any]) -> list[str]:
     return ["", f"## {title}", "", "| Name | Value |", "|---|---|", *(f"| {k} | {x} |" for k, x in cells.items())]
 
 
-def create_repository(args: Seq2SeqTrainingArguments, folder: Path) -> str:
-    from huggingface_hub import HfApi
+class Repository:
+    """A repository on the hub, created if it is not there."""
 
-    name = args.hub_model_id or folder.resolve().name
-    with _explained(f"Could not create {name} on the hub", "Check --hub_model_id, --hub_token and the network."):
-        return str(HfApi(token=args.hub_token).create_repo(name, private=args.hub_private_repo, exist_ok=True).repo_id)
+    def __init__(self, name: str, token: str | None, private: bool | None) -> None:
+        from huggingface_hub import HfApi
 
+        self._hub = HfApi(token=token)
+        with _explained(f"Could not create {name} on the hub", "Check `hub_model_id`, `hub_token` and the network."):
+            self.name = self._hub.create_repo(name, private=private, exist_ok=True).repo_id
 
-def upload(args: Seq2SeqTrainingArguments, folder: Path, repository: str, message: str) -> str:
-    from huggingface_hub import HfApi
-
-    with _explained(f"Could not upload to {repository}", f"Nothing is lost: the model is in {folder}."):
-        commit = HfApi(token=args.hub_token).upload_folder(
-            repo_id=repository, folder_path=folder, commit_message=message, ignore_patterns=_PRIVATE
-        )
-    return str(commit.commit_url)
+    def upload(self, folder: Path, message: str) -> str:
+        with _explained(f"Could not upload to {self.name}", f"Nothing is lost: the model is in {folder}."):
+            commit = self._hub.upload_folder(
+                repo_id=self.name, folder_path=folder, commit_message=message, ignore_patterns=_PRIVATE
+            )
+        return str(commit.commit_url)
 
 
 @contextmanager

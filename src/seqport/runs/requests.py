@@ -6,11 +6,9 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from types import FrameType
 
-from seqport.backends import Backend
-from seqport.training import ranks
+from seqport.runs.folder import RunFolder
 
 
 class Interrupted(SystemExit):
@@ -28,8 +26,8 @@ class Request:
 
 
 class Requests:
-    def __init__(self, folder: Path, backend: Backend) -> None:
-        self._folder, self._backend = folder, backend
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder = folder
         self.signal = 0
 
     @contextmanager
@@ -46,18 +44,13 @@ class Requests:
 
     def poll(self) -> Request:
         """What any rank has been asked, so that all act at the same step."""
-        asked = [self._backend.rank == 0 and self._consume(name) for name in ("save_now", "abort")]
-        number, save_now, abort = ranks.largest(self._backend, [self.signal, *asked])
+        asked = map(self._folder.take_request, ("save_now", "abort"))
+        number, save_now, abort = self._folder.ranks.largest([self.signal, *asked])
         return Request(int(number), bool(save_now), bool(abort))
-
-    def _consume(self, name: str) -> bool:
-        if found := (self._folder / name).is_file():
-            (self._folder / name).unlink(missing_ok=True)
-        return found
 
     def _hold(self, number: int, frame: FrameType | None) -> None:
         # A launcher passes the terminal's Ctrl-C on to its ranks, so there a second one is no sign of impatience.
-        is_alone = self._backend.world_size == 1
+        is_alone = self._folder.ranks.size == 1
         if number == signal.SIGINT and self.signal and is_alone:
             raise Interrupted(number)
         if not self.signal:  # os.write, because the interrupted code may be holding sys.stderr

@@ -1,0 +1,129 @@
+"""The one way to open a model: built in, under an adapter, or of another library."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from seqport import hub
+from seqport.adapters.folders import SavedAdapter, find_adapter
+from seqport.backends import Backend, get_backend
+from seqport.errors import UsageError
+from seqport.generation.config import SETTINGS
+from seqport.models import families, native
+from seqport.models.config import ModelConfig, read_config, read_generation_config, read_json
+from seqport.models.encoder_decoder import EncoderDecoder
+from seqport.tokenization import AutoTokenizer
+from seqport.weights import read_weights
+
+RUN_SETTINGS = "run_settings.json"
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    """A hub model or a folder. Only `load` fetches weights."""
+
+    name_or_path: str
+    hub_options: Mapping[str, Any] = field(default_factory=dict)  # those of `hub.model_folder`
+    source: str = "builtin"  # whose implementation to use
+    config_name: str | Path | None = None
+    trust_remote_code: bool = False
+
+    @functools.cached_property
+    def folder(self) -> Path:
+        return hub.model_folder(self.name_or_path, weights=False, **self.hub_options)
+
+    @functools.cached_property
+    def adapter(self) -> SavedAdapter | None:
+        return find_adapter(self.folder, **self.hub_options)
+
+    @property
+    def run_settings(self) -> dict[str, Any]:
+        """Those of the run that wrote this model, if it lies in that run's folder."""
+        path = Path(self.name_or_path).expanduser() / RUN_SETTINGS
+        return read_json(path) if path.is_file() else {}
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """The values of config.json, with the family's defaults and with what an adapter's run changed."""
+        return self._base_config | (self.adapter.tuned_config if self.adapter else {})
+
+    def check_supported(self) -> None:
+        if self.source == "builtin":
+            families.family_of(self._base_config)
+        elif self.adapter:
+            raise UsageError("Adapters run on the built-in models. Leave `model_source` out, or run `seqport merge`.")
+
+    def load_tokenizer(self, **options: Any) -> Any:
+        has_own = (self.folder / "tokenizer_config.json").exists()
+        folder = self.adapter.base_folder if not has_own and self.adapter else self.folder
+        return AutoTokenizer.from_pretrained(folder, trust_remote_code=self.trust_remote_code, **options)
+
+    def load(self, backend: Backend, **overrides: Any) -> Any:
+        """`overrides` replace values of a built-in model's configuration."""
+        self.check_supported()
+        if self.source != "builtin":
+            options = {"config": self.config_name, "trust_remote_code": self.trust_remote_code, **self.hub_options}
+            return native.load(self.source, self.name_or_path, backend, **options)
+        if unknown := [name for name in overrides if name not in {*self._base_config, *SETTINGS}]:
+            raise UsageError(f"A {self._base_config['model_type']} model has no setting {', '.join(unknown)}.")
+        folder = hub.model_folder(self.name_or_path, **self.hub_options)
+        if self.adapter is None:
+            return self._build(self.name_or_path, folder, backend, overrides)
+        base_folder = hub.model_folder(self.adapter.base, **self.adapter.base_options)
+        return self.adapter.load(folder, self._build(self.adapter.base, base_folder, backend, overrides), overrides)
+
+    @functools.cached_property
+    def _base_config(self) -> dict[str, Any]:
+        own = self.adapter.base_folder if self.adapter else self.folder
+        values = read_config(self.config_name or own, **self.hub_options)
+        family = families.FAMILIES.get(values.get("model_type", "")) if self.source == "builtin" else None
+        return dict(family.defaults if family else {}) | values
+
+    def _build(self, name: str, folder: Path, backend: Backend, overrides: dict[str, Any]) -> EncoderDecoder:
+        values = self._base_config | overrides
+        model = families.build(values, backend, read_weights(folder))
+        generation = {name: value for name, value in overrides.items() if name in SETTINGS}
+        model.generation_config = read_generation_config(folder, values).updated(**generation)
+        model.name_or_path = name
+        return model
+
+
+class AutoModelForSeq2SeqLM:
+    @staticmethod
+    def from_pretrained(
+        pretrained_model_name_or_path: str | Path,
+        *,
+        backend: str | Backend = "auto",
+        device: str = "auto",
+        config: str | Path | None = None,
+        cache_dir: str | Path | None = None,
+        revision: str | None = None,
+        token: str | None = None,
+        local_files_only: bool = False,
+        **overrides: Any,
+    ) -> Any:
+        """Open a hub model or a folder. An adapter is opened on its base model, ready to use or to train further.
+
+        `overrides` replace values of its configuration, such as `dropout_rate`.
+        """
+        where = {"cache_dir": cache_dir, "revision": revision, "token": token, "local_files_only": local_files_only}
+        saved = SavedModel(str(pretrained_model_name_or_path), where, config_name=config)
+        saved.check_supported()  # before a framework takes its time to start
+        return saved.load(get_backend(backend, device), **overrides)
+
+    @staticmethod
+    def from_config(
+        config: Mapping[str, Any] | ModelConfig,
+        *,
+        backend: str | Backend = "auto",
+        device: str = "auto",
+        state_dict: Mapping[str, np.ndarray] | None = None,
+        seed: int = 0,
+    ) -> EncoderDecoder:
+        """A model with the given weights or, without any, random ones that are the same on every backend."""
+        values = config if isinstance(config, Mapping) else config.to_dict()
+        return families.build(values, get_backend(backend, device), state_dict, seed)

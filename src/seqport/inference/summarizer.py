@@ -1,0 +1,156 @@
+"""Text in, summary out."""
+
+import functools
+import threading
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple, overload
+
+import numpy as np
+from tqdm import tqdm
+
+from seqport.backends import Backend, get_backend, on_host
+from seqport.collators import DataCollatorForSeq2Seq
+from seqport.data import DataArguments, Example, TokenizedDataset
+from seqport.data.cells import as_text
+from seqport.errors import UsageError
+from seqport.generation import GenerationConfig
+from seqport.inference import batches, generation_settings, inputs
+from seqport.inference.loading import SavedModel
+from seqport.models import native
+from seqport.models.protocol import OptionalMembers
+from seqport.tokenization import decode_summaries
+
+# A backend serves the whole process, and neither the frameworks nor the tokenizers promise to bear two callers.
+_TURN = threading.RLock()
+
+
+class Summary(NamedTuple):
+    text: str
+    hit_limit: bool  # cut off by the length limit, rather than ending of its own accord
+
+
+class Summarizer:
+    """Summarizes with the prefix, the source length and the generation settings that a model was saved with.
+
+    The weights are prepared once, so make another after training the model further. Threads may share one.
+    """
+
+    def __init__(
+        self,
+        model_name_or_path: str | Path | Any,
+        *,
+        backend: str | Backend = "auto",
+        device: str = "auto",
+        tokenizer: Any = None,
+        source_prefix: str | None = None,
+        max_source_length: int | None = None,
+        batch_size: int = 8,
+        seed: int = 42,
+        model_source: str | None = None,
+        portable_kernels: bool = False,
+        cache_dir: str | Path | None = None,
+        revision: str | None = None,
+        token: str | None = None,
+        local_files_only: bool = False,
+        **settings: Any,
+    ) -> None:
+        """The model may also be one that is loaded already, with its `tokenizer`. `settings` are for generation."""
+        for name, count in (("batch_size", batch_size), ("max_source_length", max_source_length)):
+            if count is not None and not (isinstance(count, int) and count >= 1):
+                raise UsageError(f"`{name}` must be a whole number of at least 1, not {count!r}.")
+        model = model_name_or_path
+        self._run_settings: dict[str, Any] = {}
+        if isinstance(model, str | Path):
+            self._run_settings = SavedModel(str(model)).run_settings
+            source = model_source or self._run_settings.get("model_source", "builtin")
+            where = {"cache_dir": cache_dir, "revision": revision, "token": token, "local_files_only": local_files_only}
+            saved = SavedModel(str(model), where, source)
+            generation_settings.check(settings)
+            chosen = get_backend(native.prepare(source, backend), device, portable_kernels=portable_kernels)
+            tokenizer = saved.load_tokenizer() if tokenizer is None else tokenizer
+            model = saved.load(chosen)
+
+        self.model = native.adopt(model, device)
+        self.tokenizer = tokenizer
+        self.batch_size = batch_size
+        self.generation_config: GenerationConfig = generation_settings.resolve(self.model, settings)
+        self._source_prefix = source_prefix
+        self._max_source_length = max_source_length
+        self._settings = settings | {"max_length": self.generation_config.longest, "seed": seed}
+        self._settings.pop("max_new_tokens", None)
+
+    @overload
+    def __call__(self, texts: str) -> str: ...  # type: ignore[overload-overlap]
+    @overload
+    def __call__(self, texts: Iterable[str]) -> list[str]: ...
+    def __call__(self, texts: str | Iterable[str]) -> str | list[str]:
+        """The summary of a text, or those of several, in their order."""
+        if isinstance(texts, str):
+            return self.summarize([texts])[0].text
+        return [summary.text for summary in self.summarize(texts)]
+
+    def summarize(self, texts: Iterable[str]) -> list[Summary]:
+        if self.tokenizer is None:
+            raise UsageError("A model that is loaded already needs its tokenizer. Pass `tokenizer`.")
+        documents = _documents(texts)
+        collate = DataCollatorForSeq2Seq(self.tokenizer)
+        found: dict[int, Summary] = {}
+        with _TURN:
+            rows = TokenizedDataset(documents, self.tokenizer, **self._reading)
+        planned = batches.longest_first(rows.source_lengths, self.batch_size)
+        for places in tqdm(planned, "Summarizing", unit=" batches", delay=2, leave=False, disable=None):
+            with _TURN:
+                batch = collate([rows[place] for place in places])
+                ids = self.generate(batch["input_ids"], batch["attention_mask"])
+                summaries = map(Summary, decode_summaries(self.tokenizer, ids), self.hit_limit(ids).tolist())
+                found.update(zip(places, summaries, strict=True))
+        return [found[place] for place in range(len(rows))]
+
+    def generate(self, input_ids: np.ndarray, attention_mask: np.ndarray | None = None) -> np.ndarray:
+        """The summaries of one padded batch, as token ids."""
+        batch = {"input_ids": input_ids, "attention_mask": attention_mask}
+        full = batches.filled(batch, self.batch_size, self.model.backend)
+        with _TURN:
+            ids = self.model.generate(full["input_ids"], full["attention_mask"], **self._settings, **self._prepared)
+        if len(ids) != len(full["input_ids"]):
+            raise UsageError(f"The model wrote {len(ids)} summaries for {len(full['input_ids'])} rows.")
+        return on_host(ids)[: len(input_ids)]
+
+    def hit_limit(self, ids: np.ndarray) -> np.ndarray:
+        return generation_settings.hit_limit(ids, self.generation_config, self.pad_token_id)
+
+    @property
+    def pad_token_id(self) -> int:
+        return generation_settings.pad_token_id(self.generation_config, self.tokenizer)
+
+    @functools.cached_property
+    def _prepared(self) -> dict[str, Any]:
+        prepare = OptionalMembers.of(self.model).prepare_weights
+        return {"prepared": prepare()} if prepare else {}
+
+    @functools.cached_property
+    def _reading(self) -> dict[str, Any]:
+        """How texts become rows, as `TokenizedDataset` takes it."""
+        own = OptionalMembers.of(self.model).config
+        config = own.to_dict() if hasattr(own, "to_dict") else {}
+        usual = config.get("max_position_embeddings") or DataArguments.max_source_length
+        length = self._max_source_length or self._run_settings.get("max_source_length", usual)
+        prefix = self._source_prefix
+        return {
+            "prefix": inputs.default_prefix(config, self._run_settings) if prefix is None else prefix,
+            "max_source_length": inputs.clamped("max_source_length", length, inputs.positions(config, "encoder")),
+            "max_target_length": DataArguments.max_target_length,
+        }
+
+
+def _documents(texts: Iterable[str]) -> list[Example]:
+    """Tidied as a file's cells are, so that a text gets the summary that it would get in a file."""
+    if isinstance(texts, bytes | dict | Path) or not isinstance(texts, Iterable):
+        raise UsageError(f"A summarizer takes a text or a list of texts, not {type(texts).__name__}.")
+    documents = []
+    for place, text in enumerate(texts):
+        if not isinstance(text, str):
+            raise UsageError(f"A summarizer takes texts, but item {place} is {text!r:.60}. Remove or replace it.")
+        documents.append(Example(place, as_text(text).encode(errors="replace").decode()))
+    return documents

@@ -1,0 +1,5 @@
+"""A run's output folder: who may use it, its checkpoints, and whether the run in it is finished."""
+
+from seqport.runs.folder import RunFolder
+
+__all__ = ["RunFolder"]

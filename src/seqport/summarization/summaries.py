@@ -1,0 +1,47 @@
+"""Summaries beside the rows that they were written for: their ROUGE, and the files that hold them."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from seqport.data import Example
+from seqport.inference.summarizer import Summary
+from seqport.metrics import Rouge
+from seqport.tokenization import decode_summaries
+from seqport.training.evaluation import EvalPrediction
+
+
+def examples_of(dataset: Any, label_ids: Any, tokenizer: Any, count: int) -> Sequence[Example]:
+    """The rows as they were written. Rows that came as token ids have only their labels to go by."""
+    if hasattr(dataset, "examples"):
+        return dataset.examples
+    references = [""] * count if label_ids is None else decode_summaries(tokenizer, label_ids)
+    return [Example(place, "", (text,) if text else ()) for place, text in enumerate(references)]
+
+
+def rouge_metrics(prediction: EvalPrediction, tokenizer: Any, rouge: Rouge) -> dict[str, Any]:
+    texts = decode_summaries(tokenizer, prediction.predictions)
+    examples = examples_of(prediction.dataset, prediction.label_ids, tokenizer, len(texts))
+    scored = [(text, row.references) for text, row in zip(texts, examples, strict=True) if row.references]
+    summaries, references = zip(*scored, strict=True)
+    scores = rouge.compute(predictions=summaries, references=references, use_stemmer=True)
+    return {name: round(100 * score, 4) for name, score in scores.items()} | {
+        "rouge_signature": rouge.signature(use_stemmer=True),
+        "empty_predictions": summaries.count(""),
+    }
+
+
+def prediction_rows(summaries: Iterable[Summary], examples: Sequence[Example]) -> list[dict[str, Any]]:
+    return [
+        {"id": example.id, "prediction": summary.text, "hit_limit": summary.hit_limit}
+        | ({"references": list(example.references)} if example.references else {})
+        for summary, example in zip(summaries, examples, strict=True)
+    ]
+
+
+def as_json_lines(rows: Sequence[dict[str, Any]]) -> str:
+    return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+
+
+def as_lines(rows: Sequence[dict[str, Any]]) -> str:
+    return "".join(" ".join(row["prediction"].splitlines()) + "\n" for row in rows)

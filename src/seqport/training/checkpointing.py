@@ -1,0 +1,128 @@
+"""What goes into a checkpoint, and how a run gets it back."""
+
+import dataclasses
+import hashlib
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from seqport.backends import Backend, Tensor
+from seqport.errors import UsageError
+from seqport.models.parameters import HostView
+from seqport.models.protocol import OptionalMembers, Seq2SeqModel
+from seqport.runs import RunFolder, checkpoints, files, resuming
+from seqport.runs.checkpoints import Checkpoint
+from seqport.runs.folder import Resume
+from seqport.training import datasets
+from seqport.training.arguments import Seq2SeqTrainingArguments
+from seqport.training.callbacks import Callbacks
+from seqport.training.loaders import Loader
+from seqport.training.optimizers import Optimizer
+from seqport.training.state import Progress, TrainerState
+from seqport.weights import write_safetensors
+
+logger = logging.getLogger(__name__)
+
+
+def describe_run(model: Seq2SeqModel, loader: Loader, args: Seq2SeqTrainingArguments) -> dict[str, Any]:
+    """What `resuming` compares, to tell whether a checkpoint belongs to this run."""
+    shapes = sorted((name, [int(size) for size in x.shape]) for name, x in model.trainable_parameters().items())
+    return {
+        "data": datasets.fingerprint(loader.dataset),
+        "parameters": hashlib.sha256(repr(shapes).encode()).hexdigest(),
+        "frozen_weights": OptionalMembers.of(model).fingerprint,
+        "effective_batch_size": loader.rows_per_update,
+        "optimizer": "adafactor" if args.optim == "adafactor" else "adamw",
+        **{name: getattr(args, name) for name in (*resuming.FIXED_ARGUMENTS, *resuming.TUNABLE)},
+    }
+
+
+def weight_summary(backend: Backend, parameters: Mapping[str, Tensor]) -> list[float]:
+    """A few figures that tell one set of weights from another, but not one machine's rounding from another's."""
+    arrays = (backend.to_numpy(parameters[name]).ravel() for name in sorted(parameters))
+    return [float(np.abs(array[:: 1 + array.size // 1000], dtype=np.float64).mean()) for array in arrays]
+
+
+@dataclass
+class Checkpointer:
+    folder: RunFolder
+    args: Seq2SeqTrainingArguments
+    run: dict[str, Any]  # from `describe_run`, with the summary of its "first_weights"
+    model: Seq2SeqModel
+    write_model: Callable[[Path], None]
+    optimizer: Optimizer
+    state: TrainerState
+    callbacks: Callbacks
+
+    def start(self, resume: Resume) -> Progress:
+        """Take up the checkpoint that the run continues from, if any, and bring all ranks to the same weights."""
+        ranks = self.folder.ranks
+        with ranks.together():
+            checkpoint = resuming.choose_checkpoint(self.folder, resume, self.args.overwrite_output_dir, self.run)
+            progress = Progress() if checkpoint is None else self._restore(checkpoint)
+            if resume and self.folder.is_finished:  # asked to go on, even if the run had been ended early
+                progress.ended_early = progress.aborted = False
+        self.folder.start_training(checkpoint, resume, OptionalMembers.of(self.model).name_or_path)
+
+        latest, negated_earliest = ranks.largest([self.state.global_step, -self.state.global_step])
+        if latest != -negated_earliest:
+            raise UsageError(
+                f"The ranks found different checkpoints, from step {-negated_earliest:.0f} to step {latest:.0f}. "
+                "Put `output_dir` on a disk that is shared by all machines, or copy the checkpoint to each."
+            )
+        ranks.share_weights(list(self.optimizer.parameters.values()))
+        return progress
+
+    def save(self, progress: Progress, with_optimizer: bool) -> None:
+        state, backend, parameters = self.state, self.model.backend, self.optimizer.parameters
+        if state.best_global_step == state.global_step:
+            state.best_model_checkpoint = str(checkpoints.folder_for(self.folder.path, state.global_step))
+        state.stateful_callbacks = self.callbacks.saved_states()
+
+        def write(scratch: Path) -> dict[str, Any]:
+            self.write_model(scratch)
+            if not OptionalMembers.of(self.model).saves_parameters_by_name:
+                write_safetensors(scratch / checkpoints.PARAMETERS, HostView(backend, parameters))
+            if with_optimizer:
+                write_safetensors(scratch / checkpoints.OPTIMIZER, HostView(backend, self.optimizer.state))
+            (scratch / checkpoints.STATE).write_text(files.to_json(dataclasses.asdict(state)), encoding="utf-8")
+            weights = weight_summary(backend, parameters)
+            return {"run": self.run, "progress": dataclasses.asdict(progress), "weights": weights}
+
+        self.folder.save_checkpoint(write, state.global_step, self.args.save_total_limit, state.best_model_checkpoint)
+
+    def load_best(self) -> None:
+        if not self.state.best_model_checkpoint:
+            return
+        try:
+            if self.folder.ranks.is_first:  # the other machines may not see its disk
+                best = Checkpoint.open(Path(self.state.best_model_checkpoint))
+                self._assign(self.optimizer.parameters, best.parameters())
+        except checkpoints.DamagedCheckpointError as damage:
+            logger.warning("%s It was the best; ending with the last weights instead.", damage)
+        self.folder.ranks.share_weights(list(self.optimizer.parameters.values()))
+
+    def _restore(self, checkpoint: Checkpoint) -> Progress:
+        state, saved = self.state, checkpoint.trainer_state()
+        self._assign(self.optimizer.parameters, checkpoint.parameters())
+        self._assign(self.optimizer.state, checkpoint.optimizer_state())
+        for name in ("epoch", "global_step", "num_input_tokens_seen", "total_flos", "log_history"):
+            setattr(state, name, saved[name])
+        if all(checkpoint.manifest["run"][name] == self.run[name] for name in resuming.WATCHED):
+            state.best_metric = saved["best_metric"]
+            state.best_global_step = saved["best_global_step"]
+            if saved["best_model_checkpoint"]:  # the run's folder may have moved
+                beside = checkpoints.folder_for(checkpoint.folder.parent, saved["best_global_step"])
+                state.best_model_checkpoint = str(beside) if beside.is_dir() else saved["best_model_checkpoint"]
+        self.callbacks.restore_states(saved["stateful_callbacks"])
+        self.run["first_weights"] = checkpoint.manifest["run"]["first_weights"]
+        logger.info("Resuming from %s, at step %d of %d.", checkpoint.folder, state.global_step, state.max_steps)
+        return Progress.from_dict(checkpoint.manifest["progress"])
+
+    def _assign(self, tensors: Mapping[str, Tensor], arrays: Mapping[str, np.ndarray]) -> None:
+        for name, tensor in tensors.items():
+            self.model.backend.assign(tensor, self.model.backend.asarray(arrays[name]))

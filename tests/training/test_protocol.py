@@ -1,0 +1,29 @@
+"""The protocol lists all that the trainer reads of a model."""
+
+import dataclasses
+
+from seqport.models.protocol import OptionalMembers, Seq2SeqModel
+from tests.training.runs import ROWS, trainer_for
+
+
+class Watched:
+    def __init__(self, model):
+        vars(self).update(model=model, asked=set())
+
+    def __getattr__(self, name):
+        self.asked.add(name)
+        return getattr(self.model, name)
+
+
+def test_a_whole_run_reads_every_listed_member_and_no_other(tiny_model, tmp_path):
+    model = Watched(tiny_model())
+    settings = {"eval_dataset": ROWS[:2], "eval_strategy": "epoch", "predict_with_generate": True, "max_steps": 2}
+    settings |= {"generation_max_length": 3, "load_best_model_at_end": True, "overwrite_output_dir": True}
+    for resume in (None, True):
+        trainer = trainer_for(model, tmp_path, **settings)
+        trainer.train(resume)
+    trainer.save_model()
+    trainer.create_model_card()
+
+    required = {name for name in vars(Seq2SeqModel) if not name.startswith("_")} | {*Seq2SeqModel.__annotations__}
+    assert model.asked == required | {member.name for member in dataclasses.fields(OptionalMembers)}
