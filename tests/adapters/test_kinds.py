@@ -12,7 +12,7 @@ from seqport import AutoModelForSeq2SeqLM, UsageError, add_adapter, train_only
 from seqport.adapters import Adapter, register_adapter
 from seqport.adapters.base import KINDS
 from seqport.models.dropout import Dropout
-from tests import reference
+from tests import reference, surface
 from tests.rows import collate, loss_and_gradients, random_rows
 
 BUILT_IN = ["lora", "rslora", "dora", "pissa", "lokr", "loha"]
@@ -316,6 +316,14 @@ def test_patterns_work_on_a_model_that_has_only_the_protocol(tiny_model, tmp_pat
     train(model, tmp_path, max_steps=2)
     changed = {name for name, array in inner.state_dict().items() if not np.array_equal(array, before[name])}
     assert changed == {f"{side}.block.0.layer.0.SelfAttention.q.weight" for side in ("encoder", "decoder")}
+
+
+def test_an_adapted_model_has_every_public_member_and_hides_the_rest_of_its_base(tiny_model):
+    model = add_adapter(tiny_model())
+    promised = [*surface.MODEL.split(), "config", "generation_config", "backend", "name_or_path", "max_positions"]
+    assert [name for name in promised if not hasattr(model, name)] == []
+    with pytest.raises(AttributeError, match=r"`\.base`"):
+        _ = model.decoder
 
 
 def test_an_adapter_keeps_the_positions_that_its_run_added(tiny_model, backend, tmp_path):

@@ -223,7 +223,7 @@ def test_prepared_keys_and_values_attend_alike_after_rows_are_dropped(backend):
     with backend.no_grad():
         prepared = backend.prepare_attention(backend.asarray(key), backend.asarray(value))
         pair = [backend.take(x, np.array([1])) for x in prepared]
-        output = backend.attention(backend.asarray(query[1:]), *pair, 0.5, backend.asarray(bias[1:]))
+        output = backend.prepared_attention(backend.asarray(query[1:]), pair, 0.5, backend.asarray(bias[1:]))
     assert_close(backend, output, formulas.attention(query, key, value, 0.5, bias)[1:])
 
 
@@ -276,11 +276,10 @@ def test_adamw_follows_its_paper(backend):
         mean, variance = 0.8 * mean + 0.2 * gradient / 2, 0.9 * variance + 0.1 * (gradient / 2) ** 2
         direction = mean / (1 - 0.8**number) / (np.sqrt(variance / (1 - 0.9**number)) + 0.01)
         expected = expected - 0.1 * (direction + 0.3 * expected)
-    backend.synchronize()
     for tensor, array in zip((parameter, *moments), (expected, mean, variance), strict=True):
         assert_close(backend, tensor, array)
 
 
 def test_one_rank_reduces_to_itself(backend):
     assert (backend.rank, backend.world_size) == (0, 1)
-    assert_close(backend, backend.all_reduce(backend.asarray(normal(3))), normal(3))
+    np.testing.assert_array_equal(backend.ranks.total(normal(3)), normal(3))

@@ -12,7 +12,7 @@ from tests.rows import collate, random_rows
 @pytest.mark.parametrize("variant", ["t5", "bart"])
 @pytest.mark.parametrize("mkl_is_slow", [False, True])
 def test_either_vendors_kernels_match_transformers(tiny_folder, variant, mkl_is_slow, monkeypatch):
-    monkeypatch.setattr("seqport.backends.torch_cpu._MKL_IS_SLOW", mkl_is_slow)
+    monkeypatch.setattr("seqport.backends.cpu.torch._MKL_IS_SLOW", mkl_is_slow)
     model = AutoModelForSeq2SeqLM.from_pretrained(tiny_folder(variant), backend="torch", device="cpu")
     peer, batch = reference.load(tiny_folder(variant)), collate(model, random_rows(5))
     assert_same_numbers(model, peer, batch)

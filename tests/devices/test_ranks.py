@@ -15,7 +15,7 @@ from tests.devices.rank_worker import STEPS, AtStep, trainer_for
 
 @pytest.fixture(scope="module")
 def two_places(backend):
-    if backend.device != "cpu" and backend.cards < 2:
+    if backend.device != "cpu" and backend.hardware.cards < 2:
         pytest.skip("there is only one card")
 
 

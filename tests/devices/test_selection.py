@@ -10,6 +10,7 @@ import pytest
 
 from seqport import UsageError, backends, get_backend
 from seqport.backends.environment import thread_count
+from seqport.backends.ranks import Ranks
 from seqport.cli import main
 from tests.devices import run, tiny
 
@@ -57,7 +58,7 @@ def test_a_launcher_refuses_another_framework_and_shares_out_the_cores(launched,
         monkeypatch.setenv(name, value)
     assert thread_count() == 4
     for other in LAUNCHES.keys() - {launched}:
-        with pytest.raises(UsageError, match=f"--backend {launched}"):
+        with pytest.raises(UsageError, match=f"`backend='{launched}'`"):
             get_backend(other)
 
 
@@ -77,7 +78,7 @@ def test_torch_takes_its_card_and_its_dtypes_from_what_an_ascend_reports(backend
     )
     monkeypatch.setattr(torch, "npu", npu, raising=False)
     monkeypatch.setattr(torch, "device", lambda kind, index: SimpleNamespace(type=kind, index=index))
-    monkeypatch.setattr(module, "_join", lambda device: None)
+    monkeypatch.setattr(module, "_join", Ranks)
     for name, value in (LAUNCHES["torch"] | {"LOCAL_RANK": "1"}).items():
         monkeypatch.setenv(name, value)
 

@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import importlib
 import inspect
 import re
 import subprocess
@@ -14,7 +15,6 @@ import pytest
 
 from seqport import backends
 from seqport.models.dropout import Dropout
-from tests.backends import formulas
 from tests.devices import tiny
 from tests.rows import collate, loss_and_gradients, random_rows
 
@@ -24,7 +24,7 @@ TORCH_NPU_RELEASES = ["2.7.1", "2.13.0"]
 
 
 def source_of(framework):
-    return ast.parse(Path(backends.__file__).with_name(f"{framework}.py").read_text(encoding="utf-8"))
+    return ast.parse(Path(backends.__file__).parent.joinpath(f"{framework}.py").read_text(encoding="utf-8"))
 
 
 def names_under(root, framework):
@@ -55,42 +55,50 @@ def test_every_mindspore_operator_is_documented_for_the_devices_that_it_runs_on(
         assert set(re.findall(r"\w+", listed[1])) >= ({"Ascend"} if name in ASCEND_ONLY else EVERYWHERE), name
 
 
-def test_every_call_on_the_framework_exists_and_takes_our_arguments(backend):
-    """The lines for devices included, which no CPU run reaches."""
-    module = sys.modules[f"{backends.__name__}.{backend.name}"]
-    roots = {"torch": ["torch", "distributed"], "mindspore": ["ms", "ops", "communication"], "paddle": ["paddle"]}
-    for root in roots[backend.name]:
-        for name in names_under(root, backend.name) - {"npu"}:
-            if name.startswith("npu."):
-                continue  # torch_npu's, below
+@pytest.mark.parametrize("folder", ["", "cpu/"])
+def test_every_call_on_the_framework_exists_and_takes_our_arguments(backend, folder):
+    """The lines for devices included, which no CPU run reaches. torch_npu's have their own test."""
+    file = folder + backend.name
+    module = importlib.import_module(f"{backends.__name__}.{file.replace('/', '.')}")
+    roots = {"torch", "distributed", "functional", "ms", "ops", "communication", "paddle", "_executor"} & {
+        *vars(module)
+    }
+    names = {(root, name) for root in roots for name in names_under(root, file) if name.split(".")[0] != "npu"}
+    assert len(names) >= (4 if folder else 30)
+
+    problems = []
+    for root, name in names:
+        try:
             target = functools.reduce(getattr, name.split("."), getattr(module, root))
-            for call in calls_of(f"{root}.{name}", backend.name) if inspect.isfunction(target) else ():
-                inspect.signature(target).bind(*call.args, **{keyword.arg: None for keyword in call.keywords})
+            is_python = inspect.isfunction(target) or inspect.ismethod(target)
+            for call in calls_of(f"{root}.{name}", file) if is_python else ():
+                inspect.signature(target).bind(*call.args, **{word.arg: None for word in call.keywords})
+        except (AttributeError, TypeError) as error:
+            problems.append(f"{root}.{name}: {error}")
+    assert problems == []
 
 
 def test_mindspores_fused_attention_is_given_what_its_documentation_asks(backend, monkeypatch):
-    """With NumPy in the kernel's place, following that documentation: True in the mask means hidden."""
-    ops, taken = only_on(backend, "mindspore").ops, []
+    """The kernel runs only on Ascend, so its arguments are held to its real signature and its own words."""
+    ops = only_on(backend, "mindspore").ops
+    kernel = ops.flash_attention_score
+    words = " ".join(kernel.__doc__.split())
+    assert "0/False indicates retention and 1/True indicates discard" in words
+    assert "`(B, 1, S1, S2)`" in words
+    assert "`(B, N1, S1, D)`" in words
+
     portable = sys.modules[f"{backends.__name__}.mindspore"].MindSporeBackend("cpu", static_shapes=True)
-    random = np.random.default_rng(0)
-    arrays = [random.normal(size=(2, 3, length, 16)).astype(np.float16) for length in (4, 5, 5)]
-    mask = np.where(np.arange(5) < [[[[3]]], [[[5]]]], np.float32(0), np.float32(-3e4))
-
-    def kernel(query, key, value, head_num, *, attn_mask, scalar_value, input_layout):
-        taken.append((head_num, input_layout, attn_mask.shape, attn_mask.asnumpy().dtype))
-        return formulas.attention(
-            *map(portable.to_numpy, (query, key, value)), scalar_value, -1e9 * attn_mask.asnumpy()
-        )
-
-    monkeypatch.setattr(ops, "flash_attention_score", kernel)
     portable.device = "ascend"
-    tensors = list(map(portable.asarray, arrays))
-    found = portable.attention(*tensors, 0.25, portable.asarray(mask))
-    np.testing.assert_allclose(found, formulas.attention(*(x.astype(float) for x in arrays), 0.25, mask), atol=1e-5)
-    assert taken == [(3, "BNSD", (2, 1, 4, 5), bool)]
+    tensors = [portable.asarray(np.ones((2, 3, length, 16), np.float16)) for length in (4, 5, 5)]
+    is_padding = np.arange(5) >= [[[[3]]], [[[5]]]]
+    monkeypatch.setattr(ops, "flash_attention_score", inspect.signature(kernel).bind)
+    given = portable.attention(*tensors, 0.25, portable.asarray(is_padding * np.float32(-3e4))).arguments
 
-    monkeypatch.setattr(backends.Backend, "attention", lambda *_: "composed")
-    assert portable.attention(*tensors, 1.0, portable.asarray(np.ones((1, 3, 4, 5), np.float32))) == "composed"
+    assert all(given[name] is x for name, x in zip(("query", "key", "value"), tensors, strict=True))
+    assert (given["head_num"], given["scalar_value"], given["input_layout"]) == (3, 0.25, "BNSD")
+    np.testing.assert_array_equal(given["attn_mask"].asnumpy(), np.broadcast_to(is_padding, (2, 1, 4, 5)), strict=True)
+    position_bias = portable.asarray(np.ones((1, 3, 4, 5), np.float32))
+    assert portable.fused_attention(*tensors, 1.0, position_bias, 0.0) is None
 
 
 def test_on_ascends_path_torch_fuses_whole_boolean_masks_and_never_a_position_bias(backend, monkeypatch):
@@ -122,7 +130,7 @@ def test_calls_into_torch_npu_match_its_source(release, tmp_path):
     definitions = (node for text in texts.values() for node in ast.parse(text).body)
     functions = {node.name: node.args for node in definitions if isinstance(node, ast.FunctionDef)}
 
-    shared_with_cuda = names_under("cards", "torch") | {"synchronize"}
+    shared_with_cuda = names_under("cards", "torch")
     for name in (names_under("torch.npu", "torch") | shared_with_cuda) - {"utils"}:
         module, _, function = name.rpartition(".")
         assert f"def {function}(" in texts[module] if module else f'"{function}"' in texts["__init__"], name
@@ -133,7 +141,7 @@ def test_calls_into_torch_npu_match_its_source(release, tmp_path):
                 len(parameters) - len(functions[function].defaults) <= len(call.args + call.keywords) <= len(parameters)
             )
 
-    over_lists = {name for name in names_under("torch", "torch") if name.startswith("_foreach")}
-    assert over_lists
+    # The kernels behind torch's AdamW over lists of tensors.
+    over_lists = {f"_foreach_{name}" for name in ("mul_", "lerp_", "addcmul_", "sqrt", "div_", "add_", "addcdiv_")}
     for kernel in over_lists | {"index_copy_", "index_select", "scaled_dot_product_attention"}:
         assert re.search(rf"func: {kernel}[.(]", kernels), kernel

@@ -30,12 +30,14 @@ def test_dropout_ignores_padding_and_the_split_into_micro_batches(tiny_model, va
 
 
 @pytest.mark.parametrize("variant", reference.FAMILIES)
-def test_dropout_is_that_of_torch_and_of_static_shapes(tiny_model, tiny_folder, backend, variant):
-    model, folder = tiny_model(variant, dropout=0.2), tiny_folder(variant, dropout=0.2)
+def test_dropout_is_the_same_on_torch_and_under_the_other_shape_policy(tiny_model, tiny_folder, backend, variant):
+    model = tiny_model(variant, dropout=0.2)
     batch = collate(model, ROWS)
     loss, gradients = loss_and_gradients(model, batch, dropout=Dropout(1, 7))
-    for other in (get_backend("torch", "cpu"), get_backend(backend.name, backend.device, static_shapes=True)):
-        twin = AutoModelForSeq2SeqLM.from_pretrained(folder, backend=other)
+    on_torch = get_backend("torch", "cpu", portable_kernels=not backend.portable_kernels)
+    for other in (on_torch, get_backend(backend.name, backend.device, static_shapes=not backend.static_shapes)):
+        assert other is not backend
+        twin = AutoModelForSeq2SeqLM.from_pretrained(tiny_folder(variant, dropout=0.2), backend=other)
         twin_loss, twin_gradients = loss_and_gradients(twin, batch, dropout=Dropout(1, 7))
         assert loss == pytest.approx(twin_loss, abs=1e-5)
         assert reference.relative_error(gradients, twin_gradients) < 1e-5

@@ -62,11 +62,14 @@ class Adapter(ABC):
     peft_options: ClassVar[Mapping[str, Any]] = {}
 
     def __init__(self, backend: Backend, linear: Linear, config: AdapterConfig, seed: int) -> None:
-        self.backend, self.linear, self.seed = backend, linear, seed
+        self.backend = backend
+        self.linear = linear
+        self.seed = seed
         self.outputs, self.inputs = map(int, linear.weight.shape)
         self.rank: int = config.for_layer(linear.name, "rank")
         self.alpha: float = config.for_layer(linear.name, "alpha")
-        self.dropout, self.options = config.dropout, {**self.peft_options, **config.options}
+        self.dropout = config.dropout
+        self.options = {**self.peft_options, **config.options}
         self.weights: dict[str, Tensor] = {}
 
     @abstractmethod

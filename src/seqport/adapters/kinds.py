@@ -11,7 +11,9 @@ from seqport.backends import Tensor
 from seqport.errors import UsageError
 from seqport.models.layers import Context
 
-DOWN, UP, MAGNITUDE = "lora_A.weight", "lora_B.weight", "lora_magnitude_vector"
+DOWN = "lora_A.weight"
+UP = "lora_B.weight"
+MAGNITUDE = "lora_magnitude_vector"
 
 
 @register_adapter("lora")
@@ -55,7 +57,9 @@ class Dora(Lora):
         return super().initial() | {MAGNITUDE: np.linalg.norm(weight, axis=1)}
 
     def __call__(self, x: Tensor, y: Tensor, context: Context) -> Tensor:
-        backend, bias, dropped = self.backend, self.linear.bias, self.dropped(x, context)
+        backend = self.backend
+        bias = self.linear.bias
+        dropped = self.dropped(x, context)
         plain = backend.linear(dropped, self.linear.weight) if dropped is not x else y if bias is None else y - bias
         gain = self._gain(self._direction())
         return backend.astype(y + (gain - 1.0) * plain + gain * self.change(dropped), backend.compute_dtype)
@@ -99,7 +103,8 @@ class Pissa(Lora):
         return super().delta() - self.backend.matmul(self._start[UP] * self.scale, self._start[DOWN])
 
     def exported(self) -> Arrays:
-        now, start = super().exported(), {part: self.backend.to_numpy(x) for part, x in self._start.items()}
+        now = super().exported()
+        start = {part: self.backend.to_numpy(x) for part, x in self._start.items()}
         return {DOWN: np.vstack([now[DOWN], start[DOWN]]), UP: np.hstack([now[UP], -start[UP]])}
 
     def imported(self, saved: Arrays) -> Arrays:
@@ -135,13 +140,15 @@ class LoKr(Adapter):
         return weights
 
     def delta(self) -> Tensor:
-        reshape, (first, second) = self.backend.reshape, self._factors()
+        reshape = self.backend.reshape
+        (first, second) = self._factors()
         blocks = reshape(first, (-1, 1, first.shape[1], 1)) * reshape(second, (1, -1, 1, second.shape[1]))
         return reshape(blocks, (self.outputs, self.inputs))
 
     def change(self, x: Tensor) -> Tensor:
         # Each token is a small matrix, and each factor acts on one of its axes.
-        backend, tokens = self.backend, x.shape[0]
+        backend = self.backend
+        tokens = x.shape[0]
         for factor in reversed(self._factors()):
             x = backend.linear(backend.reshape(x, (-1, factor.shape[1])), factor)
             x = backend.transpose(backend.reshape(x, (tokens, -1, factor.shape[0])), (0, 2, 1))
@@ -170,11 +177,13 @@ class LoHa(Adapter):
     peft_type = "LOHA"
 
     def initial(self) -> Arrays:
-        up, down = (self.outputs, self.rank), (self.rank, self.inputs)
+        up = (self.outputs, self.rank)
+        down = (self.rank, self.inputs)
         shapes = {"hada_w1_a": up, "hada_w1_b": down, "hada_w2_a": up}
         return {part: self.random(part, *shape) for part, shape in shapes.items()} | {"hada_w2_b": np.zeros(down)}
 
     def delta(self) -> Tensor:
-        matmul, weights = self.backend.matmul, self.weights
+        matmul = self.backend.matmul
+        weights = self.weights
         first = matmul(weights["hada_w1_a"] * self.scale, weights["hada_w1_b"])
         return first * matmul(weights["hada_w2_a"], weights["hada_w2_b"])

@@ -18,6 +18,10 @@ from seqport.models.parameters import HostView
 DEFAULT_RANK = 8
 _QUERIES_AND_VALUES = ("q", "v", "q_proj", "v_proj")  # in T5, and in BART and Pegasus
 _TUNED_SETTINGS = ("task_specific_params", "max_position_embeddings")  # of config.json; a run may change these
+_FORWARDED = (  # the members that an adapted model leaves to its base
+    *("config", "name_or_path", "max_positions", "loss", "target_logits", "generate", "prepare_weights"),
+    *("gradient_checkpointing_enable", "resize_position_embeddings"),
+)
 
 
 def add_adapter(
@@ -34,7 +38,7 @@ def add_adapter(
     config = AdapterConfig(kind, rank, rank if alpha is None else alpha, dropout)
     if not isinstance(model, EncoderDecoder | AdaptedModel):
         raise UsageError("Adapters need a built-in model. Open it with seqport's AutoModelForSeq2SeqLM.")
-    if any(linear.adapter for linear in model.linears.values()):
+    if isinstance(model, AdaptedModel) or any(linear.adapter for linear in model.linears.values()):
         raise UsageError("The model already has an adapter. Train that one, or call merge_and_unload first.")
     adapted = AdaptedModel(model, config, dict.fromkeys(target_layers(model, targets)), seed)
     adapted.log_share()
@@ -56,7 +60,7 @@ def target_layers(model: EncoderDecoder, targets: str | Sequence[str] | None) ->
 
 
 class AdaptedModel:
-    """Trains and saves only its adapters. Everything else is the base model's."""
+    """Trains and saves only its adapters, which sit on the base model's layers."""
 
     saves_parameters_by_name = False
 
@@ -64,7 +68,9 @@ class AdaptedModel:
         self, base: EncoderDecoder, config: AdapterConfig, saved: Mapping[str, Arrays | None], seed: int = 0
     ) -> None:
         """`saved` names the layers to adapt, each with its weights, or None for new ones."""
-        self.base, self.adapter_config, self.backend = base, config, base.backend
+        self.base = base
+        self.adapter_config = config
+        self.backend = base.backend
         self.base_revision: str | None = None
         self.adapters: dict[str, Adapter] = {}
         for name, arrays in saved.items():
@@ -85,8 +91,8 @@ class AdaptedModel:
             adapter.linear.adapter = adapter
 
     def __getattr__(self, name: str) -> Any:
-        if name == "base":  # not set yet, as in a copy
-            raise AttributeError(name)
+        if name not in _FORWARDED:
+            raise AttributeError(f"An adapted model has no {name}. Its base model is `.base`.")
         return getattr(self.base, name)
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
@@ -101,7 +107,7 @@ class AdaptedModel:
         self.base.generation_config = config
 
     def trainable_parameters(self) -> dict[str, Tensor]:
-        return self._tensors()
+        return {f"{name}.{part}": x for name, adapter in self.adapters.items() for part, x in adapter.weights.items()}
 
     def state_dict(self) -> dict[str, np.ndarray]:
         """A copy of every tensor of the plain model that gives the same outputs."""
@@ -124,7 +130,9 @@ class AdaptedModel:
         """Write the adapter alone, as a folder that opens here and in peft."""
         if not self.adapters:
             raise UsageError("This adapter was merged. Save the model that merge_and_unload returned.")
-        folder, config, source = Path(save_directory), self.adapter_config, self.base.name_or_path
+        folder = Path(save_directory)
+        config = self.adapter_config
+        source = self.base.name_or_path
         folder.mkdir(parents=True, exist_ok=True)
         if source and Path(source).expanduser().is_dir():
             source = str(Path(source).expanduser().resolve())
@@ -140,12 +148,9 @@ class AdaptedModel:
         peft_format.write_weights(folder, {f"{name}.{part}": array for name, part, array in parts})
 
     def log_share(self) -> None:
-        own = list(self._tensors().values())
+        own = [x for adapter in self.adapters.values() for x in adapter.weights.values()]
         what = f"{self.adapter_config.kind} on {len(self.adapters)} layers"
         selection.log_share(what, own, [*own, *self.base.parameters.tensors.values()])
-
-    def _tensors(self) -> dict[str, Tensor]:
-        return {f"{name}.{part}": x for name, adapter in self.adapters.items() for part, x in adapter.weights.items()}
 
     def _targets(self) -> list[str]:
         endings = sorted({name.rpartition(".")[2] for name in self.adapters})

@@ -45,7 +45,8 @@ def to_peft(config: AdapterConfig) -> dict[str, Any]:
 
 
 def read_config(folder: Path) -> AdapterConfig:
-    values, extras = read_json(folder / CONFIG), read_extras(folder)
+    values = read_json(folder / CONFIG)
+    extras = read_extras(folder)
     kind = _kind(folder, values, extras.get("kind"))
     _refuse_unsupported(folder, values, kind)
     options = {name: values[name] for name in _KEPT if values.get(name) not in (None, False, -1, {})}

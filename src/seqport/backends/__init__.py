@@ -3,6 +3,7 @@
 import functools
 import importlib
 import importlib.util
+import logging
 import sys
 from types import ModuleType
 
@@ -13,6 +14,8 @@ from seqport.backends.launchers import COMMANDS, current_launch
 from seqport.errors import UsageError
 
 __all__ = ["BACKENDS", "DEVICES", "IGNORED_LABEL", "Backend", "Tensor", "get_backend", "on_host"]
+
+logger = logging.getLogger(__name__)
 
 # Each backend's name is also its framework's module and its extra. The value is what pip installs.
 BACKENDS = {"torch": "torch", "mindspore": "mindspore", "paddle": "paddlepaddle"}
@@ -41,7 +44,7 @@ def get_backend(
     if (launch := current_launch()) and launch.framework != name:
         raise UsageError(
             f"This process is one of several started by {COMMANDS[launch.framework]}, which {name} cannot join. "
-            f"Start it with {COMMANDS[name]}, or use --backend {launch.framework}."
+            f"Start it with {COMMANDS[name]}, or use `backend={launch.framework!r}`."
         )
     if importlib.util.find_spec(name) is None:
         raise UsageError(f"The {name} backend is not installed. Run: pip install {BACKENDS[name]}")
@@ -76,9 +79,17 @@ def _import(name: str) -> ModuleType:
 
 @functools.cache
 def _create(name: str, device: str, static_shapes: bool, portable_kernels: bool) -> Backend:
-    tuned = not portable_kernels and importlib.util.find_spec(f"{__name__}.{name}_cpu")
-    module = importlib.import_module(f"{__name__}.{name}_cpu" if tuned else f"{__name__}.{name}")
-    return module.BACKEND(device, static_shapes)
+    if portable_kernels or not importlib.util.find_spec(f"{__name__}.cpu.{name}"):
+        return _import(name).BACKEND(device, static_shapes)
+    try:
+        return importlib.import_module(f"{__name__}.cpu.{name}").BACKEND(device, static_shapes)
+    except (AttributeError, ImportError, RuntimeError, TypeError) as error:  # a private call is gone, or has changed
+        portable = _create(name, device, static_shapes, True)
+        logger.warning(
+            f"The CPU kernels do not work with this release of {name} ({error}), so its own, slower operators will "
+            "run. docs/devices.md lists the tested releases, and `portable_kernels=True` silences this notice."
+        )
+        return portable
 
 
 def _default_framework(device: str) -> str:

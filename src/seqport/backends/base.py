@@ -2,7 +2,7 @@
 
 Tensors are the framework's own, never wrapped or patched; `+ - * / **`, `.shape` and `.ndim` work on them as
 usual. Indices, labels and dropout masks stay on the host, as NumPy arrays. A backend supplies the abstract
-methods. The others are composed from those, and are overridden where the framework has a better kernel.
+methods. The others are built from those, and are overridden where the framework has a better kernel.
 """
 
 from abc import ABC, abstractmethod
@@ -13,10 +13,12 @@ from typing import Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
 
+from seqport.backends.environment import Hardware
 from seqport.backends.ranks import Ranks
 from seqport.backends.shapes import RowByRow, ShapePolicy, StaticShapes
 
 Tensor: TypeAlias = Any
+Tensors: TypeAlias = Sequence[Tensor]
 Activation: TypeAlias = Literal["relu", "gelu", "gelu_tanh", "silu"]
 
 IGNORED_LABEL = -100
@@ -48,29 +50,28 @@ class Backend(ABC):
     """One framework on one device."""
 
     name: ClassVar[str]
-
-    # Facts
-
-    dtypes: tuple[str, ...] = ("float32",)  # the types that the device can multiply in
-    hardware = "CPU"  # the device's own name for itself
-    cards = 1  # of its kind that this process can see
-    rank = 0
-    world_size = 1
     portable_kernels = True  # false where seqport's own CPU kernels stand in for the framework's operators
     cpu_shapes = RowByRow()
 
-    def __init__(self, device: str, static_shapes: bool) -> None:
+    def __init__(self, device: str, static_shapes: bool, hardware: Hardware) -> None:
         self.device = device
-        self.shapes = StaticShapes() if static_shapes else self.cpu_shapes if device == "cpu" else ShapePolicy()
+        self.hardware = hardware
+        self.dtypes = ("float32", *hardware.half_dtypes)
         self.compute_dtype = "float32"
+        self.shapes = StaticShapes() if static_shapes else self.cpu_shapes if device == "cpu" else ShapePolicy()
+        self.ranks = Ranks(self)
 
     @property
     def static_shapes(self) -> bool:
         return isinstance(self.shapes, StaticShapes)
 
     @property
-    def ranks(self) -> Ranks:
-        return Ranks(self, self.rank, self.world_size, self.all_reduce)
+    def rank(self) -> int:
+        return self.ranks.rank
+
+    @property
+    def world_size(self) -> int:
+        return self.ranks.size
 
     def __repr__(self) -> str:
         return f"<{self.name} on {self.device}>"
@@ -123,7 +124,7 @@ class Backend(ABC):
 
     @abstractmethod
     def matmul(self, a: Tensor, b: Tensor, transpose_b: bool = False) -> Tensor:
-        """The product over the last two axes of tensors whose leading axes are equal."""
+        """Matrix multiplication over the last two axes of tensors whose leading axes are equal."""
 
     @abstractmethod
     def sum(self, x: Tensor, axis: int | None = None) -> Tensor:
@@ -173,8 +174,8 @@ class Backend(ABC):
 
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         """[tokens, in] by [out, in], in the compute dtype."""
-        product = self.matmul(self._lowered(x), self._lowered(weight), transpose_b=True)
-        return product if bias is None else product + self._lowered(bias)
+        y = self.matmul(self._lowered(x), self._lowered(weight), transpose_b=True)
+        return y if bias is None else y + self._lowered(bias)
 
     def add(self, x: Tensor, change: Tensor) -> Tensor:
         """The float32 sum. The change may broadcast, like a mask, or be in half precision, like a layer's output."""
@@ -198,12 +199,21 @@ class Backend(ABC):
 
         A bias that several heads share and that takes no gradient must be a mask: 0, or very negative.
         """
+        # A fused kernel draws its own dropout mask.
+        if keep is None and (output := self.fused_attention(query, key, value, scale, bias, rate)) is not None:
+            return output
         query = query if scale == 1 else query * scale
         scores = self.astype(self.matmul(query, key, transpose_b=True), "float32")
         weights = self.softmax(scores if bias is None else scores + bias)
         if rate:
             weights = self.dropout(weights, rate, keep)
         return self.matmul(self._like(weights, value), value)
+
+    def fused_attention(
+        self, query: Tensor, key: Tensor, value: Tensor, scale: float, bias: Tensor | None, rate: float
+    ) -> Tensor | None:
+        """`attention` in one kernel, or None where the device has none for these arguments."""
+        return None
 
     def packed_attention(
         self, query: Tensor, key: Tensor, value: Tensor, heads: int, spans: Sequence[Span], scale: float, rate: float
@@ -237,12 +247,18 @@ class Backend(ABC):
 
     def prepare_linear(self, weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
         """`linear` for many calls on few rows with fixed weights, as in decoding. No gradient."""
-        weight, bias = self._lowered(weight), None if bias is None else self._lowered(bias)
+        weight = self._lowered(weight)
+        bias = None if bias is None else self._lowered(bias)
         return lambda x: self.linear(x, weight, bias)
 
     def prepare_attention(self, key: Tensor, value: Tensor) -> list[Tensor]:
-        """The same keys and values, laid out for many calls of `attention` with few queries."""
+        """Keys and values in whichever layout suits many calls with few queries. The rows stay on the first axis."""
         return [key.contiguous(), value.contiguous()]
+
+    def prepared_attention(self, query: Tensor, prepared: Tensors, scale: float, bias: Tensor) -> Tensor:
+        """`attention` over what `prepare_attention` returned in the same compute dtype. No gradient."""
+        key, value = prepared
+        return self.attention(query, key, value, scale, bias)
 
     # Trainer hooks
 
@@ -268,14 +284,6 @@ class Backend(ABC):
     def seed(self, seed: int) -> None:
         """Restart the generator behind `random_dropout` from a number below 2**31."""
 
-    @abstractmethod
-    def synchronize(self) -> None:
-        """Wait for the device."""
-
-    def all_reduce(self, x: Tensor) -> Tensor:
-        """The sum of a float32 tensor over all ranks. It may overwrite `x`."""
-        return x
-
     def overflowed(self, gradients: Sequence[Tensor]) -> bool:
         """Whether float16 overflowed since the last call, on a chip that saturates instead of giving infinity."""
         return False
@@ -286,7 +294,8 @@ class Backend(ABC):
 
         The casts are ours because each framework's autocast keeps a different list of operators.
         """
-        outer, self.compute_dtype = self.compute_dtype, dtype
+        outer = self.compute_dtype
+        self.compute_dtype = dtype
         try:
             yield
         finally:
@@ -297,12 +306,7 @@ class Backend(ABC):
         return float(np.sqrt(self.to_numpy(self.concat(squares)).sum(dtype=np.float64)))
 
     def adamw(
-        self,
-        parameters: Sequence[Tensor],
-        gradients: Sequence[Tensor],
-        means: Sequence[Tensor],
-        variances: Sequence[Tensor],
-        step: AdamWStep,
+        self, parameters: Tensors, gradients: Tensors, means: Tensors, variances: Tensors, step: AdamWStep
     ) -> None:
         """Update the parameters and both moments in place. It may overwrite the gradients."""
         for parameter, gradient, mean, variance in zip(parameters, gradients, means, variances, strict=True):

@@ -5,9 +5,20 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from seqport.backends.launchers import current_launch
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """What a device reports of itself."""
+
+    name: str = "CPU"
+    cards: int = 1  # of its kind that this process can see
+    half_dtypes: tuple[str, ...] = ()  # those that it can multiply in
+    saturates: bool = False  # float16 stops at its largest value, instead of giving infinity
 
 
 @functools.cache
@@ -28,7 +39,8 @@ def thread_count() -> int:
 @contextmanager
 def root_logger_kept() -> Iterator[None]:
     """Undo what an import does to the program's logging."""
-    level, handlers = logging.root.level, list(logging.root.handlers)
+    level = logging.root.level
+    handlers = list(logging.root.handlers)
     try:
         yield
     finally:

@@ -14,9 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from seqport.backends.base import Activation, AdamWStep, Backend, Tensor
-from seqport.backends.environment import environment_default, thread_count
+from seqport.backends.base import Activation, AdamWStep, Backend, Tensor, Tensors
+from seqport.backends.environment import Hardware, environment_default, thread_count
 from seqport.backends.launchers import PATIENCE, current_launch
+from seqport.backends.ranks import Ranks
 from seqport.backends.shapes import RowByRow
 from seqport.backends.slots import slot_order
 from seqport.errors import UsageError
@@ -71,7 +72,7 @@ def _start(device: str) -> None:
         with contextlib.suppress(RuntimeError):  # it can be set once, and the caller's setting stands
             ms.device_context.cpu.op_tuning.threads_num(thread_count())  # its pool ignores OMP_NUM_THREADS
     if device == "ascend":
-        with contextlib.suppress(RuntimeError):  # likewise
+        with contextlib.suppress(RuntimeError):  # the caller's setting stands
             ms.device_context.ascend.op_tuning.op_compile(False)
     if current_launch():
         _join(device)  # before the first tensor, as Ascend requires
@@ -82,7 +83,8 @@ def _start(device: str) -> None:
 def _spend_first_reshape() -> None:
     """Under NumPy 2 the first reshape of a process prints a traceback and raises. Later ones work."""
     # The traceback goes through the exception hook, which under msrun would mark the whole job as failed.
-    hook, sys.excepthook = sys.excepthook, sys.__excepthook__
+    hook = sys.excepthook
+    sys.excepthook = sys.__excepthook__
     try:
         with contextlib.suppress(SystemError), contextlib.redirect_stderr(io.StringIO()):
             ms.Tensor(np.zeros(1, np.float32)).reshape(-1)
@@ -101,6 +103,22 @@ def _join(device: str) -> None:
         raise SystemExit(0)
 
 
+def _hardware(device: str) -> Hardware:
+    if device == "cpu":
+        return Hardware()
+    cards = getattr(ms.device_context, device).device_count()
+    if device == "gpu":  # MindSpore documents bfloat16 for Ascend alone
+        return Hardware(ms.hal.get_device_name(ms.get_context("device_id")), cards, ("float16",))
+    chip = ms._c_expression.MSContext.get_instance().get_ascend_soc_version()
+    if chip in _OLDER_CHIPS:
+        return Hardware(chip, cards, ("float16",), saturates=True)
+    return Hardware(chip, cards, ("float16", "bfloat16"))
+
+
+def _all_reduce(x: Tensor) -> Tensor:
+    return operator("AllReduce")(x.contiguous())
+
+
 @functools.cache
 def operator(name: str, *arguments: Any) -> Any:
     """Building an operator takes longer than running a small one."""
@@ -112,19 +130,9 @@ class MindSporeBackend(Backend):
     cpu_shapes = RowByRow(length_multiple=8)  # it builds and keeps a kernel for each new shape
 
     def __init__(self, device: str, static_shapes: bool) -> None:
-        super().__init__(device, static_shapes)
-        self._saturates = False
-        if device != "cpu":
-            self.cards = getattr(ms.device_context, device).device_count()
-        if device == "gpu":
-            self.hardware = ms.hal.get_device_name(ms.get_context("device_id"))
-            self.dtypes = ("float32", "float16")  # it documents bfloat16 for Ascend alone
-        elif device == "ascend":
-            self.hardware = ms._c_expression.MSContext.get_instance().get_ascend_soc_version()
-            self._saturates = self.hardware in _OLDER_CHIPS
-            self.dtypes = ("float32", "float16") if self._saturates else ("float32", "float16", "bfloat16")
+        super().__init__(device, static_shapes, _hardware(device))
         if communication.GlobalComm.INITED:
-            self.rank, self.world_size = communication.get_rank(), communication.get_group_size()
+            self.ranks = Ranks(self, communication.get_rank(), communication.get_group_size(), _all_reduce)
 
     def asarray(self, array: np.ndarray) -> Tensor:
         if self.device != "cpu":  # it is uploaded at its first use, by when a shared array may have changed
@@ -207,21 +215,15 @@ class MindSporeBackend(Backend):
     def random_dropout(self, x: Tensor, rate: float) -> Tensor:
         return ops.dropout(x, rate, training=True)
 
-    def attention(
-        self,
-        query: Tensor,
-        key: Tensor,
-        value: Tensor,
-        scale: float,
-        bias: Tensor | None = None,
-        rate: float = 0.0,
-        keep: np.ndarray | None = None,
-    ) -> Tensor:
+    def fused_attention(
+        self, query: Tensor, key: Tensor, value: Tensor, scale: float, bias: Tensor | None, rate: float
+    ) -> Tensor | None:
         rows, heads, queries, size = query.shape
-        has_kernel = self.device == "ascend" and not self._saturates and query.dtype != ms.float32 and size % 16 == 0
+        is_910b = self.device == "ascend" and not self.hardware.saturates
+        has_kernel = is_910b and query.dtype != ms.float32 and size % 16 == 0
         # The kernel has no gradient for T5's position bias, and draws no dropout mask of its own.
         if not has_kernel or rate or bias is None or not bias.shape[1] == 1 < heads:
-            return super().attention(query, key, value, scale, bias, rate, keep)
+            return None
         hidden = ops.broadcast_to(bias, (rows, 1, queries, key.shape[2])) < 0
         return ops.flash_attention_score(
             query, key, value, heads, attn_mask=hidden, scalar_value=float(scale), input_layout="BNSD"
@@ -240,7 +242,7 @@ class MindSporeBackend(Backend):
     def recompute(self, layer: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         # The older, reentrant form drops the gradients of what a plain function closes over.
         if "early_stop" not in inspect.signature(ms.recompute).parameters:
-            raise UsageError(f"--gradient_checkpointing needs a newer MindSpore than {ms.__version__}. Use 2.10.")
+            raise UsageError(f"`gradient_checkpointing` needs a newer MindSpore than {ms.__version__}. Use 2.10.")
         # Stopping early is done by an exception, which unwinds the tape from inside some operators.
         return ms.recompute(layer, x, use_reentrant=False, early_stop=False)
 
@@ -250,30 +252,18 @@ class MindSporeBackend(Backend):
     def seed(self, seed: int) -> None:
         ms.set_seed(seed)  # set_rng_state does not replay ops.dropout
 
-    def synchronize(self) -> None:
-        if self.device != "cpu":  # where every launch blocks
-            ms.runtime.synchronize()
-
-    def all_reduce(self, x: Tensor) -> Tensor:
-        return operator("AllReduce")(x.contiguous()) if self.world_size > 1 else x
-
     def overflowed(self, gradients: Sequence[Tensor]) -> bool:
-        # On such chips this reads and clears a status register.
-        return self._saturates and not ms.amp.all_finite(tuple(gradients))
+        # The check reads and clears the chip's status register.
+        return self.hardware.saturates and not ms.amp.all_finite(tuple(gradients))
 
     def adamw(
-        self,
-        parameters: Sequence[Tensor],
-        gradients: Sequence[Tensor],
-        means: Sequence[Tensor],
-        variances: Sequence[Tensor],
-        step: AdamWStep,
+        self, parameters: Tensors, gradients: Tensors, means: Tensors, variances: Tensors, step: AdamWStep
     ) -> None:
         # The operator has no bias correction, so it is folded into the rate, epsilon and decay.
         spread_correction = math.sqrt(1 - step.beta2**step.number)
         correction = spread_correction / (1 - step.beta1**step.number)
-        rate, decay = step.learning_rate * correction, step.weight_decay / correction
-        settings = (rate, step.beta1, step.beta2, step.epsilon * spread_correction, decay)
+        rate = step.learning_rate * correction
+        settings = (rate, step.beta1, step.beta2, step.epsilon * spread_correction, step.weight_decay / correction)
         for parameter, gradient, mean, variance in zip(parameters, gradients, means, variances, strict=True):
             operator("AdamWeightDecay")(parameter, mean, variance, *settings, gradient * step.gradient_scale)
 

@@ -13,9 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from seqport.backends.base import Activation, AdamWStep, Backend, Tensor
-from seqport.backends.environment import cpu_features, root_logger_kept, thread_count
+from seqport.backends.base import Activation, AdamWStep, Backend, Tensor, Tensors
+from seqport.backends.environment import Hardware, cpu_features, root_logger_kept, thread_count
 from seqport.backends.launchers import PATIENCE, current_launch
+from seqport.backends.ranks import Ranks
 from seqport.backends.slots import slot_order
 from seqport.errors import UsageError
 
@@ -59,17 +60,43 @@ def _card_count(device: str) -> int:
     return 1
 
 
-def _join(device: str) -> None:
+def _hardware(device: str) -> Hardware:
+    if device == "gpu":
+        is_ampere = paddle.device.cuda.get_device_capability() >= (8, 0)
+        dtypes = ("float16", "bfloat16") if is_ampere else ("float16",)
+        return Hardware(paddle.device.cuda.get_device_name(), _card_count(device), dtypes)
+    if device == "ascend":  # the plug-in for Paddle 3 runs on no chip without bfloat16
+        return Hardware("Ascend", _card_count(device), ("float16", "bfloat16"))
+    return Hardware()
+
+
+def _start(device: str) -> Any:
+    """Join the other ranks, if any, and return the place of this one's tensors."""
+    if device == "gpu":
+        os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")  # or some releases multiply float32 with 10 bits
+    if device == "ascend" and "FLAGS_use_stride_kernel" not in os.environ:
+        paddle.set_flags({"FLAGS_use_stride_kernel": False})  # as in every NPU recipe of Paddle's own
     if current_launch() and not paddle.distributed.is_initialized():
         if device == "cpu":  # the launcher chooses by what the machine has, and not by what was asked for
             os.environ["PADDLE_DISTRI_BACKEND"] = "gloo"
         paddle.distributed.init_parallel_env()
+    return paddle.set_device(_PLACES[device])  # with no index, it takes the card that the launcher chose
 
 
-def _meet(world_size: int) -> None:
+def _all_reduce(x: Tensor) -> Tensor:
+    if x.place.is_cpu_place():
+        _meet()
+    x = x.contiguous()
+    paddle.distributed.all_reduce(x)
+    return x
+
+
+def _meet() -> None:
     """Wait for all ranks at Paddle's store. Its sum on a CPU gives up after 30 seconds, and has no setting for that."""
-    store, everyone = paddle.base.core.create_or_get_global_tcp_store(), next(_meetings) * world_size
-    started, arrivals = time.monotonic(), store.add("seqport/arrivals", 1)
+    store = paddle.base.core.create_or_get_global_tcp_store()
+    everyone = next(_meetings) * paddle.distributed.get_world_size()
+    started = time.monotonic()
+    arrivals = store.add("seqport/arrivals", 1)
     while arrivals < everyone and (waited := time.monotonic() - started) < PATIENCE:
         time.sleep(min(waited / 10, 0.1))
         arrivals = store.add("seqport/arrivals", 0)
@@ -87,26 +114,14 @@ class PaddleBackend(Backend):
     name = "paddle"
 
     def __init__(self, device: str, static_shapes: bool) -> None:
-        super().__init__(device, static_shapes)
+        self.place = _start(device)
+        super().__init__(device, static_shapes, _hardware(device))
+        if paddle.distributed.is_initialized():
+            self.ranks = Ranks(self, paddle.distributed.get_rank(), paddle.distributed.get_world_size(), _all_reduce)
         # With static shapes a CPU takes a GPU's paths, so that they can be tested without one. The NPU plug-in's
         # fused attention takes no general mask, and its AdamW is not known to treat epsilon as the others do.
         self._fuses = device == "gpu" or (device == "cpu" and static_shapes)
         self._to_recompute: list[Callable[[], Tensor]] = []
-        if device == "gpu":
-            os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")  # or some releases round float32 products to 10 bits
-        _join(device)
-        self.place = paddle.set_device(_PLACES[device])  # with no index, it takes the card that the launcher chose
-        if device == "gpu":
-            self.hardware, self.cards = paddle.device.cuda.get_device_name(self.place), _card_count(device)
-            is_ampere = paddle.device.cuda.get_device_capability(self.place) >= (8, 0)
-            self.dtypes = ("float32", "float16", "bfloat16") if is_ampere else ("float32", "float16")
-        elif device == "ascend":
-            if "FLAGS_use_stride_kernel" not in os.environ:
-                paddle.set_flags({"FLAGS_use_stride_kernel": False})  # as in every NPU recipe of Paddle's own
-            self.hardware, self.cards = "Ascend", _card_count(device)
-            self.dtypes = ("float32", "float16", "bfloat16")  # the plug-in for Paddle 3 runs on no older chip
-        if paddle.distributed.is_initialized():
-            self.rank, self.world_size = paddle.distributed.get_rank(), paddle.distributed.get_world_size()
 
     def asarray(self, array: np.ndarray) -> Tensor:
         return paddle.to_tensor(np.require(array, requirements="C"), place=self.place)
@@ -186,24 +201,17 @@ class PaddleBackend(Backend):
     def random_dropout(self, x: Tensor, rate: float) -> Tensor:
         return functional.dropout(x, rate)
 
-    def attention(
-        self,
-        query: Tensor,
-        key: Tensor,
-        value: Tensor,
-        scale: float,
-        bias: Tensor | None = None,
-        rate: float = 0.0,
-        keep: np.ndarray | None = None,
-    ) -> Tensor:
+    def fused_attention(
+        self, query: Tensor, key: Tensor, value: Tensor, scale: float, bias: Tensor | None, rate: float
+    ) -> Tensor | None:
         rows, heads, queries, size = query.shape
-        # On a GPU its fused kernel is for half precision on Ampere or later, and gives a bias no gradient.
+        # On a GPU the kernel is for half precision on Ampere or later, and gives a bias no gradient.
         suits_gpu = query.dtype != paddle.float32 and "bfloat16" in self.dtypes
         has_kernel = self._fuses and size % 8 == 0 and (self.device == "cpu" or suits_gpu)
-        if not has_kernel or keep is not None or (bias is not None and not bias.stop_gradient):
-            return super().attention(query, key, value, scale, bias, rate, keep)
+        if not has_kernel or (bias is not None and not bias.stop_gradient):
+            return None
         mask = None if bias is None else self._like(bias, query).expand([rows, heads, queries, key.shape[2]])
-        # They take the length before the heads, and always divide by the root of the head size.
+        # The kernel takes the length before the heads, and always divides by the root of the head size.
         inputs = (self.transpose(x, (0, 2, 1, 3)) for x in (query * (scale * size**0.5), key, value))
         return self.transpose(functional.scaled_dot_product_attention(*inputs, mask, rate), (0, 2, 1, 3))
 
@@ -246,25 +254,8 @@ class PaddleBackend(Backend):
     def seed(self, seed: int) -> None:
         paddle.seed(seed)
 
-    def synchronize(self) -> None:
-        if self.device != "cpu":
-            paddle.device.synchronize()
-
-    def all_reduce(self, x: Tensor) -> Tensor:
-        if self.world_size > 1:
-            if self.device == "cpu":
-                _meet(self.world_size)
-            x = x.contiguous()
-            paddle.distributed.all_reduce(x)
-        return x
-
     def adamw(
-        self,
-        parameters: Sequence[Tensor],
-        gradients: Sequence[Tensor],
-        means: Sequence[Tensor],
-        variances: Sequence[Tensor],
-        step: AdamWStep,
+        self, parameters: Tensors, gradients: Tensors, means: Tensors, variances: Tensors, step: AdamWStep
     ) -> None:
         if not self._fuses:
             return super().adamw(parameters, gradients, means, variances, step)

@@ -13,10 +13,13 @@ import numpy as np
 import torch
 from torch import distributed
 from torch.nn import functional
+from torch.optim.adamw import adamw
 from torch.utils.checkpoint import checkpoint
 
-from seqport.backends.base import IGNORED_LABEL, Activation, AdamWStep, Backend, Tensor
+from seqport.backends.base import IGNORED_LABEL, Activation, AdamWStep, Backend, Tensor, Tensors
+from seqport.backends.environment import Hardware
 from seqport.backends.launchers import PATIENCE, current_launch
+from seqport.backends.ranks import Ranks
 from seqport.errors import UsageError
 
 _DEVICE_TYPES = {"cpu": "cpu", "gpu": "cuda", "ascend": "npu"}
@@ -56,36 +59,44 @@ def _own_card(device: str) -> torch.device:
     return torch.device(_DEVICE_TYPES[device], index)
 
 
-def _join(device: str) -> None:
+def _hardware(place: torch.device) -> Hardware:
+    both = ("float16", "bfloat16")
+    if place.type == "cuda":
+        dtypes = both if torch.cuda.is_bf16_supported(including_emulation=False) else ("float16",)
+        return Hardware(torch.cuda.get_device_name(place), torch.cuda.device_count(), dtypes)
+    if place.type == "npu":
+        dtypes = both if torch.npu.is_bf16_supported() else ("float16",)
+        saturates = not torch.npu.utils.is_support_inf_nan()
+        return Hardware(torch.npu.get_device_name(place.index), torch.npu.device_count(), dtypes, saturates)
+    return Hardware(half_dtypes=both)
+
+
+def _join(backend: Backend) -> Ranks:
     if current_launch() and not distributed.is_initialized():
-        distributed.init_process_group(_COLLECTIVES[device], timeout=timedelta(seconds=PATIENCE))
+        distributed.init_process_group(_COLLECTIVES[backend.device], timeout=timedelta(seconds=PATIENCE))
         atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
+    if distributed.is_available() and distributed.is_initialized():
+        return Ranks(backend, distributed.get_rank(), distributed.get_world_size(), _all_reduce)
+    return Ranks(backend)
+
+
+def _all_reduce(x: Tensor) -> Tensor:
+    x = x.contiguous()
+    distributed.all_reduce(x)
+    return x
 
 
 class TorchBackend(Backend):
     name = "torch"
-    dtypes: tuple[str, ...] = ("float32", "float16", "bfloat16")
 
     def __init__(self, device: str, static_shapes: bool) -> None:
-        super().__init__(device, static_shapes)
         self.place = torch.device("cpu") if device == "cpu" else _own_card(device)
+        if device == "ascend":
+            torch.npu.set_compile_mode(jit_compile=False)  # older chips would compile each operator for each shape
+        super().__init__(device, static_shapes, _hardware(self.place))
+        self.ranks = _join(self)
         # With static shapes a CPU takes Ascend's paths, so that they can be tested without one.
         self._like_ascend = device == "ascend" or (device == "cpu" and static_shapes)
-        self._saturates = False
-        if device == "gpu":
-            self.hardware, self.cards = torch.cuda.get_device_name(self.place), torch.cuda.device_count()
-            has_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
-        elif device == "ascend":
-            torch.npu.set_compile_mode(jit_compile=False)  # older chips would compile each operator for each shape
-            self.hardware, self.cards = torch.npu.get_device_name(self.place.index), torch.npu.device_count()
-            has_bfloat16 = torch.npu.is_bf16_supported()
-            self._saturates = not torch.npu.utils.is_support_inf_nan()
-        if device != "cpu" and not has_bfloat16:
-            self.dtypes = ("float32", "float16")
-        if distributed.is_available():
-            _join(device)
-            if distributed.is_initialized():
-                self.rank, self.world_size = distributed.get_rank(), distributed.get_world_size()
 
     def asarray(self, array: np.ndarray) -> Tensor:
         # CUDA stages ordinary memory before it returns, so the array is free at once and the queue is not drained.
@@ -168,25 +179,16 @@ class TorchBackend(Backend):
         bias = None if bias is None else self._lowered(bias)
         return functional.linear(self._lowered(x), self._lowered(weight), bias)
 
-    def attention(
-        self,
-        query: Tensor,
-        key: Tensor,
-        value: Tensor,
-        scale: float,
-        bias: Tensor | None = None,
-        rate: float = 0.0,
-        keep: np.ndarray | None = None,
-    ) -> Tensor:
-        if keep is not None:  # the fused kernel draws its own mask
-            return super().attention(query, key, value, scale, bias, rate, keep)
+    def fused_attention(
+        self, query: Tensor, key: Tensor, value: Tensor, scale: float, bias: Tensor | None, rate: float
+    ) -> Tensor | None:
         if bias is None or not self._like_ascend:
             mask = None if bias is None else bias.to(query.dtype)
         elif bias.shape[1] == 1 < query.shape[1] and not bias.requires_grad:
             # Ascend fuses only with a boolean mask that has a row for each query.
             mask = (bias == 0).expand(query.shape[0], 1, query.shape[2], key.shape[2]).contiguous()
         else:  # T5's position bias, for which Ascend's fused kernel has no gradient
-            return super().attention(query, key, value, scale, bias, rate)
+            return None
         return functional.scaled_dot_product_attention(query, key, value, mask, rate, scale=scale)
 
     def cross_entropy(self, logits: Tensor, labels: np.ndarray, smoothing: float = 0.0) -> Tensor:
@@ -219,61 +221,34 @@ class TorchBackend(Backend):
     def seed(self, seed: int) -> None:
         torch.manual_seed(seed)
 
-    def synchronize(self) -> None:
-        getattr(torch, self.place.type).synchronize()
-
-    def all_reduce(self, x: Tensor) -> Tensor:
-        if self.world_size > 1:
-            x = x.contiguous()
-            distributed.all_reduce(x)
-        return x
-
     def overflowed(self, gradients: Sequence[Tensor]) -> bool:
-        # On such chips this reads and clears a status register, whatever tensor it is given.
-        return self._saturates and bool(torch.npu.utils.npu_check_overflow(gradients[0]))
+        # The check reads and clears the chip's status register, whatever tensor it is given.
+        return self.hardware.saturates and bool(torch.npu.utils.npu_check_overflow(gradients[0]))
 
     def adamw(
-        self,
-        parameters: Sequence[Tensor],
-        gradients: Sequence[Tensor],
-        means: Sequence[Tensor],
-        variances: Sequence[Tensor],
-        step: AdamWStep,
+        self, parameters: Tensors, gradients: Tensors, means: Tensors, variances: Tensors, step: AdamWStep
     ) -> None:
-        if self._like_ascend:  # nothing promises that its fused kernel applies `grad_scale`
-            return _adamw_over_lists(list(parameters), list(gradients), list(means), list(variances), step)
-        scalars = torch.tensor([step.number, 1 / step.gradient_scale], device=self.place, dtype=torch.float32)
-        torch._fused_adamw_(
-            list(parameters),
-            list(gradients),
-            list(means),
-            list(variances),
-            [],
-            [scalars[0]] * len(parameters),
-            lr=step.learning_rate,
-            beta1=step.beta1,
-            beta2=step.beta2,
-            weight_decay=step.weight_decay,
-            eps=step.epsilon,
-            amsgrad=False,
-            maximize=False,
-            grad_scale=scalars[1],
-        )
-
-
-@torch.no_grad()
-def _adamw_over_lists(
-    parameters: list[Tensor], gradients: list[Tensor], means: list[Tensor], variances: list[Tensor], step: AdamWStep
-) -> None:
-    torch._foreach_mul_(gradients, step.gradient_scale)
-    torch._foreach_lerp_(means, gradients, 1 - step.beta1)
-    torch._foreach_mul_(variances, step.beta2)
-    torch._foreach_addcmul_(variances, gradients, gradients, 1 - step.beta2)
-    spreads = torch._foreach_sqrt(variances)
-    torch._foreach_mul_(spreads, (1 - step.beta2**step.number) ** -0.5)
-    torch._foreach_add_(spreads, step.epsilon)
-    torch._foreach_mul_(parameters, 1 - step.learning_rate * step.weight_decay)
-    torch._foreach_addcdiv_(parameters, means, spreads, -step.learning_rate / (1 - step.beta1**step.number))
+        with torch.no_grad():
+            if self._like_ascend:  # nothing promises that Ascend's fused kernel applies `grad_scale`
+                gradients = [gradient.mul_(step.gradient_scale) for gradient in gradients]
+                steps_done = torch.full([len(parameters)], step.number - 1, dtype=torch.float32)
+                kernel: dict[str, Any] = {"foreach": True}
+            else:
+                steps_done = torch.full([len(parameters)], step.number - 1, dtype=torch.float32, device=self.place)
+                kernel = {"fused": True, "grad_scale": steps_done.new_tensor(1 / step.gradient_scale)}
+            adamw(
+                *map(list, (parameters, gradients, means, variances)),
+                max_exp_avg_sqs=[],
+                state_steps=list(steps_done),
+                lr=step.learning_rate,
+                beta1=step.beta1,
+                beta2=step.beta2,
+                eps=step.epsilon,
+                weight_decay=step.weight_decay,
+                amsgrad=False,
+                maximize=False,
+                **kernel,
+            )
 
 
 BACKEND = TorchBackend

@@ -100,7 +100,7 @@ def _report(framework: str, wanted: str) -> None:
             finding.notes += [line for line in str(reason).splitlines() if line not in finding.notes]
             continue
         finding.device = backend.device
-        finding.hardware = f"{backend.cards} x {backend.hardware}"
+        finding.hardware = f"{backend.hardware.cards} x {backend.hardware.name}"
         finding.steps = {dtype: _try_step(backend, dtype) for dtype in backend.dtypes}
         break
     finding.version = str(getattr(sys.modules.get(framework), "__version__", ""))

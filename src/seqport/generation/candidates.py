@@ -33,7 +33,9 @@ class Candidates:
     """Steps a decoder for a search that sees only unfinished rows, even where static shapes keep all rows."""
 
     def __init__(self, decoder: Decoder, config: GenerationConfig, rows: int, beams: int) -> None:
-        self._decoder, self._backend, self._config = decoder, decoder.backend, config
+        self._decoder = decoder
+        self._backend = decoder.backend
+        self._config = config
         self._shape = (rows, beams)
         self._live = np.arange(rows)  # where the unfinished rows sit in the decoder's batch
 
@@ -63,7 +65,8 @@ class Candidates:
 
     def keep(self, unfinished: np.ndarray, parents: np.ndarray | None = None) -> None:
         """Go on with the rows marked in `unfinished`, each beam continuing its parent, by default itself."""
-        rows, beams = self._shape[0], self._shape[1] if parents is None else parents.shape[1]
+        rows = self._shape[0]
+        beams = self._shape[1] if parents is None else parents.shape[1]
         all_parents = np.tile(np.arange(beams), (rows, 1))
         if parents is not None:
             all_parents[self._live] = parents
@@ -79,7 +82,8 @@ class Candidates:
         """[beams, as many as the worst beam has], filled with NO_TOKEN."""
         too_short = lengths[:, None] < self._config.shortest
         banned = np.where(too_short, np.array(self._config.end_tokens if too_short.any() else [], np.int64), NO_TOKEN)
-        size, length = self._config.no_repeat_ngram_size, history.shape[1]
+        size = self._config.no_repeat_ngram_size
+        length = history.shape[1]
         if not 0 < size <= length:
             return banned
         ngrams = np.lib.stride_tricks.sliding_window_view(history, size, axis=1)
@@ -96,7 +100,8 @@ class Candidates:
         return self._backend.shapes.size(banned.shape[1] + (length if config.repetition_penalty > 1 else 0), most)
 
     def _shortlist(self, logits: Tensor, count: int) -> tuple[np.ndarray, np.ndarray]:
-        backend, (_, beams) = self._backend, self._shape
+        backend = self._backend
+        beams = self._shape[1]
         scores = backend.log_softmax(logits) if self._config.num_beams > 1 else logits
         if count < logits.shape[1]:
             scores, ids = backend.topk(scores, count)

@@ -93,7 +93,8 @@ class GenerationConfig:
             settings.setdefault("max_new_tokens", None)
         if "min_length" in settings:
             settings.setdefault("min_new_tokens", None)
-        copy, off = dataclasses.replace(self, unsupported=dict(self.unsupported)), GenerationConfig(top_k=0)
+        copy = dataclasses.replace(self, unsupported=dict(self.unsupported))
+        off = GenerationConfig(top_k=0)
         for name, value in settings.items():
             if isinstance(value, str) and name in _SUPPORTED and name != "early_stopping":
                 raise UsageError(f"The generation setting {name} cannot be the text {value!r}. Remove the quotes.")

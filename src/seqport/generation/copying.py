@@ -21,7 +21,8 @@ class Summary:
     def __init__(self, source: np.ndarray, config: GenerationConfig) -> None:
         self.tokens = [config.start_token]
         self.is_finished = False
-        self._source, self._config = source, config
+        self._source = source
+        self._config = config
         self._runs = np.zeros(len(source) + 1, np.int64)  # how many of the last tokens precede each place
 
     def guess(self, count: int) -> list[int]:
@@ -41,7 +42,8 @@ class Summary:
 
 def copying_search(candidates: Candidates, config: GenerationConfig, sources: Sequence[np.ndarray]) -> list[np.ndarray]:
     live = summaries = [Summary(source, config) for source in sources]
-    width, hit_rate = 1, 0.5
+    width = 1
+    hit_rate = 0.5
     while live:
         # The last guess is not fed, but it shows whether guessing would pay even while the width is 1.
         guesses = [summary.guess(width) for summary in live]

@@ -60,7 +60,8 @@ class Bart(EncoderDecoder):
             config.tie_word_embeddings,
             config.init_std,
         )
-        self.encoder, self.decoder = BartStack(self, "encoder", source), BartStack(self, "decoder", target)
+        self.encoder = BartStack(self, "encoder", source)
+        self.decoder = BartStack(self, "decoder", target)
         config.tie_word_embeddings = head is target
         bias = self.parameters.load_constant("final_logits_bias", np.zeros((1, config.vocab_size), np.float32))
         has_bias = self.backend.to_numpy(bias).any()  # few checkpoints do, and adding it is a pass over the logits
@@ -83,9 +84,12 @@ class Bart(EncoderDecoder):
 
 class BartStack:
     def __init__(self, model: Bart, side: str, embeddings: Tensor) -> None:
-        self.name, self.embeddings = f"model.{side}", embeddings
-        self.backend, self.config = model.backend, model.config
-        self.normalises_first, self.position_offset = model.normalises_first, model.position_offset
+        self.name = f"model.{side}"
+        self.embeddings = embeddings
+        self.backend = model.backend
+        self.config = model.config
+        self.normalises_first = model.normalises_first
+        self.position_offset = model.position_offset
         self.positions = model.load_positions(f"{self.name}.embed_positions.weight")
         depth = getattr(self.config, f"{side}_layers")
         self.layers = [BartLayer(model, f"{self.name}.layers.{index}", side) for index in range(depth)]
@@ -102,7 +106,7 @@ class BartStack:
         return None
 
     def _embed(self, ids: np.ndarray) -> Tensor:
-        x = self.backend.take(self.embeddings, ids)
+        x = self.backend.take(self.embeddings, ids)  # [tokens, d_model]
         # Looking the pad token up must not train it, though Pegasus starts every target with it.
         is_pad = ids == self.config.pad_token_id
         if is_pad.any() or not self.backend.shapes.skips_idle_operations:
@@ -112,7 +116,9 @@ class BartStack:
 
 class BartLayer:
     def __init__(self, model: Bart, name: str, side: str) -> None:
-        self.name, self.dropout_rate, self.normalises_first = (name, model.config.dropout, model.normalises_first)
+        self.name = name
+        self.dropout_rate = model.config.dropout
+        self.normalises_first = model.normalises_first
         heads = getattr(model.config, f"{side}_attention_heads")
         self.sublayers: list[tuple[Attention | BartFeedForward, LayerNorm]] = [
             (_attention(model, f"{name}.{part}", heads), LayerNorm(model, f"{name}.{part}_layer_norm"))
@@ -133,19 +139,21 @@ class BartLayer:
 def _attention(model: Bart, name: str, heads: int) -> Attention:
     width = model.config.d_model
     query, key, value, output = (model.dense(f"{name}.{part}_proj", width, width) for part in ("q", "k", "v", "out"))
-    scale, rate = (width // heads) ** -0.5, model.config.attention_dropout
+    scale = (width // heads) ** -0.5
+    rate = model.config.attention_dropout
     return Attention(name, query, key, value, output, heads, scale, rate, reads_source=name.endswith("encoder_attn"))
 
 
 class BartFeedForward:
     def __init__(self, model: Bart, name: str, inner: int) -> None:
-        self.name, self.dropout_rate = name, model.config.activation_dropout
+        self.name = name
+        self.dropout_rate = model.config.activation_dropout
         self.activation = activation_named(model.config.activation_function)
         self.input = model.dense(f"{name}.fc1", model.config.d_model, inner)
         self.output = model.dense(f"{name}.fc2", inner, model.config.d_model)
 
     def __call__(self, x: Tensor, context: Context) -> Tensor:
-        hidden = context.backend.activation(self.input(x, context), self.activation)
+        hidden = context.backend.activation(self.input(x, context), self.activation)  # [tokens, ffn_dim]
         return self.output(context.drop(hidden, self.dropout_rate, self.name), context)
 
 

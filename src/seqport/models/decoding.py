@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from seqport.backends import Backend, Tensor
-from seqport.models.layers import MASKED, Attention, Context, Linear, Stack
+from seqport.models.layers import MASKED, Attention, Context, Linear, Stack, mask_bias
 from seqport.models.sequences import Sequences
 
 KeysAndValues = dict[Attention, list[Tensor]]  # each [rows, heads, slots, head size]
@@ -51,16 +51,17 @@ class Decoding(Context):
         self._source = source
         self._steps = steps
         self._growth = self.backend.shapes.cache_growth(beams, steps)
-        self._slots = slice(0, 0)  # those of the current step
+        self._slots = slice(0, 0)  # the slots that the current step writes
         self._own: KeysAndValues = {}
         self._sources: KeysAndValues = {}
 
-        rows, width = len(source.layout.lengths), max(block.width for block in source.layout.blocks)
+        rows = len(source.layout.lengths)
+        width = max(block.width for block in source.layout.blocks)
         self._source_places = source.layout.places(width).ravel()
         real = source.layout.is_real(range(rows), width)[:, None, None, :]
-        self._source_mask = self.backend.asarray(np.where(real, np.float32(0), np.float32(MASKED)))
-        self._ancestry = np.zeros((rows, beams, 0), np.float32)  # 0 at a beam's own history, else MASKED
-        self._slot_positions = np.zeros((rows, 0), np.int64)
+        self._source_mask = mask_bias(self.backend, real)  # [rows, 1, 1, source width]
+        self._ancestry = np.zeros((rows, beams, 0), np.float32)  # [rows, beams, slots]: 0 at a beam's history
+        self._slot_positions = np.zeros((rows, 0), np.int64)  # [rows, slots]
 
     def step(self, tokens: np.ndarray, chained: bool) -> Tensor:
         beams = tokens.shape[1]
@@ -69,10 +70,11 @@ class Decoding(Context):
             self._grow()
         self._ancestry[:, :, self._slots] = np.where((np.tri if chained else np.eye)(beams), 0, MASKED)
         # A chain may run past the last step, and so past a position table.
-        positions = np.minimum((self._ancestry == 0).sum(2), self._steps) - 1
-        self._slot_positions[:, self._slots], self.positions = positions, positions.ravel()
+        positions = np.minimum((self._ancestry == 0).sum(2), self._steps) - 1  # [rows, beams]
+        self._slot_positions[:, self._slots] = positions
+        self.positions = positions.ravel()
 
-        mask = self.backend.asarray(self._ancestry[:, None].copy())
+        mask = self.backend.asarray(self._ancestry[:, None].copy())  # [rows, 1, beams, slots]
         bias = self._decoder.position_bias(positions, self._slot_positions)
         self._own_bias = mask if bias is None else self.backend.add(bias, mask)
         return self._head(self._decoder(tokens.ravel(), self), self)
@@ -82,7 +84,8 @@ class Decoding(Context):
             self._source_mask = self.backend.take(self._source_mask, rows)
             for pair in (*self._own.values(), *self._sources.values()):
                 pair[:] = (self.backend.take(x, rows) for x in pair)
-        self._ancestry, self._slot_positions = self._ancestry[rows[:, None], parents], self._slot_positions[rows]
+        self._ancestry = self._ancestry[rows[:, None], parents]
+        self._slot_positions = self._slot_positions[rows]
 
     def project(self, linear: Linear, x: Tensor) -> Tensor:
         return self._prepared.project(linear, x)
@@ -93,18 +96,19 @@ class Decoding(Context):
             self._own[attention] = [self._empty_slots(like) for like in new]
         pair = self._own[attention]
         pair[:] = (self.backend.write_at(old, self._slots.start, x) for old, x in zip(pair, new, strict=True))
-        return self._attend(attention, x, pair, self._own_bias)
+        query = self._by_head(attention, attention.query(x, self))
+        return self.backend.merge_heads(
+            self.backend.attention(query, pair[0], pair[1], attention.scale, self._own_bias)
+        )
 
     def attend_source(self, attention: Attention, x: Tensor) -> Tensor:
         if attention not in self._sources:
             projected = (linear(self._source.output, self._source) for linear in (attention.key, attention.value))
             padded = (self._by_head(attention, self.backend.take(x, self._source_places)) for x in projected)
             self._sources[attention] = self.backend.prepare_attention(*padded)
-        return self._attend(attention, x, self._sources[attention], self._source_mask)
-
-    def _attend(self, attention: Attention, x: Tensor, pair: list[Tensor], bias: Tensor) -> Tensor:
         query = self._by_head(attention, attention.query(x, self))
-        return self.backend.merge_heads(self.backend.attention(query, pair[0], pair[1], attention.scale, bias))
+        output = self.backend.prepared_attention(query, self._sources[attention], attention.scale, self._source_mask)
+        return self.backend.merge_heads(output)
 
     def _by_head(self, attention: Attention, x: Tensor) -> Tensor:
         return self.backend.split_heads(x, len(self._ancestry), attention.heads)

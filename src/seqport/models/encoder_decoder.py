@@ -42,7 +42,8 @@ class EncoderDecoder(ABC):
     decoder: Stack
 
     def __init__(self, config: ModelConfig, generation_config: GenerationConfig, parameters: Parameters) -> None:
-        self.config, self.generation_config = config, generation_config
+        self.config = config
+        self.generation_config = generation_config
         self.backend = parameters.backend
         self.parameters = parameters
         self.name_or_path = ""
@@ -57,7 +58,7 @@ class EncoderDecoder(ABC):
 
     @abstractmethod
     def head(self, hidden: Tensor, context: Context) -> Tensor:
-        """Logits from the decoder's output."""
+        """The decoder's [tokens, width] output to [tokens, vocabulary] logits."""
 
     @property
     def max_positions(self) -> int | None:
@@ -77,7 +78,8 @@ class EncoderDecoder(ABC):
         decoder_inputs = self._decoder_inputs(decoder_input_ids, labels)
         target = self._run(self._sources(input_ids, attention_mask), list(decoder_inputs), None)
         hidden = self.backend.take(target.output, target.layout.places(decoder_inputs.shape[1]).ravel())
-        logits, loss = self.head(hidden, target), None
+        logits = self.head(hidden, target)
+        loss = None
         if labels is not None:
             self._check_ids([labels[labels != IGNORED_LABEL]])
             loss = self.backend.cross_entropy(logits, labels.ravel()) / max(1.0, float((labels != IGNORED_LABEL).sum()))
@@ -115,7 +117,7 @@ class EncoderDecoder(ABC):
         if self.max_positions is not None and config.longest > self.max_positions:
             _notice_once(f"Summaries end at {self.max_positions} tokens, the model's number of positions.")
             config = config.updated(max_length=self.max_positions)
-        start = functools.partial(self._start_decoding, prepared or self.prepare_weights())
+        start = functools.partial(self._decoding, prepared or self.prepare_weights())
         with self.backend.no_grad():
             return generation.generate(start, self._sources(input_ids, attention_mask), config, seed)
 
@@ -149,13 +151,12 @@ class EncoderDecoder(ABC):
     def _run(self, sources: Sequence[np.ndarray], targets: Sequence[np.ndarray], dropout: Dropout | None) -> Sequences:
         self._check_rows(targets, "target")
         recompute = self._recompute and dropout is not None
-        source = Sequences(self.backend, self.encoder, sources, None, dropout, recompute)
-        return Sequences(self.backend, self.decoder, targets, source, dropout, recompute)
+        source = Sequences(self.backend, self.encoder, sources, None, dropout, recompute).forward()
+        return Sequences(self.backend, self.decoder, targets, source, dropout, recompute).forward()
 
-    def _start_decoding(
-        self, prepared: PreparedWeights, rows: Sequence[np.ndarray], beams: int, steps: int
-    ) -> Decoding:
-        return Decoding(self.decoder, self.head, prepared, Sequences(self.backend, self.encoder, rows), beams, steps)
+    def _decoding(self, prepared: PreparedWeights, sources: Sequence[np.ndarray], beams: int, steps: int) -> Decoding:
+        source = Sequences(self.backend, self.encoder, sources).forward()
+        return Decoding(self.decoder, self.head, prepared, source, beams, steps)
 
     def _sources(self, input_ids: Any, attention_mask: Any) -> list[np.ndarray]:
         """Each row's real tokens, so that nothing depends on how much padding it had, or on which side."""

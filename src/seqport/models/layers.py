@@ -24,6 +24,11 @@ _ACTIVATIONS: dict[str, Activation] = {
 }
 
 
+def mask_bias(backend: Backend, visible: np.ndarray) -> Tensor:
+    """The bias that hides the keys that are not visible."""
+    return backend.asarray(np.where(visible, np.float32(0), np.float32(MASKED)))
+
+
 def activation_named(name: str) -> Activation:
     if name not in _ACTIVATIONS:
         raise UsageError(f"The activation {name!r} is not supported. These are: {', '.join(_ACTIVATIONS)}.")

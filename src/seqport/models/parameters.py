@@ -1,13 +1,15 @@
 """A model's tensors by their Hugging Face names, read from a checkpoint or made anew."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
 from seqport import seeding
 from seqport.backends import Backend, Tensor
 from seqport.errors import UsageError
+from seqport.weights.lazy import LazyArrays
 
 logger = logging.getLogger(__name__)
 
@@ -22,7 +24,8 @@ class Parameters:
         self.backend = backend
         self.tensors: dict[str, Tensor] = {}
         self.frozen: set[str] = set()
-        self._saved, self._seed = saved, seed
+        self._saved = saved
+        self._seed = seed
         self._unread = set(saved or ())
         self._missing: list[str] = []
 
@@ -106,20 +109,11 @@ class Parameters:
         return tensor is None or np.array_equal(np.asarray(array, np.float32), self.backend.to_numpy(tensor))
 
 
-class HostView(Mapping[str, np.ndarray]):
+class HostView(LazyArrays):
     """Tensors as arrays, each fetched when it is asked for."""
 
     def __init__(self, backend: Backend, tensors: Mapping[str, Tensor]) -> None:
-        self._backend, self._tensors = backend, tensors
-
-    def __getitem__(self, name: str) -> np.ndarray:
-        return self._backend.to_numpy(self._tensors[name])
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._tensors)
-
-    def __len__(self) -> int:
-        return len(self._tensors)
+        super().__init__({name: partial(backend.to_numpy, tensor) for name, tensor in tensors.items()})
 
 
 def _some(names: Sequence[str]) -> str:

@@ -8,12 +8,14 @@ from seqport.backends import Backend, Tensor
 from seqport.backends.base import Span
 from seqport.backends.shapes import Block
 from seqport.models.dropout import Dropout
-from seqport.models.layers import MASKED, Attention, Context, Linear, Stack
+from seqport.models.layers import Attention, Context, Linear, Stack, mask_bias
 from seqport.models.layout import Layout
 
 
 class Sequences(Context):
-    """Runs a stack over rows of token ids, into `output`. Given the encoder's pass as `source`, it is causal."""
+    """A stack's pass over rows of token ids. Given the encoder's finished pass as `source`, it is causal."""
+
+    output: Tensor  # [tokens, width], once `forward` has run
 
     def __init__(
         self,
@@ -28,10 +30,17 @@ class Sequences(Context):
         self.layout = Layout([len(row) for row in rows], backend.shapes)
         self.positions = self.layout.positions
         self._stack = stack
-        self._source, self._dropout, self._recompute = source, dropout, recompute
+        self._ids = self.layout.pack(rows, fill=0)
+        self._source = source
+        self._dropout = dropout
+        self._recompute = recompute
+
+    def forward(self) -> "Sequences":
+        source = self._source
         self._own_biases = [self._own_bias(block) for block in self.layout.blocks]
         self._source_masks = [source.padding_mask(block) for block in source.layout.blocks] if source else []
-        self.output = stack(self.layout.pack(rows, fill=0), self)
+        self.output = self._stack(self._ids, self)
+        return self
 
     def project(self, linear: Linear, x: Tensor) -> Tensor:
         y = self.backend.linear(x, linear.weight, linear.bias)
@@ -67,22 +76,21 @@ class Sequences(Context):
         real = self.layout.is_real(block.rows, block.width)
         if real.all() and self.backend.shapes.skips_idle_operations:
             return None
-        return self._mask(real[:, None, None, :])
+        return mask_bias(self.backend, real[:, None, None, :])
 
     def _own_bias(self, block: Block) -> Tensor | None:
+        """Broadcasts to [rows, heads, queries, keys]."""
         positions = np.arange(block.width)[None]
         # A causal mask hides the padding too, which is all on the right.
-        mask = self._mask(np.tri(block.width, dtype=bool)[None, None]) if self._source else self.padding_mask(block)
+        mask = mask_bias(self.backend, np.tri(block.width)[None, None]) if self._source else self.padding_mask(block)
         bias = self._stack.position_bias(positions, positions)
         return mask if bias is None else bias if mask is None else self.backend.add(bias, mask)
-
-    def _mask(self, visible: np.ndarray) -> Tensor:
-        return self.backend.asarray(np.where(visible, np.float32(0), np.float32(MASKED)))
 
     def _attend(
         self, attention: Attention, x: Tensor, memory: Tensor, owner: "Sequences", biases: Sequence[Tensor | None]
     ) -> Tensor:
-        query, key, value = (attention.query(x, self), attention.key(memory, owner), attention.value(memory, owner))
+        query = attention.query(x, self)  # [tokens, heads * head size]
+        key, value = attention.key(memory, owner), attention.value(memory, owner)
         rate = attention.dropout_rate if self._dropout else 0.0
         spans = [
             Span(len(own.rows), own.width, other.width, bias, self._attention_keep(attention, own, other, owner))

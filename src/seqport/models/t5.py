@@ -72,8 +72,10 @@ class MT5(T5):
 
 class T5Stack:
     def __init__(self, model: T5, name: str, embeddings: Tensor, depth: int) -> None:
-        self.name, self.embeddings = name, embeddings
-        self.backend, self.config = model.backend, model.config
+        self.name = name
+        self.embeddings = embeddings
+        self.backend = model.backend
+        self.config = model.config
         self.bias_table = model.parameters.load(
             f"{name}.block.0.layer.0.SelfAttention.relative_attention_bias.weight",
             (self.config.relative_attention_num_buckets, self.config.num_heads),
@@ -84,7 +86,7 @@ class T5Stack:
 
     def __call__(self, ids: np.ndarray, context: Context) -> Tensor:
         rate = self.config.dropout_rate
-        x = context.drop(self.backend.take(self.embeddings, ids), rate, f"{self.name}.input")
+        x = context.drop(self.backend.take(self.embeddings, ids), rate, f"{self.name}.input")  # [tokens, d_model]
         for block in self.blocks:
             x = context.run(block, x, block.name)
         return context.drop(self.final_norm(x), rate, f"{self.name}.output")
@@ -92,9 +94,9 @@ class T5Stack:
     def position_bias(self, queries: np.ndarray, keys: np.ndarray) -> Tensor:
         reach = self.config.relative_attention_max_distance
         buckets = _buckets(self.config.relative_attention_num_buckets, reach, self.name == "encoder")
-        offsets = np.clip(keys[:, None, :] - queries[:, :, None], -reach, reach)
+        offsets = np.clip(keys[:, None, :] - queries[:, :, None], -reach, reach)  # [rows, queries, keys]
         by_head = self.backend.transpose(self.bias_table, (1, 0))  # [heads, buckets]
-        bias = self.backend.take(by_head, buckets[offsets + reach].ravel(), axis=1)
+        bias = self.backend.take(by_head, buckets[offsets + reach].ravel(), axis=1)  # [heads, offsets]
         if len(offsets) == 1:
             return self.backend.reshape(bias, (1, -1, *offsets.shape[1:]))
         return self.backend.transpose(self.backend.reshape(bias, (-1, *offsets.shape)), (1, 0, 2, 3))
@@ -116,7 +118,8 @@ def _buckets(count: int, reach: int, bidirectional: bool) -> np.ndarray:
 
 class T5Block:
     def __init__(self, model: T5, name: str, is_decoder: bool) -> None:
-        self.name, self.dropout_rate = name, model.config.dropout_rate
+        self.name = name
+        self.dropout_rate = model.config.dropout_rate
         self.layers: list[Attention | T5FeedForward] = [_attention(model, f"{name}.layer.0.SelfAttention", False)]
         if is_decoder:
             self.layers.append(_attention(model, f"{name}.layer.1.EncDecAttention", True))
@@ -132,7 +135,8 @@ class T5Block:
 
 def _attention(model: T5, name: str, reads_source: bool) -> Attention:
     config = model.config
-    width, inner = config.d_model, config.num_heads * config.d_kv
+    width = config.d_model
+    inner = config.num_heads * config.d_kv
     return Attention(
         name,
         query=model.new_linear(f"{name}.q", width, inner, std=(width * config.d_kv) ** -0.5, bias=False),
@@ -149,7 +153,8 @@ def _attention(model: T5, name: str, reads_source: bool) -> Attention:
 class T5FeedForward:
     def __init__(self, model: T5, name: str) -> None:
         config = model.config
-        self.name, self.dropout_rate = name, config.dropout_rate
+        self.name = name
+        self.dropout_rate = config.dropout_rate
         gated, _, kind = config.feed_forward_proj.rpartition("-")
         self.activation = activation_named("gelu_new" if config.feed_forward_proj == "gated-gelu" else kind)
         self.inputs = [
@@ -161,7 +166,7 @@ class T5FeedForward:
 
     def __call__(self, x: Tensor, context: Context) -> Tensor:
         backend = context.backend
-        hidden = backend.activation(self.inputs[0](x, context), self.activation)
+        hidden = backend.activation(self.inputs[0](x, context), self.activation)  # [tokens, d_ff]
         for gate in self.inputs[1:]:
             hidden = backend.astype(hidden, "float32") * backend.astype(gate(x, context), "float32")
         return self.output(context.drop(hidden, self.dropout_rate, self.name), context)
@@ -169,7 +174,8 @@ class T5FeedForward:
 
 class T5Norm:
     def __init__(self, model: T5, name: str) -> None:
-        self.backend, self.epsilon = model.backend, model.config.layer_norm_epsilon
+        self.backend = model.backend
+        self.epsilon = model.config.layer_norm_epsilon
         self.weight = model.parameters.load(f"{name}.weight", (model.config.d_model,), mean=1.0)
 
     def __call__(self, x: Tensor) -> Tensor:

@@ -58,7 +58,7 @@ def extend_vocabulary(
     limits = {"min_count": min_count, "max_characters": max_characters, "max_words": max_words}
     for name, value in limits.items():
         if value < 0:
-            raise UsageError(f"{name} is {value}. Give zero or more.")
+            raise UsageError(f"`{name}` is {value}. Give zero or more.")
     if isinstance(texts, str):
         raise UsageError("`texts` is one string. Give a list of texts.")
     texts = iter(texts)
@@ -76,7 +76,7 @@ def extend_vocabulary(
         if size == new.first_id:
             raise UsageError(
                 f"There is nothing to add: the vocabulary lacks no character that occurs {min_count} times "
-                "or more, or the limits allow none. Use the model as it is, or lower --min_count."
+                "or more, or the limits allow none. Use the model as it is, or lower `min_count`."
             )
 
         # Late ids are the rarer tokens. Rows made from frequent ones would outbid them in the old language.
@@ -131,7 +131,8 @@ def _grow_table(table: np.ndarray, first_id: int, size: int, donors: np.ndarray,
         )
     mean = pool.mean(axis=0)
     bits = seeding.generator(seed, "new token rows").bit_generator.random_raw((_DONORS_PER_ROW, size - kept))
-    choices, signs = (bits >> 1) % len(pool), np.where(bits & 1, 1, -1).astype(np.float32)
+    choices = (bits >> 1) % len(pool)
+    signs = np.where(bits & 1, 1, -1).astype(np.float32)
     deviations = sum(sign[:, None] * (pool[choice] - mean) for choice, sign in zip(choices, signs, strict=True))
     rows = mean + deviations / _DONORS_PER_ROW**0.5
     return np.concatenate([table[:kept], rows.astype(table.dtype), table[size:]])
@@ -153,12 +154,12 @@ def _read_config(folder: Path) -> dict[str, Any]:
 def _new_folder(path: Path) -> Iterator[Path]:
     """A folder to fill, whose files reach `path` only if all of them were written."""
     if path.exists() and (path.is_file() or any(path.iterdir())):
-        raise UsageError(f"{path} is already in use. Give a new or empty --output_dir.")
+        raise UsageError(f"{path} is already in use. Give a new or empty `output_dir`.")
     try:
         path.mkdir(parents=True, exist_ok=True)
         unfinished = tempfile.TemporaryDirectory(dir=path)
     except OSError as error:
-        raise UsageError(f"{path} cannot be written: {error.strerror}. Give another --output_dir.") from None
+        raise UsageError(f"{path} cannot be written: {error.strerror}. Give another `output_dir`.") from None
     with unfinished as folder:
         yield Path(folder)
         for file in Path(folder).iterdir():

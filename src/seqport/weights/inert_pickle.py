@@ -158,7 +158,8 @@ class _Machine:
         return [self.stack.pop() for _ in range(count)][::-1]
 
     def _pop_to_mark(self) -> list[Any]:
-        items, self.stack = self.stack, self._stacks_below_marks.pop()
+        items = self.stack
+        self.stack = self._stacks_below_marks.pop()
         return items
 
     def _global(self, name: str) -> Global:

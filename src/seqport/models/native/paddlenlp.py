@@ -35,7 +35,8 @@ class PaddleNLPModel(NativeModel):
         else:
             model = _converted(kind, folder, config, backend)
         # Its Pegasus and BART keep a copy of the embedding as their head. The checkpoint was trained with one table.
-        head, table = getattr(model, "lm_head_weight", None), model.base_model.get_input_embeddings().weight
+        head = getattr(model, "lm_head_weight", None)
+        table = model.base_model.get_input_embeddings().weight
         if head is not None and model.config.tie_word_embeddings and paddle.equal_all(head, table):
             model.lm_head_weight = table
         return model
@@ -78,7 +79,7 @@ class PaddleNLPModel(NativeModel):
         for name in ("forced_bos_token_id", "forced_eos_token_id", "no_repeat_ngram_size"):
             if settings[name] is None:
                 settings[name] = getattr(self.config, name, None)
-        # There the lengths never count the start token.
+        # paddlenlp's lengths never count the start token.
         most = own.max_length if own.max_new_tokens == _DEFAULT_NEW_TOKENS else own.max_new_tokens
         return settings | {
             "max_length": most + 1 if most not in (0, _DEFAULT_NEW_TOKENS) else None,
@@ -114,22 +115,22 @@ def _model_class(config: Mapping[str, Any]) -> Any:
     for name in dir(transformers):
         if name.lower() == wanted:
             return getattr(transformers, name)
-    raise UsageError(f"paddlenlp has no sequence-to-sequence {config.get('model_type')!r}. Try another --model_source.")
+    raise UsageError(f"paddlenlp has no sequence-to-sequence {config.get('model_type')!r}. Try another `model_source`.")
 
 
 def _converted(kind: Any, folder: Path, config: Mapping[str, Any], backend: Backend) -> Any:
     """A Hugging Face checkpoint, read as for a built-in model. paddlenlp's own converter writes into the folder."""
     if config["model_type"] not in families.FAMILIES:
         raise UsageError(
-            f"paddlenlp did not save {folder}. Convert it there first, or use --model_source transformers."
+            f"paddlenlp did not save {folder}. Convert it there first, or use `model_source='transformers'`."
         )
     if config.get("relative_attention_max_distance", _T5_MAX_DISTANCE) != _T5_MAX_DISTANCE:
-        raise UsageError("paddlenlp ignores this T5's relative_attention_max_distance. Use --model_source builtin.")
+        raise UsageError("paddlenlp ignores this T5's relative_attention_max_distance. Use `model_source='builtin'`.")
     source = families.build(config, backend, read_weights(folder))
     weights = HostView(backend, source.parameters.tensors)
     if any(name.endswith("embed_tokens.weight") for name in weights):
         raise UsageError(
-            "paddlenlp cannot give the encoder and the decoder an embedding each. Use --model_source builtin."
+            "paddlenlp cannot give the encoder and the decoder an embedding each. Use `model_source='builtin'`."
         )
     shared = "shared.weight" if "shared.weight" in weights else "model.shared.weight"
     model = kind(kind.config_class(**with_one_tying_flag(source.config.to_dict()) | {"dtype": "float32"}))

@@ -57,13 +57,14 @@ class PreTrainedWrapper(NativeModel):
 
     def search(self, inputs: Mapping[str, Tensor], config: GenerationConfig) -> np.ndarray:
         settings = dataclasses.asdict(config)
-        settings |= settings.pop("unsupported")  # by our own search; the library's has them
+        settings |= settings.pop("unsupported")  # only seqport's own search lacks these settings
         settings |= {"max_length": config.longest, "max_new_tokens": None, "return_dict_in_generate": False}
         return on_host(self.wrapped.generate(**inputs, **settings))
 
     def save_weights(self, folder: Path) -> dict[str, Any]:
         # The library refuses to save a setting that the search ignores, such as a length penalty with one beam.
-        own, self.wrapped.generation_config = self.wrapped.generation_config, transformers.GenerationConfig()
+        own = self.wrapped.generation_config
+        self.wrapped.generation_config = transformers.GenerationConfig()
         try:
             self.wrapped.save_pretrained(str(folder))
         finally:

@@ -36,7 +36,9 @@ class NativeModel(ABC):
                 f"{type(wrapped).__name__} is not a sequence-to-sequence model with a language-model head. "
                 "Use a class such as T5ForConditionalGeneration."
             )
-        self.wrapped, self.backend, self.config = wrapped, backend, wrapped.config
+        self.wrapped = wrapped
+        self.backend = backend
+        self.config = wrapped.config
         self.name_or_path = str(getattr(self.config, "name_or_path", None) or "")
         self._inputs = set(inspect.signature(wrapped.forward).parameters) | {"input_ids", "attention_mask"}
         self.settle()
@@ -72,7 +74,7 @@ class NativeModel(ABC):
             cause = str(error).strip().partition("\n")[0][:300]
             raise UsageError(
                 f"{cls.library} cannot open {name_or_path} as a sequence-to-sequence model "
-                f"({type(error).__name__}: {cause}). Check its files, or try another --model_source."
+                f"({type(error).__name__}: {cause}). Check its files, or try another `model_source`."
             ) from error
         model = cls(wrapped, backend)
         model.name_or_path = name_or_path
@@ -87,7 +89,7 @@ class NativeModel(ABC):
 
     @classmethod
     def open_with_its_code(cls, name_or_path: str, config: str, where: Mapping[str, Any]) -> Any:
-        raise UsageError(f"{cls.library} cannot run a repository's own code. Use --model_source transformers.")
+        raise UsageError(f"{cls.library} cannot run a repository's own code. Use `model_source='transformers'`.")
 
     @abstractmethod
     def settle(self) -> None:
@@ -164,14 +166,14 @@ class NativeModel(ABC):
         write_json(folder / "generation_config.json", self.save_weights(folder))
 
     def resize_position_embeddings(self, new_num_position_embeddings: int) -> None:
-        raise UsageError(f"{self.library} cannot resize this model's positions. Use --model_source builtin.")
+        raise UsageError(f"{self.library} cannot resize this model's positions. Use `model_source='builtin'`.")
 
     def decoder_inputs(self, labels: np.ndarray) -> np.ndarray:
         return shift_right(labels, self.generation_config.pad_token_id or 0, self.generation_config.start_token)
 
     def _set_mode(self, training: bool) -> None:
         if self.backend.compute_dtype != "float32" and not self.has_autocast:
-            raise UsageError(f"The models of {self.library} run in float32 only. Leave --fp16 and --bf16 out.")
+            raise UsageError(f"The models of {self.library} run in float32 only. Leave `fp16` and `bf16` out.")
         (self.wrapped.train if training else self.wrapped.eval)()
 
     def _positions(self, side: str) -> int | None:

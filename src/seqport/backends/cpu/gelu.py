@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from seqport.backends.numpy_cpu import CACHED_VALUES, Result
+from seqport.backends.cpu.numpy_kernels import CACHED_VALUES, Result
 
 # Abramowitz and Stegun, formula 26.2.17: the normal distribution's tail, to within 7.5e-8.
 _TAIL_SCALE = 0.2316419
@@ -18,7 +18,8 @@ ValueAndSlope = tuple[np.ndarray, Callable[[], np.ndarray]]
 
 def gelu(x: np.ndarray, exact: bool, with_slope: bool) -> Result:
     """The values, and the slope at each if it is asked for: all that the gradient needs."""
-    flat, values = x.reshape(-1), np.empty(x.size, x.dtype)
+    flat = x.reshape(-1)
+    values = np.empty_like(flat)
     slopes = [np.empty_like(values)] if with_slope else []
     for start in range(0, x.size, CACHED_VALUES):
         part = slice(start, start + CACHED_VALUES)

@@ -1,7 +1,7 @@
 """More fused kernels, for MindSpore and Paddle, whose CPU operators that broadcast are slower than NumPy's.
 
-Tensors and arrays share their memory. Products stay with the framework: NumPy's would start a second pool of threads,
-and the two would starve each other.
+Tensors and arrays share their memory. Matrix multiplications stay with the framework: NumPy's would start a second
+pool of threads, and the two would starve each other.
 """
 
 import math
@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from seqport.backends.base import IGNORED_LABEL, Activation, Tensor
-from seqport.backends.fused_cpu import Array, FusedCpu
+from seqport.backends.base import IGNORED_LABEL, Backend, Tensor
+from seqport.backends.cpu.kernels import Array, CpuKernels
 
 CACHED_VALUES = 2**15  # a slice this long stays in the cache through a chain of operations
 
@@ -26,16 +26,19 @@ class Memory:
         self.__array_interface__ = {"shape": tuple(x.shape), "typestr": "=f4", "data": (address, False), "version": 3}
 
 
-class NumpyCpu(FusedCpu):
+class NumpyKernels(CpuKernels):
     @abstractmethod
-    def multiply(self, a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool) -> np.ndarray:
-        """The framework's product, with no gradient."""
+    def matmul_to_array(self, a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool) -> np.ndarray:
+        """The framework's matrix multiplication, with no gradient."""
+
+    @abstractmethod
+    def tracks_gradients(self) -> bool: ...
 
     def array_of(self, host: np.ndarray) -> Array:
         return host
 
-    def product(self, a: Array, b: Array, transpose_a: bool = False, transpose_b: bool = False) -> Array:
-        return self.multiply(self.asarray(a), self.asarray(b), transpose_a, transpose_b)
+    def matmul_arrays(self, a: Array, b: Array, transpose_a: bool = False, transpose_b: bool = False) -> Array:
+        return self.matmul_to_array(self.asarray(a), self.asarray(b), transpose_a, transpose_b)
 
     def probabilities(self, scores: Array) -> Array:
         scores -= scores.max(-1, keepdims=True)
@@ -47,17 +50,17 @@ class NumpyCpu(FusedCpu):
         return np.einsum("...i,...i->...", a, b)[..., None]
 
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        product = super().linear(x, weight)
+        y = Backend.linear(self, x, weight)
         if bias is None:
-            return product
-        return self.fuse(lambda y, bias: (y + bias, []), lambda g: [g, g.sum(0)], product, bias)
+            return y
+        return self.fuse(lambda y, bias: (y + bias, []), lambda g: [g, g.sum(0)], y, bias)
 
     def prepare_linear(self, weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
         offset = None if bias is None else self.to_numpy(bias)
 
         def linear(x: Tensor) -> Tensor:
             # With the weight on the left, the library streams it once instead of repacking it for a few rows.
-            y = _transposed(self.multiply(weight, x, False, True))
+            y = _transposed(self.matmul_to_array(weight, x, False, True))
             return self.asarray(y if offset is None else np.add(y, offset, out=y))
 
         return linear
@@ -82,10 +85,7 @@ class NumpyCpu(FusedCpu):
             lambda x: (x.swapaxes(1, 2).reshape(-1, heads * size), []), lambda g: [_split(g, rows, heads)], x
         )
 
-    def activation(self, x: Tensor, kind: Activation) -> Tensor:
-        if kind != "relu":
-            return super().activation(x, kind)  # type: ignore[safe-super]  # the framework's class comes next
-
+    def relu(self, x: Tensor) -> Tensor:
         def forward(x: np.ndarray) -> Result:
             y = np.maximum(x, 0)
             return y, [y]
@@ -98,7 +98,8 @@ class NumpyCpu(FusedCpu):
         def backward(gradient: np.ndarray) -> Sequence[np.ndarray]:
             if axis == 1 and len(shape) == 2:  # a few long rows, as in T5's position bias
                 return [np.stack([np.bincount(indices, row, shape[1]) for row in gradient]).astype(np.float32)]
-            total, order = np.zeros(shape, np.float32), np.argsort(indices, kind="stable")
+            total = np.zeros(shape, np.float32)
+            order = np.argsort(indices, kind="stable")
             distinct, firsts = np.unique(indices[order], return_index=True)
             total.swapaxes(0, axis)[distinct] = np.add.reduceat(gradient.swapaxes(0, axis)[order], firsts)
             return [total]
@@ -142,32 +143,23 @@ class NumpyCpu(FusedCpu):
 
         return self.fuse(forward, lambda g, y: [g - np.exp(y) * g.sum(-1, keepdims=True)], x)
 
-    def attention(
-        self,
-        query: Tensor,
-        key: Tensor,
-        value: Tensor,
-        scale: float,
-        bias: Tensor | None = None,
-        rate: float = 0.0,
-        keep: np.ndarray | None = None,
-    ) -> Tensor:
+    def fused_attention(
+        self, query: Tensor, key: Tensor, value: Tensor, scale: float, bias: Tensor | None, rate: float
+    ) -> Tensor | None:
         if rate or self.tracks_gradients():
-            return super().attention(query, key, value, scale, bias, rate, keep)
-        scores = self.multiply(query, key, False, True)
+            return None
+        scores = self.matmul_to_array(query, key, False, True)
         if scale != 1:
             scores *= scale
         if bias is not None:
             scores += self.to_numpy(bias)
-        return self.asarray(self.multiply(self.asarray(self.probabilities(scores)), value, False, False))
-
-    @abstractmethod
-    def tracks_gradients(self) -> bool: ...
+        return self.asarray(self.matmul_to_array(self.asarray(self.probabilities(scores)), value, False, False))
 
     def cross_entropy(self, logits: Tensor, labels: np.ndarray, smoothing: float = 0.0) -> Tensor:
         def forward(logits: np.ndarray) -> Result:
             """The gradient is found on the way, a row at a time, and is the only array kept."""
-            total, slopes = 0.0, np.zeros_like(logits)
+            total = 0.0
+            slopes = np.zeros_like(logits)
             for row in np.flatnonzero(labels != IGNORED_LABEL):
                 slope = np.subtract(logits[row], logits[row].max(), out=slopes[row])
                 total -= (1 - smoothing) * float(slope[labels[row]]) + (smoothing and smoothing * float(slope.mean()))

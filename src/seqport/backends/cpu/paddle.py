@@ -1,29 +1,31 @@
-"""Paddle on a CPU: its own products, with the NumPy kernels around them."""
+"""Paddle on a CPU: its own matrix multiplications, with the NumPy kernels around them."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from seqport.backends.base import AdamWStep, Tensor
-from seqport.backends.fused_cpu import Backward, Forward
-from seqport.backends.numpy_cpu import CACHED_VALUES, Memory, NumpyCpu, shareable
+from seqport.backends.base import Activation, AdamWStep, Tensor, Tensors
+from seqport.backends.cpu.kernels import Backward, Forward
+from seqport.backends.cpu.numpy_kernels import CACHED_VALUES, Memory, NumpyKernels, shareable
 from seqport.backends.paddle import PaddleBackend, paddle
 
 
 class _Fused(paddle.autograd.PyLayer):
     @staticmethod
-    def forward(context: Any, backend: NumpyCpu, forward: Forward, backward: Backward, *inputs: Tensor) -> Tensor:
+    def forward(context: Any, backend: NumpyKernels, forward: Forward, backward: Backward, *inputs: Tensor) -> Tensor:
         output, kept = forward(*map(backend.to_numpy, inputs))
-        context.backend, context.kernel, context.keeps = backend, backward, bool(kept)
+        context.backend = backend
+        context.kernel = backward
+        context.keeps = bool(kept)
         context.wanted = [not x.stop_gradient for x in inputs]
         context.save_for_backward(*map(backend.asarray, kept))
         return backend.asarray(output)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, ...]:
-        backend, kept = context.backend, context.saved_tensor() if context.keeps else ()
+        backend = context.backend
+        kept = context.saved_tensor() if context.keeps else ()
         gradients = context.kernel(*map(backend.to_numpy, (gradient, *kept)))
         # Paddle refuses a gradient for an input that needs none.
         return tuple(
@@ -31,10 +33,11 @@ class _Fused(paddle.autograd.PyLayer):
         )
 
 
-class PaddleCpuBackend(NumpyCpu, PaddleBackend):
+class PaddleCpuBackend(NumpyKernels, PaddleBackend):
     def __init__(self, device: str, static_shapes: bool) -> None:
         super().__init__(device, static_shapes)
         self._blank = paddle.zeros([1])
+        self.to_numpy(self.asarray(np.ones(1, np.float32)))  # makes each private call once
 
     def asarray(self, array: np.ndarray) -> Tensor:
         tensor = self._blank.clone()  # Tensor's constructor is slower, and leaks some 70 bytes a call
@@ -47,6 +50,9 @@ class PaddleCpuBackend(NumpyCpu, PaddleBackend):
             return super().to_numpy(x)
         return np.asarray(Memory(x.detach(), x.data_ptr()))  # which holds the memory even if the graph clears `x`
 
+    def activation(self, x: Tensor, kind: Activation) -> Tensor:
+        return self.relu(x) if kind == "relu" else super().activation(x, kind)
+
     def fuse(self, forward: Forward, backward: Backward, *inputs: Tensor) -> Tensor:
         if self.tracks_gradients() and not all(x.stop_gradient for x in inputs):
             return _Fused.apply(self, forward, backward, *inputs)
@@ -55,16 +61,11 @@ class PaddleCpuBackend(NumpyCpu, PaddleBackend):
     def tracks_gradients(self) -> bool:
         return bool(paddle.is_grad_enabled())
 
-    def multiply(self, a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool) -> np.ndarray:
+    def matmul_to_array(self, a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool) -> np.ndarray:
         return self.to_numpy(paddle.matmul(a, b, transpose_a, transpose_b))
 
     def adamw(
-        self,
-        parameters: Sequence[Tensor],
-        gradients: Sequence[Tensor],
-        means: Sequence[Tensor],
-        variances: Sequence[Tensor],
-        step: AdamWStep,
+        self, parameters: Tensors, gradients: Tensors, means: Tensors, variances: Tensors, step: AdamWStep
     ) -> None:
         """In NumPy, on the tensors' own memory: Paddle's kernel takes five times as long as torch's."""
         correction = math.sqrt(1 - step.beta2**step.number)

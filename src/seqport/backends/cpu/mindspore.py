@@ -1,4 +1,4 @@
-"""MindSpore on a CPU: its own products, with the NumPy kernels around them."""
+"""MindSpore on a CPU: its own matrix multiplications, with the NumPy kernels around them."""
 
 import contextlib
 import functools
@@ -9,22 +9,25 @@ from typing import Any
 import numpy as np
 
 from seqport.backends.base import Activation, Tensor
+from seqport.backends.cpu.gelu import gelu
+from seqport.backends.cpu.kernels import Array, Backward, Forward
+from seqport.backends.cpu.numpy_kernels import Memory, NumpyKernels, shareable
 from seqport.backends.environment import environment_default
-from seqport.backends.fused_cpu import Array, Backward, Forward
 from seqport.backends.mindspore import MindSporeBackend, ms, operator
-from seqport.backends.numpy_cpu import Memory, NumpyCpu, shareable
-from seqport.backends.numpy_gelu import gelu
 
 _Function = ms.common._grad_function._Function
 _executor = ms.common.api._pynative_executor
+_is_grad_enabled = _executor.enable_grad
+_is_taking_gradients = _executor.grad_flag
 _POOL_THREADS = (b"ActorThread", b"KernelThread")
 
 
 class _Fused(_Function):  # type: ignore[misc, valid-type]
     @staticmethod
-    def forward(context: Any, backend: NumpyCpu, forward: Forward, backward: Backward, *inputs: Tensor) -> Tensor:
+    def forward(context: Any, backend: NumpyKernels, forward: Forward, backward: Backward, *inputs: Tensor) -> Tensor:
         output, kept = forward(*map(backend.to_numpy, inputs))
-        context.backend, context.kernel = backend, backward
+        context.backend = backend
+        context.kernel = backward
         context.save_for_backward(*map(backend.asarray, kept))
         return backend.asarray(output)
 
@@ -35,22 +38,25 @@ class _Fused(_Function):  # type: ignore[misc, valid-type]
         return None, None, None, *map(backend.asarray, gradients)
 
 
-class _Product(_Function):  # type: ignore[misc, valid-type]
-    """The operator's own gradient would be launched in the way that leaks."""
+class _Matmul(_Function):  # type: ignore[misc, valid-type]
+    """Matrix multiplication whose gradient goes through `_launch` too. MindSpore's own gradient leaks memory."""
 
     @staticmethod
-    def forward(context: Any, backend: NumpyCpu, a: Tensor, b: Tensor, transpose_b: bool) -> Tensor:
-        context.backend, context.transposed = backend, transpose_b
+    def forward(context: Any, backend: NumpyKernels, a: Tensor, b: Tensor, transpose_b: bool) -> Tensor:
+        context.backend = backend
+        context.transposed = transpose_b
         _, for_a, for_b, _ = context.needs_input_grad
         context.save_for_backward(a if for_b else None, b if for_a else None)
-        return backend.asarray(backend.multiply(a, b, False, transpose_b))
+        return backend.asarray(backend.matmul_to_array(a, b, False, transpose_b))
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, ...]:
-        (a, b), backend, transposed = context.saved_tensors, context.backend, context.transposed
+        backend = context.backend
+        transposed = context.transposed
+        a, b = context.saved_tensors
         left, right = (gradient, a) if transposed else (a, gradient)
-        for_a = None if b is None else backend.asarray(backend.multiply(gradient, b, False, not transposed))
-        for_b = None if a is None else backend.asarray(backend.multiply(left, right, True, False))
+        for_a = None if b is None else backend.asarray(backend.matmul_to_array(gradient, b, False, not transposed))
+        for_b = None if a is None else backend.asarray(backend.matmul_to_array(left, right, True, False))
         return None, for_a, for_b, None
 
 
@@ -84,11 +90,11 @@ def _spread_kernel_threads() -> None:
                 os.sched_setaffinity(worker, {core})
 
 
-class MindSporeCpuBackend(NumpyCpu, MindSporeBackend):
+class MindSporeCpuBackend(NumpyKernels, MindSporeBackend):
     def __init__(self, device: str, static_shapes: bool) -> None:
         super().__init__(device, static_shapes)
         square = self.asarray(np.ones((64, 64), np.float32))
-        # The first product starts the threads, and sizes oneDNN's cache of kernels, which holds up to 0.6 MB a shape.
+        # The first multiplication starts the threads and sizes oneDNN's cache of kernels, of up to 0.6 MB a shape.
         with environment_default("DNNL_PRIMITIVE_CACHE_CAPACITY", "320"):
             self.matmul(square, square)
         _spread_kernel_threads()
@@ -109,6 +115,8 @@ class MindSporeCpuBackend(NumpyCpu, MindSporeBackend):
         return self.asarray(self.to_numpy(x) + self.to_numpy(change))  # the operator is slow to launch and broadcast
 
     def activation(self, x: Tensor, kind: Activation) -> Tensor:
+        if kind == "relu":
+            return self.relu(x)
         if kind not in ("gelu", "gelu_tanh"):
             return super().activation(x, kind)
         # MindSpore's GeLU is slow, and the exact form would be five operators that each keep a copy.
@@ -121,15 +129,15 @@ class MindSporeCpuBackend(NumpyCpu, MindSporeBackend):
         return self.asarray(forward(*map(self.to_numpy, inputs))[0])
 
     def tracks_gradients(self) -> bool:
-        return bool(_executor.grad_flag() and _executor.enable_grad())
+        return bool(_is_taking_gradients() and _is_grad_enabled())
 
-    def multiply(self, a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool) -> np.ndarray:
+    def matmul_to_array(self, a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool) -> np.ndarray:
         return _launch("MatMul" if a.ndim == 2 else "BatchMatMul", a, b, transpose_a, transpose_b)
 
     def matmul(self, a: Tensor, b: Tensor, transpose_b: bool = False) -> Tensor:
         if self.tracks_gradients():
-            return _Product.apply(self, a, b, transpose_b)
-        return self.asarray(self.multiply(a, b, False, transpose_b))
+            return _Matmul.apply(self, a, b, transpose_b)
+        return self.asarray(self.matmul_to_array(a, b, False, transpose_b))
 
     def probabilities(self, scores: Array) -> Array:
         if scores.size < 2**16:  # quicker than the operator's launch

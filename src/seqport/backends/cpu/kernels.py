@@ -1,6 +1,6 @@
 """CPU kernels with their gradients written out, once for all three frameworks.
 
-Composed from small operators, these layers keep every intermediate and pass over memory many times. Here each
+Built from small operators, these layers keep every intermediate and pass over memory many times. Here each
 works in place on plain arrays (NumPy's, or detached torch tensors, which read alike) and keeps only what its
 gradient needs. They take float32; half precision falls back to the portable operators.
 """
@@ -22,8 +22,14 @@ Backward: TypeAlias = Callable[..., Sequence[Array]]
 _TOPK_GROUPS = 256
 
 
-class FusedCpu(Backend):
+class CpuKernels(Backend):
+    """To be listed before a framework's class. No kernel calls `super()`: each names what it falls back to."""
+
     portable_kernels = False
+
+    def __init_subclass__(cls) -> None:
+        if not issubclass(cls.__bases__[0], CpuKernels):
+            raise TypeError(f"{cls.__name__} must list its kernels first, or the framework's operators hide them.")
 
     @abstractmethod
     def fuse(self, forward: Forward, backward: Backward, *inputs: Tensor) -> Tensor:
@@ -34,7 +40,7 @@ class FusedCpu(Backend):
         """A NumPy array as the kind that kernels work on, sharing its memory."""
 
     @abstractmethod
-    def product(self, a: Array, b: Array, transpose_a: bool = False, transpose_b: bool = False) -> Array: ...
+    def matmul_arrays(self, a: Array, b: Array, transpose_a: bool = False, transpose_b: bool = False) -> Array: ...
 
     @abstractmethod
     def probabilities(self, scores: Array) -> Array:
@@ -42,7 +48,7 @@ class FusedCpu(Backend):
 
     def dropout(self, x: Tensor, rate: float, keep: np.ndarray | None = None) -> Tensor:
         if keep is None or self.compute_dtype != "float32":
-            return super().dropout(x, rate, keep)
+            return Backend.dropout(self, x, rate, keep)
 
         def masked(x: Array, mask: Array) -> Array:
             kept = x * mask
@@ -71,7 +77,8 @@ class FusedCpu(Backend):
 
     def normalised_gradients(self, gradient: Array, unit: Array, weight: Array, scale: Array) -> list[Array]:
         """For x and the weight, where `unit = x * scale` has a mean square of 1. Overwrites `unit`."""
-        for_weight, for_x = (gradient * unit).sum(0), gradient * weight
+        for_weight = (gradient * unit).sum(0)
+        for_x = gradient * weight
         unit *= self.row_dot(for_x, unit) / unit.shape[1]
         for_x -= unit
         for_x *= scale
@@ -84,7 +91,7 @@ class FusedCpu(Backend):
         self, query: Tensor, key: Tensor, value: Tensor, heads: int, spans: Sequence[Span], scale: float, rate: float
     ) -> Tensor:
         if self.compute_dtype != "float32" or (rate and spans[0].keep is None):
-            return super().packed_attention(query, key, value, heads, spans, scale, rate)
+            return Backend.packed_attention(self, query, key, value, heads, spans, scale, rate)
         kernel = _PackedAttention(self, heads, spans, scale, rate)
         biases = [span.bias for span in spans if span.bias is not None]
         return self.fuse(kernel.forward, kernel.backward, query, key, value, *biases)
@@ -117,30 +124,36 @@ def _largest(values: np.ndarray, k: int) -> np.ndarray:
 class _PackedAttention:
     """One span at a time, so that its scores stay in the cache. Only the probabilities and masks are kept."""
 
-    def __init__(self, backend: FusedCpu, heads: int, spans: Sequence[Span], scale: float, rate: float) -> None:
-        self._backend, self._heads, self._scale, self._kept_share = backend, heads, scale, 1 - rate
+    def __init__(self, backend: CpuKernels, heads: int, spans: Sequence[Span], scale: float, rate: float) -> None:
+        self._backend = backend
+        self._heads = heads
+        self._scale = scale
+        self._kept_share = 1 - rate
         self._sizes = [(span.rows, span.queries, span.keys) for span in spans]
         self._bias_shapes = [None if span.bias is None else tuple(span.bias.shape) for span in spans]
         self._masks = [backend.mask_of(span.keep) for span in spans if rate and span.keep is not None]
 
     def forward(self, query: Array, key: Array, value: Array, *biases: Array) -> tuple[Array, Sequence[Array]]:
-        product, masks, remaining_biases = self._backend.product, self._masks, iter(biases)
-        self._masks = []
-        output, all_weights = self._empty_like(query), []
+        matmul = self._backend.matmul_arrays
+        masks = self._masks
+        self._masks = []  # handed over, so that recomputation can free them
+        remaining_biases = iter(biases)
+        output = self._empty_like(query)
+        all_weights = []
         for span, (q, out, k, v) in enumerate(self._by_span([query, output], [key, value])):
-            scores = product(q if self._scale == 1 else q * self._scale, k, transpose_b=True)
+            scores = matmul(q if self._scale == 1 else q * self._scale, k, transpose_b=True)
             if self._bias_shapes[span] is not None:
                 scores += next(remaining_biases)
             weights = self._backend.probabilities(scores)
-            out[...] = product(weights * masks[span] if masks else weights, v)
+            out[...] = matmul(weights * masks[span] if masks else weights, v)
             all_weights.append(weights)
         if masks:
             output /= self._kept_share
         return output, [query, key, value, *all_weights, *masks]
 
     def backward(self, gradient: Array, query: Array, key: Array, value: Array, *kept: Array) -> Sequence[Array]:
-        product, count = self._backend.product, len(self._sizes)
-        all_weights, masks = kept[:count], kept[count:]
+        matmul = self._backend.matmul_arrays
+        all_weights, masks = kept[: len(self._sizes)], kept[len(self._sizes) :]
         gradient = gradient / self._kept_share if masks else gradient
         for_query, for_key, for_value = map(self._empty_like, (query, key, value))
         for_biases = []
@@ -148,12 +161,12 @@ class _PackedAttention:
         for span, (g, q, for_q, k, v, for_k, for_v) in enumerate(parts):
             weights = all_weights[span]
             used = weights * masks[span] if masks else weights
-            for_v[...] = product(used, g, transpose_a=True)
-            for_scores = product(g, v, transpose_b=True)
+            for_v[...] = matmul(used, g, transpose_a=True)
+            for_scores = matmul(g, v, transpose_b=True)
             for_scores *= used
             for_scores -= weights * for_scores.sum(-1)[..., None]
-            for_q[...] = product(for_scores, k)
-            for_k[...] = product(for_scores, q, transpose_a=True)
+            for_q[...] = matmul(for_scores, k)
+            for_k[...] = matmul(for_scores, q, transpose_a=True)
             if (shape := self._bias_shapes[span]) is not None:
                 broadcast = tuple(axis for axis in range(4) if shape[axis] != for_scores.shape[axis])
                 for_biases.append(for_scores.sum(broadcast).reshape(shape) if broadcast else for_scores)
@@ -169,7 +182,8 @@ class _PackedAttention:
             parts = [x[first_query : first_query + rows * queries] for x in by_query]
             parts += [x[first_key : first_key + rows * keys] for x in by_key]
             yield [x.reshape(rows, len(x) // rows, self._heads, -1).swapaxes(1, 2) for x in parts]
-            first_query, first_key = first_query + rows * queries, first_key + rows * keys
+            first_query += rows * queries
+            first_key += rows * keys
 
     def _empty_like(self, x: Array) -> Array:
         return self._backend.array_of(np.empty(tuple(x.shape), np.float32))

@@ -1,21 +1,21 @@
-"""torch on a CPU: the fused kernels, and oneDNN's products where they beat MKL's."""
+"""torch on a CPU: the fused kernels, and oneDNN's matrix multiplications where they beat MKL's."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 
-from seqport.backends.base import Tensor
+from seqport.backends.base import Tensor, Tensors
+from seqport.backends.cpu.kernels import Array, Backward, CpuKernels, Forward
 from seqport.backends.environment import cpu_features, environment_default
-from seqport.backends.fused_cpu import Array, Backward, Forward, FusedCpu
 from seqport.backends.torch import TorchBackend
 
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and "avx2" in cpu_features()
 # MKL keeps AVX-512 for Intel's processors, so on AMD's it multiplies at half of oneDNN's speed.
 _MKL_IS_SLOW = _HAS_ONEDNN and {"AuthenticAMD", "avx512f"} <= cpu_features()
-# oneDNN builds a kernel of some 0.5 MB for each shape of product. It would keep 1,024 of them, and so would torch.
+# oneDNN builds a kernel of some 0.5 MB for each shape that it multiplies. It would keep 1,024, and so would torch.
 _KERNELS_KEPT = "64"
 
 
@@ -44,7 +44,8 @@ class _OneDnnLinear(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, ...]:
-        (x, weight), (for_x, for_weight, for_bias) = context.saved_tensors, context.needs_input_grad
+        x, weight = context.saved_tensors
+        for_x, for_weight, for_bias = context.needs_input_grad
         gradient = gradient.contiguous()
         return (
             _onednn_linear(gradient, weight.T) if for_x else None,
@@ -53,7 +54,7 @@ class _OneDnnLinear(torch.autograd.Function):
         )
 
 
-class TorchCpuBackend(FusedCpu, TorchBackend):
+class TorchCpuBackend(CpuKernels, TorchBackend):
     def __init__(self, device: str, static_shapes: bool) -> None:
         super().__init__(device, static_shapes)
         if _HAS_ONEDNN:
@@ -62,7 +63,7 @@ class TorchCpuBackend(FusedCpu, TorchBackend):
                 environment_default("LRU_CACHE_CAPACITY", _KERNELS_KEPT),
             ):
                 square = self.asarray(np.ones((64, 64), np.float32))
-                _onednn_linear(square, square)  # the first product sizes both caches
+                self.prepare_linear(square, None)(square)  # the first multiplication sizes both caches
 
     def fuse(self, forward: Forward, backward: Backward, *inputs: Tensor) -> Tensor:
         return _Fused.apply(forward, backward, *inputs) if torch.is_grad_enabled() else forward(*inputs)[0]
@@ -70,14 +71,14 @@ class TorchCpuBackend(FusedCpu, TorchBackend):
     def array_of(self, host: np.ndarray) -> Array:
         return torch.from_numpy(host)
 
-    def product(self, a: Array, b: Array, transpose_a: bool = False, transpose_b: bool = False) -> Array:
+    def matmul_arrays(self, a: Array, b: Array, transpose_a: bool = False, transpose_b: bool = False) -> Array:
         return (a.mT if transpose_a else a) @ (b.mT if transpose_b else b)
 
     def probabilities(self, scores: Array) -> Array:
         return scores.softmax(-1)
 
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        if _MKL_IS_SLOW and self.compute_dtype == "float32":
+        if self._mkl_is_slow():
             return _OneDnnLinear.apply(x.float(), weight.contiguous(), bias)
         return super().linear(x, weight, bias)
 
@@ -89,31 +90,21 @@ class TorchCpuBackend(FusedCpu, TorchBackend):
         return lambda x: _onednn_linear(x.float(), packed, bias)
 
     def prepare_attention(self, key: Tensor, value: Tensor) -> list[Tensor]:
-        return [key.contiguous(), value.mT.contiguous().mT if _MKL_IS_SLOW else value.contiguous()]
+        return super().prepare_attention(key, value.mT if self._mkl_is_slow() else value)
 
-    def take(self, x: Tensor, indices: np.ndarray, axis: int = 0) -> Tensor:
-        if x.ndim == 4 and axis == 0 and x.stride(2) < x.stride(3):  # prepared values keep their layout
-            return super().take(x.mT, indices).mT
-        return super().take(x, indices, axis)
-
-    def attention(
-        self,
-        query: Tensor,
-        key: Tensor,
-        value: Tensor,
-        scale: float,
-        bias: Tensor | None = None,
-        rate: float = 0.0,
-        keep: np.ndarray | None = None,
-    ) -> Tensor:
-        if rate or value.stride(2) >= value.stride(3) or self.compute_dtype != "float32":
-            return super().attention(query, key, value, scale, bias, rate, keep)
-        # Prepared values. With the long operand on the left, MKL streams it instead of repacking it.
+    def prepared_attention(self, query: Tensor, prepared: Tensors, scale: float, bias: Tensor) -> Tensor:
+        if not self._mkl_is_slow():
+            return super().prepared_attention(query, prepared, scale, bias)
+        # With the long operand on the left, MKL streams it instead of repacking it.
+        key, transposed_value = prepared
         scores = (key @ (query * scale).mT).mT
-        return (value.mT @ (scores if bias is None else scores + bias).softmax(-1).mT).mT
+        return (transposed_value @ (scores + bias).softmax(-1).mT).mT
 
-    def global_norm(self, tensors: Sequence[Tensor]) -> float:
+    def global_norm(self, tensors: Tensors) -> float:
         return math.sqrt(sum(float(torch.dot(x.detach().ravel(), x.detach().ravel())) for x in tensors))
+
+    def _mkl_is_slow(self) -> bool:
+        return _MKL_IS_SLOW and self.compute_dtype == "float32"
 
 
 BACKEND = TorchCpuBackend
