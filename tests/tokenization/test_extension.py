@@ -161,7 +161,7 @@ def test_new_rows_are_seeded_distinct_and_of_the_usual_scale(tmp_path):
         (ENGLISH, {}, "nothing to add"),
         ([], {}, "corpus is empty"),
         (CHINESE, {}, "one string"),
-        (CORPUS, {"max_words": -1}, "max_words is -1"),
+        (CORPUS, {"max_words": -1}, "`max_words` is -1"),
     ],
 )
 def test_a_mistake_is_explained_and_leaves_no_files(source, tmp_path, texts, options, message):

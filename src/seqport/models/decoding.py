@@ -97,9 +97,8 @@ class Decoding(Context):
         pair = self._own[attention]
         pair[:] = (self.backend.write_at(old, self._slots.start, x) for old, x in zip(pair, new, strict=True))
         query = self._by_head(attention, attention.query(x, self))
-        return self.backend.merge_heads(
-            self.backend.attention(query, pair[0], pair[1], attention.scale, self._own_bias)
-        )
+        key, value = pair
+        return self.backend.merge_heads(self.backend.attention(query, key, value, attention.scale, self._own_bias))
 
     def attend_source(self, attention: Attention, x: Tensor) -> Tensor:
         if attention not in self._sources:

@@ -1,7 +1,6 @@
 """Give a model the characters and words that it lacks for a corpus. Works on files, with no framework."""
 
 import itertools
-import json
 import os
 import shutil
 import tempfile
@@ -16,6 +15,7 @@ import numpy as np
 from seqport import seeding
 from seqport.errors import UsageError
 from seqport.hub import model_folder
+from seqport.models.config import read_json, write_json
 from seqport.tokenization import AutoTokenizer
 from seqport.tokenization.extension import extend_tokenizer
 from seqport.weights import read_weights, write_safetensors
@@ -68,7 +68,7 @@ def extend_vocabulary(
 
     with _new_folder(Path(output_dir)) as target:
         source = model_folder(model_name_or_path, cache_dir=cache_dir, revision=revision, token=token)
-        config = _read_config(source)
+        config = read_json(source / "config.json")
         weights = read_weights(source)
         tokenizer = AutoTokenizer.from_pretrained(source)
         new = extend_tokenizer(tokenizer, itertools.chain(sample, texts), target, **limits)
@@ -84,7 +84,7 @@ def extend_vocabulary(
         grown = _grow_weights(weights, new.first_id, size, donors, seed)
         write_safetensors(target / "model.safetensors", grown)
         config["vocab_size"] = next(len(array) for name, array in grown.items() if name.endswith(_TABLES))
-        (target / "config.json").write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+        write_json(target / "config.json", config)
         if (source / "generation_config.json").exists():
             shutil.copyfile(source / "generation_config.json", target / "generation_config.json")
         return VocabularyExtension(
@@ -141,13 +141,6 @@ def _grow_table(table: np.ndarray, first_id: int, size: int, donors: np.ndarray,
 def _unknown_share(tokenizer: Any, texts: list[str]) -> float:
     rows = tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]
     return sum(row.count(tokenizer.unk_token_id) for row in rows) / max(sum(map(len, rows)), 1)
-
-
-def _read_config(folder: Path) -> dict[str, Any]:
-    try:
-        return json.loads((folder / "config.json").read_text(encoding="utf-8"))
-    except (OSError, ValueError) as error:
-        raise UsageError(f"{folder} has no readable config.json ({error}). Give a model's folder.") from None
 
 
 @contextmanager

@@ -51,7 +51,7 @@ def read_torch_bin(path: str | os.PathLike[str]) -> Mapping[str, np.ndarray]:
         file.seek(0)
         tensors, storages = _read_zip(file) if is_zip else _read_legacy(file)
         file_size = path.stat().st_size
-        if any(span.start + span.size > file_size for span in storages.values()):
+        if any(place.start + place.size > file_size for place in storages.values()):
             raise ValueError("it ends inside a tensor")
         readers = {}
         for name, (key, dtype, shape, strides, offset) in tensors.items():
@@ -68,15 +68,15 @@ def _read_zip(file: BinaryIO) -> tuple[dict[str, _Tensor], dict[str, ByteRange]]
             members = archive.infolist()
     except (zipfile.BadZipFile, NotImplementedError) as error:
         raise ValueError(error) from None
-    spans = {member.filename.partition("/")[2]: _locate(file, member) for member in members}
-    if "data.pkl" not in spans:
+    contents = {member.filename.partition("/")[2]: _locate(file, member) for member in members}
+    if "data.pkl" not in contents:
         raise ValueError("the archive has no data.pkl")
-    if "byteorder" in spans:
-        file.seek(spans["byteorder"].start)
+    if "byteorder" in contents:
+        file.seek(contents["byteorder"].start)
         if file.read(3) == b"big":
             raise Refused("big-endian data")
-    file.seek(spans["data.pkl"].start)
-    storages = {name.removeprefix("data/"): span for name, span in spans.items() if name.startswith("data/")}
+    file.seek(contents["data.pkl"].start)
+    storages = {name.removeprefix("data/"): place for name, place in contents.items() if name.startswith("data/")}
     return _read_state_dict(file), storages
 
 
