@@ -77,5 +77,5 @@ def test_the_fingerprint_follows_the_ids_alone(t5_tokenizer):
 
 
 def test_a_length_without_room_for_text_is_refused(t5_tokenizer):
-    with pytest.raises(UsageError, match="--max_source_length 1 leaves no room"):
+    with pytest.raises(UsageError, match="`max_source_length=1` leaves no room"):
         tokenize(EXAMPLES, t5_tokenizer, source=1)
