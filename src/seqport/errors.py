@@ -4,6 +4,27 @@ The library's messages name an argument in backticks, as `max_steps` or `optim="
 has a flag for it shows the flag instead: see `summarization/console.py`.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class UsageError(ValueError):
     """A mistake in settings or input. The message names the cause and the cure; scripts exit with 2."""
+
+
+def check_counts(**arguments: object) -> None:
+    for name, value in arguments.items():
+        if value is not None and (type(value) is not int or value < 1):
+            raise UsageError(f"`{name}` must be a whole number of at least 1, not {value!r}.")
+
+
+@contextmanager
+def explained(failure: str, cure: str) -> Iterator[None]:
+    """Around a library whose errors have no common base."""
+    try:
+        yield
+    except UsageError:
+        raise
+    except Exception as error:
+        cause = " ".join(str(error.__cause__ or error).split())[:300]
+        raise UsageError(f"{failure} ({type(error).__name__}: {cause}). {cure}") from error

@@ -15,24 +15,10 @@ logger = logging.getLogger(__name__)
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin", "model_state.pdparams")
 
 _ADAPTER_WEIGHT_FILES = ("adapter_model.safetensors", "adapter_model.bin")
-_SMALL_FILES = (
-    "config.json",
-    "adapter_config.json",
-    "seqport_adapter.json",
-    "generation_config.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "vocab.txt",
-    "vocab.json",
-    "merges.txt",
-    "spiece.model",
-    "sentencepiece.bpe.model",
-    "tokenizer.model",
-    "source.spm",
-    "target.spm",
-)
+_SETTINGS_FILES = ("config.json", "adapter_config.json", "seqport_adapter.json", "generation_config.json")
+_TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
+_SENTENCEPIECE_FILES = ("spiece.model", "sentencepiece.bpe.model", "tokenizer.model", "source.spm", "target.spm")
+_SMALL_FILES = (*_SETTINGS_FILES, *_TOKENIZER_FILES, "vocab.txt", "vocab.json", "merges.txt", *_SENTENCEPIECE_FILES)
 
 
 def model_folder(
@@ -50,14 +36,15 @@ def model_folder(
         raise UsageError(f"{path} is a file. Give the model's folder, the one that holds config.json.")
     if name_or_path and path.is_dir():
         return path
+
+    from huggingface_hub import constants, utils
+
     name = os.fspath(name_or_path)
-    if not _is_hub_name(name):
-        raise UsageError(
-            f"There is no folder '{name}'. Give a model's folder, or a hub name such as google-t5/t5-small."
-        )
-
-    from huggingface_hub import constants
-
+    try:
+        utils.validate_repo_id(name)
+    except ValueError:
+        cure = "Give a model's folder, or a hub name such as google-t5/t5-small."
+        raise UsageError(f"There is no folder '{name}'. {cure}") from None
     cache = None if cache_dir is None else Path(cache_dir).expanduser()
     problem = "downloads are turned off. Unset HF_HUB_OFFLINE and `local_files_only`, or give a local folder."
     if not (local_files_only or constants.HF_HUB_OFFLINE):
@@ -73,9 +60,8 @@ def model_folder(
 
 def needed_files(available: Collection[str], *, weights: bool) -> list[str]:
     """Those of a repository's files that loading reads. Many hold the same weights in several formats."""
-    return [name for name in _SMALL_FILES if name in available] + (
-        _first_format(available, WEIGHT_FILES) + _first_format(available, _ADAPTER_WEIGHT_FILES) if weights else []
-    )
+    large = _first_format(available, WEIGHT_FILES) + _first_format(available, _ADAPTER_WEIGHT_FILES)
+    return [name for name in _SMALL_FILES if name in available] + (large if weights else [])
 
 
 def _first_format(available: Collection[str], formats: tuple[str, ...]) -> list[str]:
@@ -86,16 +72,6 @@ def _first_format(available: Collection[str], formats: tuple[str, ...]) -> list[
             shard_pattern = whole.replace(".", "*-of-*.")
             return [index, *sorted(name for name in available if fnmatchcase(name, shard_pattern))]
     return []
-
-
-def _is_hub_name(name: str) -> bool:
-    from huggingface_hub.utils import validate_repo_id
-
-    try:
-        validate_repo_id(name)
-    except ValueError:
-        return False
-    return True
 
 
 def _download(name: str, weights: bool, cache: Path | None, revision: str | None, token: str | bool | None) -> Path:

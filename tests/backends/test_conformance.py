@@ -270,9 +270,10 @@ def test_adamw_follows_its_paper(backend):
     parameter, *moments = (backend.parameter(array) for array in (expected, expected * 0, expected * 0))
     for number in range(1, 5):
         gradient = normal(4, 3, seed=number)
-        step = AdamWStep(number, 0.1, 0.8, 0.9, epsilon=0.01, weight_decay=0.3, gradient_scale=0.5)
+        tensors = [(parameter, backend.asarray(gradient.copy()), *moments)]
+        step = AdamWStep(tensors, number, 0.1, 0.8, 0.9, epsilon=0.01, weight_decay=0.3, gradient_scale=0.5)
         with backend.no_grad():
-            backend.adamw([parameter], [backend.asarray(gradient.copy())], moments[:1], moments[1:], step)
+            backend.adamw(step)
         mean, variance = 0.8 * mean + 0.2 * gradient / 2, 0.9 * variance + 0.1 * (gradient / 2) ** 2
         direction = mean / (1 - 0.8**number) / (np.sqrt(variance / (1 - 0.9**number)) + 0.01)
         expected = expected - 0.1 * (direction + 0.3 * expected)

@@ -102,7 +102,7 @@ def test_pegasus_computes_position_tables_that_the_file_lacks(edited, tiny_folde
             "lacks the weights model.decoder.layers.3.* and 23 more",
         ),
         ("bart", lambda w, c: c.update(encoder_ffn_dim=9), r"fc1.weight has the shape \(20, 16\).*\(9, 16\)"),
-        ("bart", lambda w, c: c.update(model_type="led"), "'led' is not built in.*--model_source"),
+        ("bart", lambda w, c: c.update(model_type="led"), "'led' is not built in.*`model_source"),
         ("bart", lambda w, c: c.update(activation_function="mish"), "'mish' is not supported"),
     ],
 )

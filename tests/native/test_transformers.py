@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from seqport import AutoModelForSeq2SeqLM, UsageError, get_backend
+from seqport.files import write_json
 from seqport.models import native
-from seqport.models.config import write_json
 from tests import reference
 from tests.native import common
 from tests.native.common import SEARCHES, loss_curve, trainer_for
@@ -119,7 +119,7 @@ def test_led_runs_through_the_script(tmp_path):
     sizes = {"attention_window": 4, "max_encoder_position_embeddings": 32, "max_decoder_position_embeddings": 32}
     ids = {"pad_token_id": 0, "bos_token_id": 5, "eos_token_id": 6, "decoder_start_token_id": 6}
     folder = write_chinese(tmp_path / "led", "led", tokenizer_class="BertTokenizer", **sizes, **ids)
-    with pytest.raises(UsageError, match="--model_source transformers"):
+    with pytest.raises(UsageError, match="`model_source='transformers'`"):
         AutoModelForSeq2SeqLM.from_pretrained(folder)
 
     common.run_script("--model_source", "transformers", *common.words(common.memorising_flags(folder, tmp_path)))

@@ -6,10 +6,10 @@ import pytest
 import sentencepiece
 import transformers
 
+from seqport.chinese import remove_stray_spaces
 from seqport.errors import UsageError
 from seqport.hub import model_folder
 from seqport.tokenization import AutoTokenizer, decode_summaries
-from seqport.tokenization.chinese import remove_stray_spaces
 from tests.tokenization.folders import (
     ENGLISH,
     WORDPIECES,

@@ -11,8 +11,9 @@ from seqport.adapters import peft_format
 from seqport.adapters.base import Arrays
 from seqport.adapters.model import AdaptedModel
 from seqport.errors import UsageError
+from seqport.files import read_json
 from seqport.generation.config import SETTINGS
-from seqport.models.config import read_generation_config, read_json
+from seqport.models.config import read_generation_config
 from seqport.models.encoder_decoder import EncoderDecoder
 
 logger = logging.getLogger(__name__)

@@ -10,8 +10,8 @@ from seqport.adapters import peft_format, selection
 from seqport.adapters.base import KINDS, Adapter, AdapterConfig, Arrays
 from seqport.backends import Tensor
 from seqport.errors import UsageError
+from seqport.files import write_json
 from seqport.generation import GenerationConfig
-from seqport.models.config import write_json
 from seqport.models.encoder_decoder import EncoderDecoder
 from seqport.models.parameters import HostView
 

@@ -10,7 +10,7 @@ import numpy as np
 from seqport.adapters import kinds
 from seqport.adapters.base import KINDS, AdapterConfig, Arrays
 from seqport.errors import UsageError
-from seqport.models.config import read_json
+from seqport.files import read_json
 from seqport.weights import read_safetensors, write_safetensors
 from seqport.weights.torch_bin import read_torch_bin
 
@@ -63,7 +63,7 @@ def read_config(folder: Path) -> AdapterConfig:
 
 
 def read_extras(folder: Path) -> dict[str, Any]:
-    return read_json(folder / EXTRAS) if (folder / EXTRAS).is_file() else {}
+    return read_json(folder / EXTRAS, missing_ok=True)
 
 
 def read_weights(folder: Path) -> Arrays:

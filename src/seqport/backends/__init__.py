@@ -10,7 +10,7 @@ from types import ModuleType
 import numpy as np
 
 from seqport.backends.base import IGNORED_LABEL, Backend, Tensor
-from seqport.backends.launchers import COMMANDS, current_launch
+from seqport.backends.environment import COMMANDS, current_launch
 from seqport.errors import UsageError
 
 __all__ = ["BACKENDS", "DEVICES", "IGNORED_LABEL", "Backend", "Tensor", "get_backend", "on_host"]

@@ -2,9 +2,11 @@
 
 Tensors are the framework's own, never wrapped or patched; `+ - * / **`, `.shape` and `.ndim` work on them as
 usual. Indices, labels and dropout masks stay on the host, as NumPy arrays. A backend supplies the abstract
-methods. The others are built from those, and are overridden where the framework has a better kernel.
+methods. The others are built from those, or from the tensor methods that torch and Paddle spell alike, and are
+overridden where the framework differs or has a better kernel.
 """
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -37,6 +39,7 @@ class Span:
 
 @dataclass(frozen=True)
 class AdamWStep:
+    tensors: Sequence[tuple[Tensor, Tensor, Tensor, Tensor]]  # each parameter, its gradient, mean and variance
     number: int  # counted from 1
     learning_rate: float
     beta1: float
@@ -50,6 +53,7 @@ class Backend(ABC):
     """One framework on one device."""
 
     name: ClassVar[str]
+    index_dtype: ClassVar[str] = "int64"
     portable_kernels = True  # false where seqport's own CPU kernels stand in for the framework's operators
     cpu_shapes = RowByRow()
 
@@ -93,14 +97,14 @@ class Backend(ABC):
     @abstractmethod
     def astype(self, x: Tensor, dtype: str) -> Tensor: ...
 
-    @abstractmethod
-    def clone(self, x: Tensor) -> Tensor: ...
+    def clone(self, x: Tensor) -> Tensor:
+        return x.clone()
 
     @abstractmethod
     def new_zeros(self, like: Tensor, shape: Sequence[int]) -> Tensor: ...
 
-    @abstractmethod
-    def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor: ...
+    def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+        return x.reshape(list(shape))
 
     @abstractmethod
     def transpose(self, x: Tensor, axes: Sequence[int]) -> Tensor: ...
@@ -113,12 +117,20 @@ class Backend(ABC):
         """Consecutive parts of the first axis."""
 
     @abstractmethod
-    def take(self, x: Tensor, indices: np.ndarray, axis: int = 0) -> Tensor:
-        """The slices at a one-dimensional array of indices."""
+    def gather(self, x: Tensor, indices: Tensor, axis: int) -> Tensor:
+        """The slices at a one-dimensional tensor of `index_dtype`."""
 
-    @abstractmethod
+    def take(self, x: Tensor, indices: np.ndarray, axis: int = 0) -> Tensor:
+        return self.gather(x, self.asarray(indices.astype(self.index_dtype)), axis)
+
     def write_at(self, cache: Tensor, start: int, values: Tensor) -> Tensor:
         """`cache` with `values` written along axis 2 from `start`, in place if possible. No gradient."""
+        if self.static_shapes:
+            # A slice's start is part of its operator, which Ascend may compile anew at every step. Indices are data.
+            order = _slot_order(self, cache.shape[2], start, values.shape[2])
+            return self.gather(self.concat([cache, values], 2), order, 2)
+        cache[:, :, start : start + values.shape[2]] = values
+        return cache
 
     # Arithmetic
 
@@ -126,18 +138,18 @@ class Backend(ABC):
     def matmul(self, a: Tensor, b: Tensor, transpose_b: bool = False) -> Tensor:
         """Matrix multiplication over the last two axes of tensors whose leading axes are equal."""
 
-    @abstractmethod
     def sum(self, x: Tensor, axis: int | None = None) -> Tensor:
         """The total as a scalar, or along one axis, which is kept with length 1."""
+        return x.sum() if axis is None else x.sum(axis, keepdim=True)
 
-    @abstractmethod
-    def sqrt(self, x: Tensor) -> Tensor: ...
+    def sqrt(self, x: Tensor) -> Tensor:
+        return x.sqrt()
 
-    @abstractmethod
-    def maximum(self, x: Tensor, floor: float) -> Tensor: ...
+    def maximum(self, x: Tensor, floor: float) -> Tensor:
+        return x.clip(min=floor)
 
-    @abstractmethod
-    def stop_gradient(self, x: Tensor) -> Tensor: ...
+    def stop_gradient(self, x: Tensor) -> Tensor:
+        return x.detach()
 
     def mean(self, x: Tensor, axis: int) -> Tensor:
         return self.sum(x, axis) / float(x.shape[axis])
@@ -305,11 +317,9 @@ class Backend(ABC):
         squares = [self.reshape(self.sum(x * x), (1,)) for x in tensors]
         return float(np.sqrt(self.to_numpy(self.concat(squares)).sum(dtype=np.float64)))
 
-    def adamw(
-        self, parameters: Tensors, gradients: Tensors, means: Tensors, variances: Tensors, step: AdamWStep
-    ) -> None:
+    def adamw(self, step: AdamWStep) -> None:
         """Update the parameters and both moments in place. It may overwrite the gradients."""
-        for parameter, gradient, mean, variance in zip(parameters, gradients, means, variances, strict=True):
+        for parameter, gradient, mean, variance in step.tensors:
             gradient = gradient * step.gradient_scale
             self.assign(mean, mean * step.beta1 + gradient * (1 - step.beta1))
             self.assign(variance, variance * step.beta2 + gradient * gradient * (1 - step.beta2))
@@ -323,3 +333,11 @@ class Backend(ABC):
     def _like(self, x: Tensor, other: Tensor) -> Tensor:
         """`x` in the dtype of `other`. All three frameworks print theirs as `[framework.]name`."""
         return self.astype(x, str(other.dtype).rpartition(".")[2].lower())
+
+
+@functools.lru_cache(maxsize=1)  # every layer of a step asks for the same, so it goes to the device once
+def _slot_order(backend: Backend, slots: int, start: int, count: int) -> Tensor:
+    """The indices that turn a cache with `count` values appended into one with them written from `start`."""
+    order = np.arange(slots, dtype=backend.index_dtype)
+    order[start : start + count] = slots + np.arange(count)
+    return backend.asarray(order)

@@ -14,12 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from seqport.backends.base import Activation, AdamWStep, Backend, Tensor, Tensors
-from seqport.backends.environment import Hardware, environment_default, thread_count
-from seqport.backends.launchers import PATIENCE, current_launch
+from seqport.backends.base import Activation, AdamWStep, Backend, Tensor
+from seqport.backends.environment import PATIENCE, Hardware, current_launch, environment_default, thread_count
 from seqport.backends.ranks import Ranks
 from seqport.backends.shapes import RowByRow
-from seqport.backends.slots import slot_order
 from seqport.errors import UsageError
 
 # Level 3 silences a flood of warnings. It must not outlive the import: to Paddle it means "trace every call".
@@ -127,6 +125,7 @@ def operator(name: str, *arguments: Any) -> Any:
 
 class MindSporeBackend(Backend):
     name = "mindspore"
+    index_dtype = "int32"
     cpu_shapes = RowByRow(length_multiple=8)  # it builds and keeps a kernel for each new shape
 
     def __init__(self, device: str, static_shapes: bool) -> None:
@@ -168,15 +167,8 @@ class MindSporeBackend(Backend):
     def split(self, x: Tensor, sizes: Sequence[int]) -> Sequence[Tensor]:
         return [x] if len(sizes) == 1 else ops.split(x, _integers(sizes))
 
-    def take(self, x: Tensor, indices: np.ndarray, axis: int = 0) -> Tensor:
-        return ops.gather(x, self.asarray(indices.astype(np.int32)), axis)
-
-    def write_at(self, cache: Tensor, start: int, values: Tensor) -> Tensor:
-        if self.static_shapes:
-            order = slot_order(self, cache.shape[2], start, values.shape[2])
-            return ops.gather(self.concat([cache, values], 2), order, 2)
-        cache[:, :, start : start + values.shape[2]] = values
-        return cache
+    def gather(self, x: Tensor, indices: Tensor, axis: int) -> Tensor:
+        return ops.gather(x, indices, axis)
 
     def matmul(self, a: Tensor, b: Tensor, transpose_b: bool = False) -> Tensor:
         # ops.matmul takes twice as long as these.
@@ -256,15 +248,13 @@ class MindSporeBackend(Backend):
         # The check reads and clears the chip's status register.
         return self.hardware.saturates and not ms.amp.all_finite(tuple(gradients))
 
-    def adamw(
-        self, parameters: Tensors, gradients: Tensors, means: Tensors, variances: Tensors, step: AdamWStep
-    ) -> None:
+    def adamw(self, step: AdamWStep) -> None:
         # The operator has no bias correction, so it is folded into the rate, epsilon and decay.
         spread_correction = math.sqrt(1 - step.beta2**step.number)
         correction = spread_correction / (1 - step.beta1**step.number)
         rate = step.learning_rate * correction
         settings = (rate, step.beta1, step.beta2, step.epsilon * spread_correction, step.weight_decay / correction)
-        for parameter, gradient, mean, variance in zip(parameters, gradients, means, variances, strict=True):
+        for parameter, gradient, mean, variance in step.tensors:
             operator("AdamWeightDecay")(parameter, mean, variance, *settings, gradient * step.gradient_scale)
 
 

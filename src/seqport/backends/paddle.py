@@ -13,11 +13,16 @@ from typing import Any
 
 import numpy as np
 
-from seqport.backends.base import Activation, AdamWStep, Backend, Tensor, Tensors
-from seqport.backends.environment import Hardware, cpu_features, root_logger_kept, thread_count
-from seqport.backends.launchers import PATIENCE, current_launch
+from seqport.backends.base import Activation, AdamWStep, Backend, Tensor
+from seqport.backends.environment import (
+    PATIENCE,
+    Hardware,
+    cpu_features,
+    current_launch,
+    root_logger_kept,
+    thread_count,
+)
 from seqport.backends.ranks import Ranks
-from seqport.backends.slots import slot_order
 from seqport.errors import UsageError
 
 _THREADS = thread_count()  # read first: importing Paddle sets OMP_NUM_THREADS to 1
@@ -136,14 +141,8 @@ class PaddleBackend(Backend):
     def astype(self, x: Tensor, dtype: str) -> Tensor:
         return x if x.dtype == getattr(paddle, dtype) else x.astype(dtype)
 
-    def clone(self, x: Tensor) -> Tensor:
-        return x.clone()
-
     def new_zeros(self, like: Tensor, shape: Sequence[int]) -> Tensor:
         return paddle.zeros(list(shape), like.dtype)
-
-    def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
-        return x.reshape(list(shape))
 
     def transpose(self, x: Tensor, axes: Sequence[int]) -> Tensor:
         return x.transpose(list(axes)).contiguous()  # or every later use copies the view again
@@ -154,30 +153,13 @@ class PaddleBackend(Backend):
     def split(self, x: Tensor, sizes: Sequence[int]) -> Sequence[Tensor]:
         return [x] if len(sizes) == 1 else paddle.split(x, list(sizes))
 
-    def take(self, x: Tensor, indices: np.ndarray, axis: int = 0) -> Tensor:
-        return self._select(x, self.asarray(indices.astype(np.int64)), axis)
-
-    def write_at(self, cache: Tensor, start: int, values: Tensor) -> Tensor:
-        if self.static_shapes:
-            order = slot_order(self, cache.shape[2], start, values.shape[2])
-            return self._select(self.concat([cache, values], 2), order, 2)
-        cache[:, :, start : start + values.shape[2]] = values
-        return cache
+    def gather(self, x: Tensor, indices: Tensor, axis: int) -> Tensor:
+        if self.device == "ascend" and x.dtype == paddle.bfloat16:  # the plug-in would go through the host
+            return self.gather(x.astype("float32"), indices, axis).astype("bfloat16")
+        return paddle.index_select(x, indices, axis)  # x[indices] is far slower
 
     def matmul(self, a: Tensor, b: Tensor, transpose_b: bool = False) -> Tensor:
         return paddle.matmul(a, b, transpose_y=transpose_b)
-
-    def sum(self, x: Tensor, axis: int | None = None) -> Tensor:
-        return x.sum() if axis is None else x.sum(axis, keepdim=True)
-
-    def sqrt(self, x: Tensor) -> Tensor:
-        return x.sqrt()
-
-    def maximum(self, x: Tensor, floor: float) -> Tensor:
-        return x.clip(min=floor)
-
-    def stop_gradient(self, x: Tensor) -> Tensor:
-        return x.detach()
 
     def activation(self, x: Tensor, kind: Activation) -> Tensor:
         return functional.gelu(x, approximate=True) if kind == "gelu_tanh" else getattr(functional, kind)(x)
@@ -254,24 +236,17 @@ class PaddleBackend(Backend):
     def seed(self, seed: int) -> None:
         paddle.seed(seed)
 
-    def adamw(
-        self, parameters: Tensors, gradients: Tensors, means: Tensors, variances: Tensors, step: AdamWStep
-    ) -> None:
+    def adamw(self, step: AdamWStep) -> None:
         if not self._fuses:
-            return super().adamw(parameters, gradients, means, variances, step)
+            return super().adamw(step)
         scalars = (step.learning_rate, step.beta1**step.number, step.beta2**step.number)
         rate, *powers = (self.asarray(np.array([x], np.float32)) for x in scalars)
         settings = (step.beta1, step.beta2, step.epsilon, 1.0, float(step.weight_decay), step.weight_decay > 0)
         # Not lazy, the default threshold for threads, no master copy, powers that are ours to advance, no AMSGrad.
         switches = (False, 1000, False, True, False)
-        for parameter, gradient, mean, variance in zip(parameters, gradients, means, variances, strict=True):
+        for parameter, gradient, mean, variance in step.tensors:
             tensors = (parameter, gradient * step.gradient_scale, rate, mean, variance, None, *powers, None, None)
             paddle._C_ops.adamw_(*tensors, *settings, *switches)
-
-    def _select(self, x: Tensor, indices: Tensor, axis: int) -> Tensor:
-        if self.device == "ascend" and x.dtype == paddle.bfloat16:  # the plug-in would go through the host
-            return self._select(x.astype("float32"), indices, axis).astype("bfloat16")
-        return paddle.index_select(x, indices, axis)  # x[indices] is far slower
 
 
 BACKEND = PaddleBackend

@@ -16,9 +16,8 @@ from torch.nn import functional
 from torch.optim.adamw import adamw
 from torch.utils.checkpoint import checkpoint
 
-from seqport.backends.base import IGNORED_LABEL, Activation, AdamWStep, Backend, Tensor, Tensors
-from seqport.backends.environment import Hardware
-from seqport.backends.launchers import PATIENCE, current_launch
+from seqport.backends.base import IGNORED_LABEL, Activation, AdamWStep, Backend, Tensor
+from seqport.backends.environment import PATIENCE, Hardware, current_launch
 from seqport.backends.ranks import Ranks
 from seqport.errors import UsageError
 
@@ -112,14 +111,8 @@ class TorchBackend(Backend):
     def astype(self, x: Tensor, dtype: str) -> Tensor:
         return x.to(getattr(torch, dtype))
 
-    def clone(self, x: Tensor) -> Tensor:
-        return x.clone()
-
     def new_zeros(self, like: Tensor, shape: Sequence[int]) -> Tensor:
         return like.new_zeros(shape)
-
-    def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
-        return x.reshape(shape)
 
     def transpose(self, x: Tensor, axes: Sequence[int]) -> Tensor:
         return x.permute(axes)
@@ -130,29 +123,16 @@ class TorchBackend(Backend):
     def split(self, x: Tensor, sizes: Sequence[int]) -> Sequence[Tensor]:
         return x.split(list(sizes))
 
-    def take(self, x: Tensor, indices: np.ndarray, axis: int = 0) -> Tensor:
-        return x.index_select(axis, self.asarray(indices.astype(np.int64)))
+    def gather(self, x: Tensor, indices: Tensor, axis: int) -> Tensor:
+        return x.index_select(axis, indices)
 
     def write_at(self, cache: Tensor, start: int, values: Tensor) -> Tensor:
-        if self.static_shapes:  # see slots.py
+        if self.static_shapes:  # by index too, but in place
             return cache.index_copy_(2, torch.arange(values.shape[2], device=self.place) + start, values)
-        cache[:, :, start : start + values.shape[2]] = values
-        return cache
+        return super().write_at(cache, start, values)
 
     def matmul(self, a: Tensor, b: Tensor, transpose_b: bool = False) -> Tensor:
         return a @ (b.mT if transpose_b else b)
-
-    def sum(self, x: Tensor, axis: int | None = None) -> Tensor:
-        return x.sum() if axis is None else x.sum(axis, keepdim=True)
-
-    def sqrt(self, x: Tensor) -> Tensor:
-        return x.sqrt()
-
-    def maximum(self, x: Tensor, floor: float) -> Tensor:
-        return x.clamp(min=floor)
-
-    def stop_gradient(self, x: Tensor) -> Tensor:
-        return x.detach()
 
     def activation(self, x: Tensor, kind: Activation) -> Tensor:
         if kind == "gelu_tanh":
@@ -225,30 +205,19 @@ class TorchBackend(Backend):
         # The check reads and clears the chip's status register, whatever tensor it is given.
         return self.hardware.saturates and bool(torch.npu.utils.npu_check_overflow(gradients[0]))
 
-    def adamw(
-        self, parameters: Tensors, gradients: Tensors, means: Tensors, variances: Tensors, step: AdamWStep
-    ) -> None:
+    def adamw(self, step: AdamWStep) -> None:
+        parameters, gradients, means, variances = map(list, zip(*step.tensors, strict=True))
+        place = "cpu" if self._like_ascend else self.place
+        steps_done = torch.full([len(parameters)], step.number - 1, dtype=torch.float32, device=place)
+        settings = {"lr": step.learning_rate, "beta1": step.beta1, "beta2": step.beta2, "eps": step.epsilon}
+        settings |= {"weight_decay": step.weight_decay, "amsgrad": False, "maximize": False}
         with torch.no_grad():
             if self._like_ascend:  # nothing promises that Ascend's fused kernel applies `grad_scale`
                 gradients = [gradient.mul_(step.gradient_scale) for gradient in gradients]
-                steps_done = torch.full([len(parameters)], step.number - 1, dtype=torch.float32)
-                kernel: dict[str, Any] = {"foreach": True}
+                settings |= {"foreach": True}
             else:
-                steps_done = torch.full([len(parameters)], step.number - 1, dtype=torch.float32, device=self.place)
-                kernel = {"fused": True, "grad_scale": steps_done.new_tensor(1 / step.gradient_scale)}
-            adamw(
-                *map(list, (parameters, gradients, means, variances)),
-                max_exp_avg_sqs=[],
-                state_steps=list(steps_done),
-                lr=step.learning_rate,
-                beta1=step.beta1,
-                beta2=step.beta2,
-                eps=step.epsilon,
-                weight_decay=step.weight_decay,
-                amsgrad=False,
-                maximize=False,
-                **kernel,
-            )
+                settings |= {"fused": True, "grad_scale": steps_done.new_tensor(1 / step.gradient_scale)}
+            adamw(parameters, gradients, means, variances, max_exp_avg_sqs=[], state_steps=list(steps_done), **settings)
 
 
 BACKEND = TorchBackend

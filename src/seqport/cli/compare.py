@@ -3,6 +3,8 @@
 import argparse
 from pathlib import Path
 
+from seqport.reports import compare_runs
+
 HELP = "Show how two runs differ in settings, losses, ROUGE and summaries."
 
 
@@ -12,7 +14,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from seqport.reports import compare_runs
-
     for line in compare_runs(args.run_a, args.run_b):
         print(line)

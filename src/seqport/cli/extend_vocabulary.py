@@ -2,6 +2,10 @@
 
 import argparse
 
+from seqport.cli.options import add_hub_flags, hub_options, values
+from seqport.data import read_examples
+from seqport.models.vocabulary import extend_vocabulary
+
 HELP = "Add a corpus's frequent missing characters and words to a model"
 
 
@@ -17,34 +21,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--max_characters", type=int, default=8000, help="new characters at most (default: %(default)s)")
     add("--max_words", type=int, default=2000, help="new words at most (default: %(default)s)")
     add("--seed", type=int, default=42, help="for the new embedding rows (default: %(default)s)")
-    add("--cache_dir", help="where downloaded models are kept")
-    add("--model_revision", help="a branch, tag or commit of a hub model")
-    add("--token", help="for a private hub model")
+    add_hub_flags(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    from seqport.data import read_examples
-    from seqport.models.vocabulary import extend_vocabulary
-
-    examples = read_examples(
-        args.train_file,
-        text_column=args.text_column,
-        summary_column=args.summary_column,
-        encoding=args.encoding,
-        need_summaries=False,
-    )
-    added = extend_vocabulary(
-        args.model_name_or_path,
-        (text for example in examples for text in (example.text, *example.references)),
-        args.output_dir,
-        min_count=args.min_count,
-        max_characters=args.max_characters,
-        max_words=args.max_words,
-        seed=args.seed,
-        cache_dir=args.cache_dir,
-        revision=args.model_revision,
-        token=args.token,
-    )
+    reading = values(args, "text_column", "summary_column", "encoding")
+    examples = read_examples(args.train_file, need_summaries=False, **reading)
+    texts = (text for example in examples for text in (example.text, *example.references))
+    options = values(args, "min_count", "max_characters", "max_words", "seed") | hub_options(args)
+    added = extend_vocabulary(args.model_name_or_path, texts, args.output_dir, **options)
     print(
         f"New characters: {len(added.characters):,}\n"
         f"New words: {len(added.words):,}\n"

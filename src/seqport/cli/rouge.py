@@ -6,6 +6,9 @@ import logging
 from statistics import fmean
 
 from seqport.errors import UsageError
+from seqport.metrics import Rouge, mean_interval
+from seqport.reports.predictions import ROUGE_LABELS, count_empty, score_rows
+from seqport.reports.summary_files import PairRequest, read_summaries
 
 logger = logging.getLogger(__name__)
 
@@ -14,19 +17,9 @@ HELP = "Score a file of summaries against references with ROUGE."
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("predictions", help="One summary a line, a run's predictions.jsonl, or a table.")
-    parser.add_argument(
-        "references",
-        nargs="*",
-        help="Files of the same kinds, each with references for every row. "
-        "Default: the references in the table of predictions.",
-    )
+    parser.add_argument("references", nargs="*", help="Such files, each for every row. Default: those in the table.")
     scoring = parser.add_argument_group("scoring")
-    scoring.add_argument(
-        "--rouge_chinese_tokens",
-        choices=["char", "word"],
-        default="char",
-        help="Count Chinese by character (the default) or by word.",
-    )
+    scoring.add_argument("--rouge_chinese_tokens", choices=["char", "word"], default="char", help="Default: char.")
     scoring.add_argument("--no_stemmer", action="store_true", help="Do not stem English words. Runs stem.")
     scoring.add_argument("--intervals", action="store_true", help="Add 95%% confidence intervals.")
     scoring.add_argument("--seed", type=int, default=0, help="The seed of the intervals.")
@@ -40,12 +33,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from seqport.metrics import Rouge, mean_interval
-    from seqport.reports.predictions import ROUGE_LABELS, count_empty, score_rows
-    from seqport.reports.summary_files import SummaryReader
-
-    reader = SummaryReader(args.prediction_column, args.summary_column, args.id_column, args.encoding, args.delimiter)
-    every_row = reader.read(args.predictions, args.references)
+    request = PairRequest(summary=args.summary_column, id=args.id_column, prediction=args.prediction_column)
+    every_row = read_summaries(args.predictions, args.references, request, args.encoding, args.delimiter)
     rows = [row for row in every_row if row.references]
     if not rows:
         raise UsageError(f"No row of {args.predictions} has a reference. Give a file of references after it.")

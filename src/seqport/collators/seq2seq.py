@@ -8,6 +8,7 @@ import numpy as np
 
 from seqport.backends import IGNORED_LABEL, Backend, get_backend, on_host
 from seqport.errors import UsageError
+from seqport.flags import first_set
 
 logger = logging.getLogger(__name__)
 
@@ -48,19 +49,20 @@ class DataCollatorForSeq2Seq:
         decoder_start_token_id: int | None = None,
     ) -> None:
         config = getattr(model, "config", None)
-        self.pad_token_id = _first(getattr(tokenizer, "pad_token_id", None), getattr(config, "pad_token_id", None))
+        self.pad_token_id = first_set(getattr(tokenizer, "pad_token_id", None), getattr(config, "pad_token_id", None))
         if self.pad_token_id is None:
             raise UsageError("The collator needs a pad token. Pass a tokenizer or a model that has one.")
-        self.decoder_start_token_id = _first(decoder_start_token_id, getattr(config, "decoder_start_token_id", None))
+        own_start = getattr(config, "decoder_start_token_id", None)
+        self.decoder_start_token_id = first_set(decoder_start_token_id, own_start)
         self.max_positions = getattr(config, "max_position_embeddings", None) or _NO_LIMIT
 
         if (padding := getattr(padding, "value", padding)) not in _PADDING:
             raise UsageError(f"Unknown padding {padding!r}. Use True, False, 'longest' or 'max_length'.")
         self.padding = _PADDING[padding]
-        self.max_length = _first(max_length, getattr(tokenizer, "model_max_length", _NO_LIMIT))
+        self.max_length = first_set(max_length, getattr(tokenizer, "model_max_length", _NO_LIMIT))
         if self.padding == "max_length" and self.max_length >= _NO_LIMIT:
             raise UsageError("padding='max_length' needs max_length: the tokenizer has no limit of its own.")
-        self.max_target_length = _first(max_target_length, self.max_length)
+        self.max_target_length = first_set(max_target_length, self.max_length)
         self.pad_to_multiple_of = pad_to_multiple_of
         self.label_pad_token_id = label_pad_token_id
         self.return_tensors = return_tensors
@@ -88,8 +90,8 @@ class DataCollatorForSeq2Seq:
         width = self._width(rows, self.max_length, "source")
         masks = zip(fields.get("attention_mask", [None] * len(rows)), rows, strict=True)
         fields["attention_mask"] = [np.ones(len(row)) if mask is None else mask for mask, row in masks]
-        by_token = {name: _pad(fields.pop(name), width, 0) for name in _BY_SOURCE_TOKEN if name in fields}
-        return {"input_ids": _pad(rows, width, self.pad_token_id)} | by_token
+        by_token = {name: padded(fields.pop(name), width, 0) for name in _BY_SOURCE_TOKEN if name in fields}
+        return {"input_ids": padded(rows, width, self.pad_token_id)} | by_token
 
     def _targets(self, fields: dict[str, list[Any]]) -> dict[str, Any]:
         labels = fields.pop("labels", [])
@@ -97,12 +99,12 @@ class DataCollatorForSeq2Seq:
         if not (rows := [row for row in (*labels, *inputs) if row is not None]):
             return {}
         width = self._width(rows, self.max_target_length, "target")
-        batch = {name: _pad(fields.pop(name), width, 0) for name in _BY_TARGET_TOKEN if name in fields}
+        batch = {name: padded(fields.pop(name), width, 0) for name in _BY_TARGET_TOKEN if name in fields}
         if any(row is not None for row in labels):
-            batch["labels"] = _pad(labels, width, self.label_pad_token_id)
+            batch["labels"] = padded(labels, width, self.label_pad_token_id)
             batch["labels"][[row is None for row in labels]] = IGNORED_LABEL
         if any(row is not None for row in inputs):
-            batch["decoder_input_ids"] = _pad(inputs, width, self.pad_token_id)
+            batch["decoder_input_ids"] = padded(inputs, width, self.pad_token_id)
         elif self.decoder_start_token_id is not None:
             batch["decoder_input_ids"] = shift_right(batch["labels"], self.pad_token_id, self.decoder_start_token_id)
         return batch
@@ -121,16 +123,12 @@ class DataCollatorForSeq2Seq:
         return max(longest, min(width, self.max_positions))
 
 
-def _first(*values: Any) -> Any:
-    return next((value for value in values if value is not None), None)
-
-
-def _pad(rows: Sequence[Any], width: int, fill: int) -> np.ndarray:
-    padded = np.full((len(rows), width), fill, np.int64)
-    for target, row in zip(padded, rows, strict=True):
+def padded(rows: Sequence[Any], width: int, fill: int) -> np.ndarray:
+    batch = np.full((len(rows), width), fill, np.int64)
+    for target, row in zip(batch, rows, strict=True):
         if row is not None:
             target[: len(row)] = on_host(row)
-    return padded
+    return batch
 
 
 def _stack(values: list[Any]) -> Any:

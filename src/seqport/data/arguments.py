@@ -1,44 +1,31 @@
 """The flags that say which data to read and how long its rows may be."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import Any
 
 from seqport.data.encodings import check_encoding
 from seqport.data.formats.delimited import check_delimiter
-from seqport.errors import UsageError
-from seqport.flags import flag
+from seqport.errors import UsageError, check_counts
+from seqport.flags import as_list, flag
 
 
 @dataclass
 class DataArguments:
     """For `transformers.HfArgumentParser`. A `*_file` may also be given as one plain path."""
 
-    dataset_name: str | None = flag(
-        None, "A data set on the Hub or in a folder, for the splits that no file is given for."
-    )
+    dataset_name: str | None = flag(None, "A data set on the Hub or in a folder, for the splits that have no file.")
     dataset_config_name: str | None = flag(None, "The configuration of --dataset_name.")
-    train_file: list[str] | None = field(
-        default=None,
-        metadata={"help": "Files or globs to train on: CSV, TSV, JSON, JSON Lines, Parquet or xlsx."},
-    )
-    validation_file: list[str] | None = field(default=None, metadata={"help": "Files or globs to evaluate on."})
-    test_file: list[str] | None = field(
-        default=None,
-        metadata={"help": "Files or globs to summarize: summaries are optional, and plain text will do."},
-    )
-    validation_split: float | None = flag(
-        None, "Evaluate on training rows held out by the seed: a share below 1, or a count."
-    )
+    train_file: list[str] | None = flag(None, "Files or globs: CSV, TSV, JSON, JSON Lines, Parquet or xlsx.")
+    validation_file: list[str] | None = flag(None, "Files or globs to evaluate on.")
+    test_file: list[str] | None = flag(None, "Files or globs to summarize. They need no summaries; text will do.")
+    validation_split: float | None = flag(None, "Hold training rows out to evaluate on: a share below 1, or a count.")
     text_column: str | None = flag(None, "The column of documents. Default: found by its name.")
     summary_column: str | None = flag(None, "The column of summaries. Default: found by its name.")
-    id_column: str | None = flag(
-        None, "The column that identifies a prediction. Default: found by its name, else the row's place."
-    )
+    id_column: str | None = flag(None, "The column of ids. Default: found by its name, else the row's place.")
     encoding: str | None = flag(None, "The encoding of text files, such as gb18030. Default: detected.")
     delimiter: str | None = flag(None, "The character between cells, or 'tab'. Default: detected.")
-    source_prefix: str | None = flag(
-        None, "Put before every document, as it is. Default: the model's own prefix; '' means none."
-    )
+    source_prefix: str | None = flag(None, "Put before every document. Default: the model's own; '' means none.")
     max_source_length: int = flag(1024, "Documents are cut to this many tokens.")
     max_target_length: int = flag(128, "Training summaries are cut to this many tokens.")
     val_max_target_length: int | None = flag(
@@ -52,22 +39,11 @@ class DataArguments:
 
     def __post_init__(self) -> None:
         for name in ("train_file", "validation_file", "test_file"):
-            paths = getattr(self, name)
-            paths = [paths] if isinstance(paths, str | os.PathLike) else paths
-            if paths is None:
-                continue
-            if not isinstance(paths, list | tuple) or not all(
-                isinstance(path, str | os.PathLike) and path for path in paths
-            ):
-                raise UsageError(f"`{name}` takes the paths of files, not {getattr(self, name)!r}.")
-            setattr(self, name, list(map(os.fspath, paths)))
+            if getattr(self, name) is not None:
+                setattr(self, name, _paths(name, getattr(self, name)))
         if self.val_max_target_length is None:
             self.val_max_target_length = self.max_target_length
-        for name in ("max_source_length", "max_target_length", "val_max_target_length"):
-            self._check_count(name)
-        for name in ("max_train_samples", "max_eval_samples", "max_predict_samples"):
-            if getattr(self, name) is not None:
-                self._check_count(name)
+        check_counts(**{name: value for name, value in vars(self).items() if name.startswith(("max_", "val_max_"))})
         if self.encoding is not None:
             check_encoding(self.encoding)
         if self.delimiter is not None:
@@ -77,15 +53,15 @@ class DataArguments:
         if self.validation_split is not None:
             self._check_validation_split(self.validation_split)
 
-    def _check_count(self, name: str) -> None:
-        value = getattr(self, name)
-        if type(value) is not int or value < 1:
-            raise UsageError(f"`{name}` must be a whole number of at least 1, not {value!r}.")
-
     def _check_validation_split(self, size: float) -> None:
         if not (isinstance(size, int | float) and size > 0 and (size < 1 or float(size).is_integer())):
-            raise UsageError(
-                f"`validation_split` must be a share between 0 and 1 or a whole number of rows, not {size!r}."
-            )
+            raise UsageError(f"`validation_split` must be a share between 0 and 1 or a number of rows, not {size!r}.")
         if self.validation_file:
             raise UsageError("`validation_split` and `validation_file` both give rows to evaluate. Keep one.")
+
+
+def _paths(argument: str, given: Any) -> list[str]:
+    paths = as_list(given)
+    if not all(isinstance(path, str | os.PathLike) and path for path in paths):
+        raise UsageError(f"`{argument}` takes the paths of files, not {given!r}.")
+    return [os.fspath(path) for path in paths]

@@ -43,13 +43,8 @@ class Columns:
     id: str | None
 
     def __str__(self) -> str:
-        summaries = ", ".join(map(repr, self.summaries))
-        parts = [
-            f"text from {self.text!r}",
-            f"summaries from {summaries}" if summaries else "no summaries",
-            f"ids from {self.id!r}" if self.id else "",
-        ]
-        return ", ".join(filter(None, parts))
+        summaries = f"summaries from {', '.join(map(repr, self.summaries))}" if self.summaries else "no summaries"
+        return f"text from {self.text!r}, {summaries}" + (f", ids from {self.id!r}" if self.id else "")
 
 
 @dataclass(frozen=True)
@@ -85,6 +80,20 @@ class ColumnRequest:
             summaries = []
         return Columns(texts[0], tuple(summaries), ids[0] if len(ids) == 1 else None)
 
+    @property
+    def names_by_place(self) -> bool:
+        """Whether the user has said that there is no header, by naming a column as column1."""
+        return is_by_place(self.text)
+
+    def summaries_among(self, names: Sequence[str]) -> tuple[str, ...]:
+        """Where documents are optional. They still come first: beside a title, an abstract is not the summary."""
+        found = self._candidates(names)[1] or ([] if self.summary else _usual(names, _SUMMARY_NAMES))
+        return tuple(found) if len(found) == 1 or _are_numbered(found) else ()
+
+    def id_among(self, names: Sequence[str]) -> str | None:
+        found = _named(names, self.id) or _usual(names, _ID_NAMES)
+        return found[0] if len(found) == 1 else None
+
     def _candidates(self, names: Sequence[str]) -> tuple[list[str], list[str], list[str]]:
         named_text = _named(names, self.text)
         named_summary = _named(names, self.summary)
@@ -100,6 +109,10 @@ class ColumnRequest:
         if may_be_abstract and not summaries:
             texts = []  # It may as well be the summary of a column that is missing or that we do not know.
         return texts, summaries, ids
+
+
+def is_by_place(name: str | None) -> bool:
+    return bool(re.fullmatch(r"column\d+", name or ""))
 
 
 def _plain(name: str) -> str:
@@ -133,7 +146,7 @@ def _are_numbered(names: Sequence[str]) -> bool:
     return len(set(map(_stem, names))) == 1 and all(name[-1].isdigit() for name in names[1:])
 
 
-def _listed(names: Iterable[str], most: int = 12) -> str:
+def listed(names: Iterable[str], most: int = 12) -> str:
     shown = [repr(name if len(name) <= 30 else name[:30] + "…") for name in names]
     return ", ".join(shown[:most]) + (", …" if len(shown) > most else "")
 
@@ -144,7 +157,7 @@ def _unsettled(
     argument = f"`{role}_column`"
     if candidates:
         return UsageError(
-            f"{source} has several columns that may hold the {role}: {_listed(candidates)}. Choose one with {argument}."
+            f"{source} has several columns that may hold the {role}: {listed(candidates)}. Choose one with {argument}."
         )
     lack = f"no column {wanted!r}" if wanted else f"no column with a usual name for the {role}"
-    return UsageError(f"{source} has {lack}. Its columns are {_listed(names)}. Name one with {argument}.")
+    return UsageError(f"{source} has {lack}. Its columns are {listed(names)}. Name one with {argument}.")

@@ -1,7 +1,7 @@
 """A document with its reference summaries, and a compact list of them."""
 
 import pickle
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, overload
 
@@ -25,26 +25,9 @@ class _UnknownColumnError(UsageError, KeyError):
     __str__ = UsageError.__str__  # KeyError's would put the message in quotes.
 
 
-class _Cells(Mapping[str, Any]):
-    """A row's cells. A column that only other rows of its split have is empty."""
-
-    def __init__(self, cells: Mapping[str, Any], names: Collection[str]) -> None:
-        self._cells = cells
-        self._names = names
-
-    def __getitem__(self, name: str) -> Any:
-        if name not in self._names:
-            raise _UnknownColumnError(f"The rows have no column {name!r}. Choose from {list(self._names)}.")
-        return self._cells.get(name, "")
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
-
-    def __len__(self) -> int:
-        return len(self._names)
-
-    def __repr__(self) -> str:
-        return repr(dict(self))
+class _Cells(dict[str, Any]):
+    def __missing__(self, name: str) -> Any:
+        raise _UnknownColumnError(f"The rows have no column {name!r}. Choose from {list(self)}.")
 
 
 class ExampleList(Sequence[Example]):
@@ -55,9 +38,9 @@ class ExampleList(Sequence[Example]):
 
     def __init__(self, examples: Iterable[Example] = ()) -> None:
         self._rows: list[bytes] = []
-        self._names: dict[str, None] = {}
+        self._blank_row: dict[str, str] = {}  # a column that only other rows have is empty
         for example in examples:
-            self._names.update(dict.fromkeys(example.columns))
+            self._blank_row |= dict.fromkeys(example.columns, "")
             self._rows.append(pickle.dumps((example.id, example.text, example.references, dict(example.columns))))
 
     def __len__(self) -> int:
@@ -71,7 +54,7 @@ class ExampleList(Sequence[Example]):
         if isinstance(index, slice):
             return self.select(range(len(self))[index])
         identifier, text, references, cells = pickle.loads(self._rows[index])
-        return Example(identifier, text, references, _Cells(cells, self._names))
+        return Example(identifier, text, references, _Cells(self._blank_row | cells))
 
     def __repr__(self) -> str:
         return f"<{len(self):,} examples>"
@@ -80,7 +63,7 @@ class ExampleList(Sequence[Example]):
         """These rows, without a copy of their text."""
         chosen = ExampleList()
         chosen._rows = [self._rows[index] for index in indices]
-        chosen._names = self._names
+        chosen._blank_row = self._blank_row
         return chosen
 
     @classmethod
@@ -88,5 +71,5 @@ class ExampleList(Sequence[Example]):
         whole = cls()
         for part in parts:
             whole._rows += part._rows
-            whole._names |= part._names
+            whole._blank_row |= part._blank_row
         return whole

@@ -6,7 +6,7 @@ from typing import Any
 
 from seqport.data.formats.json_rows import flatten
 from seqport.data.tables import Row, Table
-from seqport.errors import UsageError
+from seqport.errors import UsageError, explained
 
 
 def open_dataset(
@@ -21,16 +21,12 @@ def open_dataset(
     path = Path(name)
     if path.is_file():
         raise UsageError(f"`dataset_name` {name} is a file. Pass it as `train_file` or `test_file`.")
-    try:
+    cure = "Check the name and `dataset_config_name`, or pass its files with `train_file` and the like."
+    with explained(f"Cannot load `dataset_name` {name}", cure):
         if (path / "dataset_dict.json").exists() or (path / "state.json").exists():
             loaded = datasets.load_from_disk(name)
             return loaded if isinstance(loaded, Mapping) else {"train": loaded}
         return datasets.load_dataset(name, config_name, cache_dir=cache_dir and str(cache_dir), token=token)
-    except Exception as error:  # The library's errors have no common base.
-        raise UsageError(
-            f"Cannot load `dataset_name` {name}: {error.__cause__ or error}\n"
-            "Check the name and `dataset_config_name`, or pass its files with `train_file` and the like."
-        ) from error
 
 
 def dataset_table(rows: Any, name: str) -> Table:

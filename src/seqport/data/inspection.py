@@ -13,6 +13,7 @@ import numpy as np
 from seqport import seeding
 from seqport.data.tokenized import TokenColumn, TokenizedDataset
 from seqport.errors import UsageError
+from seqport.wording import aligned
 
 logger = logging.getLogger(__name__)
 
@@ -25,18 +26,24 @@ _STOP_UNKNOWN = 0.5
 _UNKNOWN_CURE = "Add the missing characters with `seqport extend-vocabulary`, or choose a model made for this language."
 
 
-@dataclass(frozen=True)
 class _Side:
     """The documents or the summaries of one split. Lengths are taken before truncation."""
 
-    split: str
-    name: str
-    limit_name: str
-    rows: int
-    percentiles: list[int]  # 50, 90, 99 and 100
-    max_length: int
-    truncated: float
-    unknown: float
+    def __init__(self, split: str, name: str, dataset: TokenizedDataset, is_unknown: Callable[[str], bool]) -> None:
+        column = dataset.sources if name == "documents" else dataset.targets
+        rows = np.arange(len(dataset)) if name == "documents" else np.flatnonzero(column.full_lengths)
+        lengths = np.asarray(column.full_lengths)[rows]
+        self.split = split
+        self.name = name
+        self.limit_name = column.limit_name if name == "documents" or split == "train" else "val_max_target_length"
+        self.rows = len(rows)
+        self.percentiles = np.percentile(lengths, [50, 90, 99, 100], method="inverted_cdf").astype(int).tolist()
+        self.max_length = column.max_length
+        self.truncated = float(np.mean(lengths > column.max_length))
+        sample = rows[seeding.permutation(len(rows), "inspection")[:_UNKNOWN_SAMPLE_ROWS]].tolist()
+        examples = ((row, dataset.examples[row]) for row in sample)
+        texts = {row: example.text if name == "documents" else example.references[0] for row, example in examples}
+        self.unknown = _unknown_share(column, texts, is_unknown)
 
 
 @dataclass(frozen=True)
@@ -51,10 +58,7 @@ class DataReport:
         for side in self._sides:
             counts = (f"{count:,}" for count in (side.rows, *side.percentiles, side.max_length))
             table.append([f"{side.split} {side.name}", *counts, f"{side.truncated:.1%}", f"{side.unknown:.1%}"])
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        lines = ["Lengths in tokens, before truncation"]
-        for label, *cells in table:
-            lines.append("  ".join(["", label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]))
+        lines = ["Lengths in tokens, before truncation", *(f"  {line}" for line in aligned(table))]
         if self._shared:
             lines += ["", "Rows shared between splits"]
             lines += [f"  {first} and {second}: {count:,}" for (first, second), count in self._shared.items()]
@@ -95,35 +99,18 @@ def inspect_data(datasets: Mapping[str, TokenizedDataset], tokenizer: Any) -> Da
     def is_unknown(character: str) -> bool:
         return tokenizer.unk_token_id in tokenizer.encode(character, add_special_tokens=False)
 
-    sides = [side for split, rows in datasets.items() for side in _measure(split, rows, is_unknown)]
-    documents = {
-        split: [hash(example.text) for example in rows.examples if example.text] for split, rows in datasets.items()
-    }
+    sides = []
+    documents = {}
+    for split, rows in datasets.items():
+        present = {"documents": len(rows), "summaries": rows.target_lengths.any()}
+        sides += [_Side(split, name, rows, is_unknown) for name in present if present[name]]
+        documents[split] = [hash(example.text) for example in rows.examples if example.text]
     shared = {
         (first, second): sum(map(set(documents[first]).__contains__, documents[second]))
         for first, second in itertools.combinations(datasets, 2)
     }
     samples = [line for split, rows in datasets.items() for line in _show(split, rows, tokenizer)]
     return DataReport(sides, shared, samples)
-
-
-def _measure(split: str, dataset: TokenizedDataset, is_unknown: Callable[[str], bool]) -> Iterator[_Side]:
-    examples = dataset.examples
-    target_limit = "max_target_length" if split == "train" else "val_max_target_length"
-    sides: list[tuple[str, str, TokenColumn, Callable[[int], str]]] = [
-        ("documents", "max_source_length", dataset.sources, lambda row: examples[row].text),
-        ("summaries", target_limit, dataset.targets, lambda row: examples[row].references[0]),
-    ]
-    for name, limit_name, column, text_of in sides:
-        rows = np.flatnonzero(column.full_lengths) if name == "summaries" else np.arange(len(dataset))
-        if not len(rows):
-            continue
-        lengths = np.asarray(column.full_lengths)[rows]
-        percentiles = np.percentile(lengths, [50, 90, 99, 100], method="inverted_cdf").astype(int).tolist()
-        truncated = float(np.mean(lengths > column.max_length))
-        sample = rows[seeding.permutation(len(rows), "inspection")[:_UNKNOWN_SAMPLE_ROWS]].tolist()
-        unknown = _unknown_share(column, {row: text_of(row) for row in sample}, is_unknown)
-        yield _Side(split, name, limit_name, len(rows), percentiles, column.max_length, truncated, unknown)
 
 
 def _unknown_share(column: TokenColumn, texts: Mapping[int, str], is_unknown: Callable[[str], bool]) -> float:

@@ -71,10 +71,9 @@ def find_sources(paths: Paths) -> list[Source]:
         if named_sheet := re.fullmatch(r"(.*\.xls[xm])#(.+)", pattern, re.IGNORECASE):
             pattern, sheet = named_sheet.groups()
         try:
-            # A pipe can be read only once.
-            sources += [
-                Source(str(path), path if path.is_file() else path.read_bytes(), sheet) for path in _expand(pattern)
-            ]
+            for path in _expand(pattern):
+                content = path if path.is_file() else path.read_bytes()  # A pipe can be read only once.
+                sources.append(Source(str(path), content, sheet))
         except OSError as error:
             raise UsageError(f"Cannot read {error.filename or pattern}: {error.strerror}.") from None
     if not sources:

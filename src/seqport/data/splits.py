@@ -20,19 +20,17 @@ logger = logging.getLogger(__name__)
 class _Split(NamedTuple):
     purpose: str
     argument: str
-    cure: str
     hub_names: tuple[str, ...]
+
+    @property
+    def cure(self) -> str:
+        return f"`{self.argument}`" + " or `validation_split`" * (self.argument == "validation_file")
 
 
 _SPLITS = {
-    "train": _Split("train on", "train_file", "`train_file`", ("train",)),
-    "eval": _Split(
-        "evaluate on",
-        "validation_file",
-        "`validation_file` or `validation_split`",
-        ("validation", "valid", "val", "dev"),
-    ),
-    "predict": _Split("predict for", "test_file", "`test_file`", ("test",)),
+    "train": _Split("train on", "train_file", ("train",)),
+    "eval": _Split("evaluate on", "validation_file", ("validation", "valid", "val", "dev")),
+    "predict": _Split("predict for", "test_file", ("test",)),
 }
 
 

@@ -1,9 +1,8 @@
 """The shape that every format is read into, and the search for a grid's header."""
 
 import itertools
-import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,16 +14,8 @@ _HEADER_SEARCH_ROWS = 30
 
 class Row(NamedTuple):
     number: int
-    cells: Mapping[str, Any]
+    cells: Any  # By name or, in a grid whose header is not known yet, as a list.
     fault: str | None = None  # Why the row could not be split into cells.
-
-
-class GridRow(NamedTuple):
-    """A row whose cells have no names yet."""
-
-    number: int
-    cells: Sequence[Any]
-    fault: str | None = None
 
 
 @dataclass(frozen=True)
@@ -44,20 +35,20 @@ def is_blank(value: Any) -> bool:
     return value is None or value != value  # pandas writes NaN for a missing value.
 
 
-def without_blank_rows(grid: Iterable[GridRow]) -> Iterator[GridRow]:
+def without_blank_rows(grid: Iterable[Row]) -> Iterator[Row]:
     return (row for row in grid if row.fault or not all(map(is_blank, row.cells)))
 
 
-def first_rows(grid: Iterable[GridRow]) -> list[GridRow]:
+def first_rows(grid: Iterable[Row]) -> list[Row]:
     """Those among which the header is looked for."""
     return list(itertools.islice(without_blank_rows(grid), _HEADER_SEARCH_ROWS))
 
 
-def labels(row: GridRow) -> list[str]:
+def labels(row: Row) -> list[str]:
     return ["" if cell is None else str(cell).strip() for cell in row.cells]
 
 
-def find_header(head: Sequence[GridRow], request: ColumnRequest) -> tuple[int, int]:
+def find_header(head: Sequence[Row], request: ColumnRequest) -> tuple[int, int]:
     """The score and the index of the first row that looks most like a header. A score of 0 means none."""
     width = _usual_width(head)
     ranks = []
@@ -74,18 +65,14 @@ def find_header(head: Sequence[GridRow], request: ColumnRequest) -> tuple[int, i
     return max(ranks)[0], ranks.index(max(ranks))
 
 
-def names_columns_by_place(request: ColumnRequest) -> bool:
-    return bool(re.fullmatch(r"column\d+", request.text or ""))
-
-
-def name_cells(grid: Iterable[GridRow], request: ColumnRequest, source: str) -> Iterator[Row]:
+def name_cells(grid: Iterable[Row], request: ColumnRequest, source: str) -> Iterator[Row]:
     """The rows below the header. What stands above it is a title."""
     grid = without_blank_rows(grid)
     head = first_rows(grid)
     if not head:
         return
     score, index = find_header(head, request)
-    if not (score or names_columns_by_place(request)):
+    if not (score or request.names_by_place):
         raise _no_header(head, request, source)
     header = labels(head[index]) if score else [""] * _usual_width(head)
     body = head[index + 1 :] if score else head
@@ -100,7 +87,7 @@ def name_cells(grid: Iterable[GridRow], request: ColumnRequest, source: str) -> 
             yield Row(row.number, dict(itertools.zip_longest(names, row.cells[: len(names)])))
 
 
-def _usual_width(head: Sequence[GridRow]) -> int:
+def _usual_width(head: Sequence[Row]) -> int:
     widths = Counter(len(row.cells) for row in reversed(head) if not row.fault)
     return max(widths, key=widths.__getitem__, default=1)
 
@@ -115,7 +102,7 @@ def _unique_names(header: Sequence[str]) -> list[str]:
     return names
 
 
-def _no_header(head: Sequence[GridRow], request: ColumnRequest, source: str) -> UsageError:
+def _no_header(head: Sequence[Row], request: ColumnRequest, source: str) -> UsageError:
     width = _usual_width(head)
     likeliest = max(head, key=lambda row: min(width, sum(map(bool, labels(row)))))
     cause = f"{source} has no header."

@@ -23,6 +23,7 @@ class TokenColumn:
 
     def __init__(self, tokenizer: Any, argument: str, max_length: int, limit_name: str) -> None:
         self.max_length = max_length
+        self.limit_name = limit_name
         self._encode = functools.partial(_encode, tokenizer, argument)
         self._unknown_id = tokenizer.unk_token_id
         self._cuts_left = tokenizer.truncation_side == "left"
@@ -34,15 +35,12 @@ class TokenColumn:
                 f"Raise it above {self.special_tokens}."
             )
         self._ids = array("H")
-        self._offsets = array("q", [0])
+        self.offsets = array("q", [0])
         self.full_lengths = array("q")
         self.unknown_counts = array("q")
 
     def __getitem__(self, index: int) -> np.ndarray:
-        return np.array(self._ids[self._offsets[index] : self._offsets[index + 1]], dtype=np.int64)
-
-    def lengths(self) -> np.ndarray:
-        return np.diff(self._offsets)
+        return np.array(self._ids[self.offsets[index] : self.offsets[index + 1]], dtype=np.int64)
 
     def extend(self, texts: Sequence[str | None]) -> None:
         """None stands for a row without this side."""
@@ -52,7 +50,7 @@ class TokenColumn:
             self._append([] if text is None else next(encoded))
 
     def digest(self) -> bytes:
-        digest = hashlib.sha256(np.asarray(self._offsets, dtype="<i8").tobytes())
+        digest = hashlib.sha256(np.asarray(self.offsets, dtype="<i8").tobytes())
         for start in range(0, len(self._ids), 1 << 20):
             digest.update(np.asarray(self._ids[start : start + (1 << 20)], dtype="<u4").tobytes())
         return digest.digest()
@@ -70,7 +68,7 @@ class TokenColumn:
         except OverflowError:  # Two bytes an id serve until a larger one comes.
             self._ids = array("I", self._ids)
             self._ids.fromlist(ids)
-        self._offsets.append(len(self._ids))
+        self.offsets.append(len(self._ids))
 
     def _count_special_tokens(self) -> tuple[int, int]:
         """How many the tokenizer puts before a text, and how many after it."""
@@ -112,8 +110,8 @@ class TokenizedDataset(Sequence[Features]):
         for batch in _batches(tqdm(rows, "Tokenizing", len(examples), unit=" rows", delay=2, disable=None)):
             self.sources.extend([prefix + example.text for example in batch])
             self.targets.extend([next(iter(example.references), None) for example in batch])
-        self.source_lengths = self.sources.lengths()
-        self.target_lengths = self.targets.lengths()
+        self.source_lengths = np.diff(self.sources.offsets)
+        self.target_lengths = np.diff(self.targets.offsets)
 
     def __len__(self) -> int:
         return len(self.source_lengths)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from seqport import seeding
+from seqport.collators.seq2seq import padded
 from seqport.generation.beam import beam_search
 from seqport.generation.candidates import Candidates, Decoder
 from seqport.generation.config import GenerationConfig
@@ -36,8 +37,4 @@ def generate(
     else:
         seed = secrets.randbits(64) if seed is None else seed
         sequences = sample(candidates, config, [seeding.derive_seed(seed, *row.tolist()) for row in sources])
-
-    padded = np.full((len(sequences), max(map(len, sequences))), config.pad_token_id or 0, np.int64)
-    for row, sequence in zip(padded, sequences, strict=True):
-        row[: len(sequence)] = sequence
-    return padded
+    return padded(sequences, max(map(len, sequences)), config.pad_token_id or 0)

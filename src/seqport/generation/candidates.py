@@ -9,7 +9,8 @@ from typing import Protocol
 import numpy as np
 
 from seqport.backends import Backend, Tensor
-from seqport.generation.config import GenerationConfig, as_list
+from seqport.flags import as_list
+from seqport.generation.config import GenerationConfig
 
 NO_TOKEN = -1
 

@@ -7,42 +7,20 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from seqport.errors import UsageError
+from seqport.flags import as_list
 
 DEFAULT_MAX_LENGTH = 128  # transformers' 20 cuts nearly every summary short
 
 # Settings that would change the text and that we lack, each with the value at which it does nothing.
 _UNSUPPORTED: dict[str, Any] = {
-    "bad_words_ids": None,
-    "begin_suppress_tokens": None,
-    "constraints": None,
-    "diversity_penalty": 0.0,
-    "dola_layers": None,
+    **dict.fromkeys(("bad_words_ids", "suppress_tokens", "begin_suppress_tokens", "sequence_bias", "stop_strings")),
+    **dict.fromkeys(("force_words_ids", "forced_decoder_ids", "constraints", "exponential_decay_length_penalty")),
+    **dict.fromkeys(("min_p", "top_h", "dola_layers", "watermarking_config", "max_time")),
+    **dict.fromkeys(("epsilon_cutoff", "eta_cutoff", "penalty_alpha", "diversity_penalty"), 0),
+    **dict.fromkeys(("typical_p", "guidance_scale", "num_beam_groups", "encoder_repetition_penalty"), 1),
+    **dict.fromkeys(("output_attentions", "output_hidden_states", "output_logits", "output_scores"), False),
+    **dict.fromkeys(("return_dict_in_generate", "remove_invalid_values", "renormalize_logits", "token_healing"), False),
     "encoder_no_repeat_ngram_size": 0,
-    "encoder_repetition_penalty": 1.0,
-    "epsilon_cutoff": 0.0,
-    "eta_cutoff": 0.0,
-    "exponential_decay_length_penalty": None,
-    "force_words_ids": None,
-    "forced_decoder_ids": None,
-    "guidance_scale": 1.0,
-    "max_time": None,
-    "min_p": None,
-    "num_beam_groups": 1,
-    "output_attentions": False,
-    "output_hidden_states": False,
-    "output_logits": False,
-    "output_scores": False,
-    "penalty_alpha": 0.0,
-    "remove_invalid_values": False,
-    "renormalize_logits": False,
-    "return_dict_in_generate": False,
-    "sequence_bias": None,
-    "stop_strings": None,
-    "suppress_tokens": None,
-    "token_healing": False,
-    "top_h": None,
-    "typical_p": 1.0,
-    "watermarking_config": None,
 }
 _TOKEN_IDS = ("bos_token_id", "decoder_start_token_id", "eos_token_id", "pad_token_id")
 
@@ -147,10 +125,6 @@ class GenerationConfig:
     @property
     def end_tokens(self) -> list[int]:
         return as_list(self.eos_token_id)
-
-
-def as_list(tokens: int | list[int] | None) -> list[int]:
-    return [] if tokens is None else [tokens] if isinstance(tokens, int) else list(tokens)
 
 
 _SUPPORTED = [setting.name for setting in dataclasses.fields(GenerationConfig) if setting.name != "unsupported"]

@@ -15,7 +15,7 @@ WIDTHS = (1, 2, 4, 8)  # tokens fed to each row in a step: its last, and the gue
 STEP_COST = 50  # of a step with no tokens, as the number of tokens that would double its time
 
 
-class Summary:
+class Draft:
     """A row's tokens so far, and where in its source it seems to be copying from."""
 
     def __init__(self, source: np.ndarray, config: GenerationConfig) -> None:
@@ -41,7 +41,7 @@ class Summary:
 
 
 def copying_search(candidates: Candidates, config: GenerationConfig, sources: Sequence[np.ndarray]) -> list[np.ndarray]:
-    live = summaries = [Summary(source, config) for source in sources]
+    live = summaries = [Draft(source, config) for source in sources]
     width = 1
     hit_rate = 0.5
     while live:
@@ -59,7 +59,7 @@ def copying_search(candidates: Candidates, config: GenerationConfig, sources: Se
     return [np.array(summary.tokens) for summary in summaries]
 
 
-def _prefixes(summaries: list[Summary], guesses: list[list[int]]) -> np.ndarray:
+def _prefixes(summaries: list[Draft], guesses: list[list[int]]) -> np.ndarray:
     """[rows, width, length]: each summary followed by none of its guesses, by one, and so on, aligned on the right."""
     width = len(guesses[0])
     longest = max(len(summary.tokens) for summary in summaries) + width - 1

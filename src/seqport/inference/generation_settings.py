@@ -8,9 +8,9 @@ import numpy as np
 
 from seqport import hub
 from seqport.errors import UsageError
+from seqport.files import read_json
 from seqport.generation import GenerationConfig
 from seqport.generation.config import SETTINGS
-from seqport.models.config import read_json
 from seqport.models.protocol import OptionalMembers
 
 logger = logging.getLogger(__name__)
@@ -41,10 +41,8 @@ def resolve(model: Any, settings: dict[str, Any]) -> GenerationConfig:
         logger.warning("Summaries end at %d tokens, the model's number of positions.", members.max_positions)
         config = config.updated(max_length=members.max_positions)
     if config.shortest >= config.longest:
-        logger.warning(
-            "The model's min_length (%d) is not below the length limit (%d), so every summary will be cut off.",
-            *(config.shortest, config.longest),
-        )
+        limits = f"The model's min_length ({config.shortest}) is not below the length limit ({config.longest})"
+        logger.warning("%s, so every summary will be cut off.", limits)
     return config
 
 

@@ -12,9 +12,10 @@ from seqport import hub
 from seqport.adapters.folders import SavedAdapter, find_adapter
 from seqport.backends import Backend, get_backend
 from seqport.errors import UsageError
+from seqport.files import read_json
 from seqport.generation.config import SETTINGS
 from seqport.models import families, native
-from seqport.models.config import ModelConfig, read_config, read_generation_config, read_json
+from seqport.models.config import ModelConfig, read_config, read_generation_config
 from seqport.models.encoder_decoder import EncoderDecoder
 from seqport.tokenization import AutoTokenizer
 from seqport.weights import read_weights
@@ -43,8 +44,7 @@ class SavedModel:
     @property
     def run_settings(self) -> dict[str, Any]:
         """Those of the run that wrote this model, if it lies in that run's folder."""
-        path = Path(self.name_or_path).expanduser() / RUN_SETTINGS
-        return read_json(path) if path.is_file() else {}
+        return read_json(Path(self.name_or_path).expanduser() / RUN_SETTINGS, missing_ok=True)
 
     @property
     def config(self) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from seqport.backends import Backend, get_backend, on_host
 from seqport.collators import DataCollatorForSeq2Seq
 from seqport.data import DataArguments, Example, TokenizedDataset
 from seqport.data.cells import as_text
-from seqport.errors import UsageError
+from seqport.errors import UsageError, check_counts
 from seqport.generation import GenerationConfig
 from seqport.inference import batches, generation_settings, inputs
 from seqport.inference.loading import SavedModel
@@ -28,6 +28,11 @@ _TURN = threading.RLock()
 class Summary(NamedTuple):
     text: str
     hit_limit: bool  # cut off by the length limit, rather than ending of its own accord
+
+
+def as_summaries(ids: np.ndarray, tokenizer: Any, config: GenerationConfig) -> list[Summary]:
+    cut_off = generation_settings.hit_limit(ids, config, generation_settings.pad_token_id(config, tokenizer))
+    return list(map(Summary, decode_summaries(tokenizer, ids), cut_off.tolist()))
 
 
 class Summarizer:
@@ -56,9 +61,7 @@ class Summarizer:
         **settings: Any,
     ) -> None:
         """The model may also be one that is loaded already, with its `tokenizer`. `settings` are for generation."""
-        for name, count in (("batch_size", batch_size), ("max_source_length", max_source_length)):
-            if count is not None and not (isinstance(count, int) and count >= 1):
-                raise UsageError(f"`{name}` must be a whole number of at least 1, not {count!r}.")
+        check_counts(batch_size=batch_size, max_source_length=max_source_length)
         model = model_name_or_path
         self._run_settings: dict[str, Any] = {}
         if isinstance(model, str | Path):
@@ -103,8 +106,7 @@ class Summarizer:
             with _TURN:
                 batch = collate([rows[place] for place in places])
                 ids = self.generate(batch["input_ids"], batch["attention_mask"])
-                summaries = map(Summary, decode_summaries(self.tokenizer, ids), self.hit_limit(ids).tolist())
-                found.update(zip(places, summaries, strict=True))
+                found.update(zip(places, as_summaries(ids, self.tokenizer, self.generation_config), strict=True))
         return [found[place] for place in range(len(rows))]
 
     def generate(self, input_ids: np.ndarray, attention_mask: np.ndarray | None = None) -> np.ndarray:
@@ -116,13 +118,6 @@ class Summarizer:
         if len(ids) != len(full["input_ids"]):
             raise UsageError(f"The model wrote {len(ids)} summaries for {len(full['input_ids'])} rows.")
         return on_host(ids)[: len(input_ids)]
-
-    def hit_limit(self, ids: np.ndarray) -> np.ndarray:
-        return generation_settings.hit_limit(ids, self.generation_config, self.pad_token_id)
-
-    @property
-    def pad_token_id(self) -> int:
-        return generation_settings.pad_token_id(self.generation_config, self.tokenizer)
 
     @functools.cached_property
     def _prepared(self) -> dict[str, Any]:

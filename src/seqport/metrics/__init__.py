@@ -8,12 +8,4 @@ from seqport.metrics.sentences import lead_sentences
 
 EVALUATE_MODULE = str(Path(__file__).with_name("evaluate_module.py"))
 
-__all__ = [
-    "EVALUATE_MODULE",
-    "ROUGE_TYPES",
-    "Interval",
-    "Rouge",
-    "lead_sentences",
-    "mean_interval",
-    "paired_interval",
-]
+__all__ = ["EVALUATE_MODULE", "ROUGE_TYPES", "Interval", "Rouge", "lead_sentences", "mean_interval", "paired_interval"]

@@ -61,13 +61,8 @@ class Rouge:
         seed: int = 0,
     ) -> dict[str, Interval]:
         """The means of `compute`, each with its bootstrap confidence interval."""
-        scores = self.compute(
-            predictions=predictions,
-            references=references,
-            use_stemmer=use_stemmer,
-            use_aggregator=False,
-            rouge_types=rouge_types,
-        )
+        texts: dict[str, Any] = {"predictions": predictions, "references": references}
+        scores = self.compute(**texts, use_stemmer=use_stemmer, use_aggregator=False, rouge_types=rouge_types)
         return {name: mean_interval(rows, confidence=confidence, seed=seed) for name, rows in scores.items()}
 
     def signature(self, use_stemmer: bool = False) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 import regex
 
-from seqport.chinese_words import segment
+from seqport.chinese import segment
 
 _HAN = r"[\p{Han}&&[\p{L}\p{N}]]"
 # Scripts written without spaces have no words to split on, so each letter counts, with its marks.

@@ -1,9 +1,7 @@
 """BART, and the layers that Pegasus shares with it."""
 
 import logging
-from collections.abc import Mapping
-from types import MappingProxyType
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -16,33 +14,31 @@ logger = logging.getLogger(__name__)
 
 class Bart(EncoderDecoder):
     architecture = "BartForConditionalGeneration"
-    defaults: ClassVar[Mapping[str, Any]] = MappingProxyType(
-        {
-            "vocab_size": 50265,
-            "max_position_embeddings": 1024,
-            "d_model": 1024,
-            "encoder_layers": 12,
-            "encoder_ffn_dim": 4096,
-            "encoder_attention_heads": 16,
-            "decoder_layers": 12,
-            "decoder_ffn_dim": 4096,
-            "decoder_attention_heads": 16,
-            "encoder_layerdrop": 0.0,
-            "decoder_layerdrop": 0.0,
-            "activation_function": "gelu",
-            "dropout": 0.1,
-            "attention_dropout": 0.0,
-            "activation_dropout": 0.0,
-            "init_std": 0.02,
-            "scale_embedding": False,
-            "tie_word_embeddings": True,
-            "bos_token_id": 0,
-            "pad_token_id": 1,
-            "eos_token_id": 2,
-            "decoder_start_token_id": 2,
-            "forced_eos_token_id": 2,
-        }
-    )
+    defaults: ClassVar = {
+        "vocab_size": 50265,
+        "max_position_embeddings": 1024,
+        "d_model": 1024,
+        "encoder_layers": 12,
+        "encoder_ffn_dim": 4096,
+        "encoder_attention_heads": 16,
+        "decoder_layers": 12,
+        "decoder_ffn_dim": 4096,
+        "decoder_attention_heads": 16,
+        "encoder_layerdrop": 0.0,
+        "decoder_layerdrop": 0.0,
+        "activation_function": "gelu",
+        "dropout": 0.1,
+        "attention_dropout": 0.0,
+        "activation_dropout": 0.0,
+        "init_std": 0.02,
+        "scale_embedding": False,
+        "tie_word_embeddings": True,
+        "bos_token_id": 0,
+        "pad_token_id": 1,
+        "eos_token_id": 2,
+        "decoder_start_token_id": 2,
+        "forced_eos_token_id": 2,
+    }
     normalises_first = False  # before each sublayer and at the end, rather than at the start and after each
     position_offset = 2  # fairseq kept the first two rows of the table for padding
 
@@ -54,12 +50,10 @@ class Bart(EncoderDecoder):
         if config.encoder_layerdrop or config.decoder_layerdrop:
             logger.warning("The configuration asks for LayerDrop, which is not supported: every layer will run.")
         inputs = ("model.shared.weight", "model.encoder.embed_tokens.weight", "model.decoder.embed_tokens.weight")
-        source, target, head = self.parameters.load_embeddings(
-            (*inputs, "lm_head.weight"),
-            (config.vocab_size, config.d_model),
-            config.tie_word_embeddings,
-            config.init_std,
-        )
+        names = (*inputs, "lm_head.weight")
+        shape = (config.vocab_size, config.d_model)
+        tied = config.tie_word_embeddings
+        source, target, head = self.parameters.load_embeddings(names, shape, tied, config.init_std)
         self.encoder = BartStack(self, "encoder", source)
         self.decoder = BartStack(self, "decoder", target)
         config.tie_word_embeddings = head is target

@@ -1,43 +1,25 @@
 """config.json and generation_config.json."""
 
 import copy
-import json
 from collections.abc import Mapping
 from pathlib import Path
+from types import MappingProxyType, SimpleNamespace
 from typing import Any
 
 from seqport import hub
-from seqport.errors import UsageError
+from seqport.files import read_json
 from seqport.generation import GenerationConfig
 from seqport.generation.config import SEARCH_SETTINGS
 
 
-class ModelConfig:
+class ModelConfig(SimpleNamespace):
     """The keys of config.json as attributes. Keys that we do not read are kept, and saved again."""
 
-    def __init__(self, values: Mapping[str, Any]) -> None:
-        self.__dict__.update(copy.deepcopy({k: v for k, v in values.items() if k not in SEARCH_SETTINGS}))
-
-    def __getattr__(self, name: str) -> Any:
-        raise AttributeError(f"The model's configuration has no {name}.")
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        self.__dict__[name] = value
+    def __init__(self, values: Mapping[str, Any] = MappingProxyType({})) -> None:  # copy and pickle pass none
+        vars(self).update(copy.deepcopy({k: v for k, v in values.items() if k not in SEARCH_SETTINGS}))
 
     def to_dict(self) -> dict[str, Any]:
         return copy.deepcopy(self.__dict__)
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    try:
-        values = json.loads(path.read_bytes())
-    except FileNotFoundError:
-        raise UsageError(f"{path.parent} has no {path.name}. Check the path.") from None
-    except ValueError as error:
-        raise UsageError(f"{path} is not valid JSON ({error}). Repair it or fetch it again.") from None
-    if not isinstance(values, dict):
-        raise UsageError(f"{path} must hold a JSON object of settings.")
-    return values
 
 
 def read_config(name_or_path: str | Path, **where: Any) -> dict[str, Any]:
@@ -45,10 +27,6 @@ def read_config(name_or_path: str | Path, **where: Any) -> dict[str, Any]:
     if Path(name_or_path).is_file():
         return read_json(Path(name_or_path))
     return read_json(hub.model_folder(name_or_path, weights=False, **where) / "config.json")
-
-
-def write_json(path: Path, values: Mapping[str, Any]) -> None:
-    path.write_text(json.dumps(values, indent=2, sort_keys=True, ensure_ascii=False) + "\n", encoding="utf-8")
 
 
 def read_generation_config(folder: Path | None, config: Mapping[str, Any]) -> GenerationConfig:

@@ -6,6 +6,7 @@ and values are likewise held once per row, and its beams attend to them together
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -34,23 +35,19 @@ class PreparedWeights:
         return self._layers[key](x)
 
 
+@dataclass(eq=False)
 class Decoding(Context):
-    def __init__(
-        self,
-        decoder: Stack,
-        head: Callable[[Tensor, Context], Tensor],
-        prepared: PreparedWeights,
-        source: Sequences,
-        beams: int,
-        steps: int,
-    ) -> None:
+    decoder: Stack
+    head: Callable[[Tensor, Context], Tensor]
+    prepared: PreparedWeights
+    source: Sequences
+    beams: int
+    steps: int
+
+    def __post_init__(self) -> None:
+        source = self.source
         self.backend = source.backend
-        self._decoder = decoder
-        self._head = head
-        self._prepared = prepared
-        self._source = source
-        self._steps = steps
-        self._growth = self.backend.shapes.cache_growth(beams, steps)
+        self._growth = self.backend.shapes.cache_growth(self.beams, self.steps)
         self._slots = slice(0, 0)  # the slots that the current step writes
         self._own: KeysAndValues = {}
         self._sources: KeysAndValues = {}
@@ -60,7 +57,7 @@ class Decoding(Context):
         self._source_places = source.layout.places(width).ravel()
         real = source.layout.is_real(range(rows), width)[:, None, None, :]
         self._source_mask = mask_bias(self.backend, real)  # [rows, 1, 1, source width]
-        self._ancestry = np.zeros((rows, beams, 0), np.float32)  # [rows, beams, slots]: 0 at a beam's history
+        self._ancestry = np.zeros((rows, self.beams, 0), np.float32)  # [rows, beams, slots]: 0 at a beam's history
         self._slot_positions = np.zeros((rows, 0), np.int64)  # [rows, slots]
 
     def step(self, tokens: np.ndarray, chained: bool) -> Tensor:
@@ -70,14 +67,14 @@ class Decoding(Context):
             self._grow()
         self._ancestry[:, :, self._slots] = np.where((np.tri if chained else np.eye)(beams), 0, MASKED)
         # A chain may run past the last step, and so past a position table.
-        positions = np.minimum((self._ancestry == 0).sum(2), self._steps) - 1  # [rows, beams]
+        positions = np.minimum((self._ancestry == 0).sum(2), self.steps) - 1  # [rows, beams]
         self._slot_positions[:, self._slots] = positions
         self.positions = positions.ravel()
 
         mask = self.backend.asarray(self._ancestry[:, None].copy())  # [rows, 1, beams, slots]
-        bias = self._decoder.position_bias(positions, self._slot_positions)
+        bias = self.decoder.position_bias(positions, self._slot_positions)
         self._own_bias = mask if bias is None else self.backend.add(bias, mask)
-        return self._head(self._decoder(tokens.ravel(), self), self)
+        return self.head(self.decoder(tokens.ravel(), self), self)
 
     def select(self, rows: np.ndarray, parents: np.ndarray) -> None:
         if len(rows) < len(self._ancestry):
@@ -88,7 +85,7 @@ class Decoding(Context):
         self._slot_positions = self._slot_positions[rows]
 
     def project(self, linear: Linear, x: Tensor) -> Tensor:
-        return self._prepared.project(linear, x)
+        return self.prepared.project(linear, x)
 
     def attend(self, attention: Attention, x: Tensor) -> Tensor:
         new = [self._by_head(attention, linear(x, self)) for linear in (attention.key, attention.value)]
@@ -102,7 +99,7 @@ class Decoding(Context):
 
     def attend_source(self, attention: Attention, x: Tensor) -> Tensor:
         if attention not in self._sources:
-            projected = (linear(self._source.output, self._source) for linear in (attention.key, attention.value))
+            projected = (linear(self.source.output, self.source) for linear in (attention.key, attention.value))
             padded = (self._by_head(attention, self.backend.take(x, self._source_places)) for x in projected)
             self._sources[attention] = self.backend.prepare_attention(*padded)
         query = self._by_head(attention, attention.query(x, self))

@@ -3,7 +3,7 @@
 import functools
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -14,8 +14,9 @@ from seqport import generation
 from seqport.backends import IGNORED_LABEL, Tensor, on_host
 from seqport.collators import shift_right
 from seqport.errors import UsageError
+from seqport.files import write_json
 from seqport.generation import GenerationConfig
-from seqport.models.config import ModelConfig, write_json
+from seqport.models.config import ModelConfig
 from seqport.models.decoding import Decoding, PreparedWeights
 from seqport.models.dropout import Dropout
 from seqport.models.layers import Context, Linear, Stack
@@ -35,7 +36,7 @@ class Seq2SeqOutput:
 
 class EncoderDecoder(ABC):
     architecture: ClassVar[str]  # the class that opens it in transformers
-    defaults: ClassVar[Mapping[str, Any]]  # of config.json, as in transformers
+    defaults: ClassVar[dict[str, Any]]  # of config.json, as in transformers
     saves_parameters_by_name = True
 
     encoder: Stack

@@ -1,6 +1,6 @@
 """Pegasus: BART's layers, normalised first, with fixed sinusoidal positions."""
 
-from types import MappingProxyType
+from typing import ClassVar
 
 import numpy as np
 
@@ -10,8 +10,8 @@ from seqport.models.bart import Bart
 
 class Pegasus(Bart):
     architecture = "PegasusForConditionalGeneration"
-    defaults = MappingProxyType(
-        dict(Bart.defaults)
+    defaults: ClassVar = (
+        Bart.defaults
         | {"bos_token_id": None, "pad_token_id": 0, "eos_token_id": 1}
         | {"decoder_start_token_id": 0, "forced_eos_token_id": 1}
     )

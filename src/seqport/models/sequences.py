@@ -1,6 +1,7 @@
 """A pass over whole sequences, as in training and in encoding."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,34 +13,24 @@ from seqport.models.layers import Attention, Context, Linear, Stack, mask_bias
 from seqport.models.layout import Layout
 
 
+@dataclass(eq=False)
 class Sequences(Context):
     """A stack's pass over rows of token ids. Given the encoder's finished pass as `source`, it is causal."""
 
-    output: Tensor  # [tokens, width], once `forward` has run
-
-    def __init__(
-        self,
-        backend: Backend,
-        stack: Stack,
-        rows: Sequence[np.ndarray],
-        source: "Sequences | None" = None,
-        dropout: Dropout | None = None,
-        recompute: bool = False,
-    ) -> None:
-        self.backend = backend
-        self.layout = Layout([len(row) for row in rows], backend.shapes)
-        self.positions = self.layout.positions
-        self._stack = stack
-        self._ids = self.layout.pack(rows, fill=0)
-        self._source = source
-        self._dropout = dropout
-        self._recompute = recompute
+    backend: Backend
+    stack: Stack
+    rows: Sequence[np.ndarray]
+    source: "Sequences | None" = None
+    dropout: Dropout | None = None
+    recompute: bool = False
 
     def forward(self) -> "Sequences":
-        source = self._source
+        source = self.source
+        self.layout = Layout([len(row) for row in self.rows], self.backend.shapes)
+        self.positions = self.layout.positions
         self._own_biases = [self._own_bias(block) for block in self.layout.blocks]
         self._source_masks = [source.padding_mask(block) for block in source.layout.blocks] if source else []
-        self.output = self._stack(self._ids, self)
+        self.output = self.stack(self.layout.pack(self.rows, fill=0), self)  # [tokens, width]
         return self
 
     def project(self, linear: Linear, x: Tensor) -> Tensor:
@@ -50,26 +41,26 @@ class Sequences(Context):
         return self._attend(attention, x, x, self, self._own_biases)
 
     def attend_source(self, attention: Attention, x: Tensor) -> Tensor:
-        assert self._source is not None
-        return self._attend(attention, x, self._source.output, self._source, self._source_masks)
+        assert self.source is not None
+        return self._attend(attention, x, self.source.output, self.source, self._source_masks)
 
     def drop(self, x: Tensor, rate: float, site: str) -> Tensor:
-        if self._dropout is None or not rate:
+        if self.dropout is None or not rate:
             return x
-        if not self._dropout.on_host:
+        if not self.dropout.on_host:
             return self.backend.dropout(x, rate)
         keep = np.zeros(tuple(x.shape), bool)
         for row, (start, length) in enumerate(zip(self.layout.starts, self.layout.lengths, strict=True)):
-            self._dropout.draw(keep[start : start + length], row, site, rate)
+            self.dropout.draw(keep[start : start + length], row, site, rate)
         return self.backend.dropout(x, rate, keep)
 
     def run(self, layer: Callable[[Tensor, Context], Tensor], x: Tensor, site: str) -> Tensor:
         def repeatable(x: Tensor) -> Tensor:
-            if self._dropout is not None and not self._dropout.on_host:
-                self._dropout.reseed(self.backend, site)
+            if self.dropout is not None and not self.dropout.on_host:
+                self.dropout.reseed(self.backend, site)
             return layer(x, self)
 
-        return self.backend.recompute(repeatable, x) if self._recompute else repeatable(x)
+        return self.backend.recompute(repeatable, x) if self.recompute else repeatable(x)
 
     def padding_mask(self, block: Block) -> Tensor | None:
         """[rows, 1, 1, keys], or None where there is no padding to hide."""
@@ -82,8 +73,8 @@ class Sequences(Context):
         """Broadcasts to [rows, heads, queries, keys]."""
         positions = np.arange(block.width)[None]
         # A causal mask hides the padding too, which is all on the right.
-        mask = mask_bias(self.backend, np.tri(block.width)[None, None]) if self._source else self.padding_mask(block)
-        bias = self._stack.position_bias(positions, positions)
+        mask = mask_bias(self.backend, np.tri(block.width)[None, None]) if self.source else self.padding_mask(block)
+        bias = self.stack.position_bias(positions, positions)
         return mask if bias is None else bias if mask is None else self.backend.add(bias, mask)
 
     def _attend(
@@ -91,7 +82,7 @@ class Sequences(Context):
     ) -> Tensor:
         query = attention.query(x, self)  # [tokens, heads * head size]
         key, value = attention.key(memory, owner), attention.value(memory, owner)
-        rate = attention.dropout_rate if self._dropout else 0.0
+        rate = attention.dropout_rate if self.dropout else 0.0
         spans = [
             Span(len(own.rows), own.width, other.width, bias, self._attention_keep(attention, own, other, owner))
             for own, other, bias in zip(self.layout.blocks, owner.layout.blocks, biases, strict=True)
@@ -99,10 +90,10 @@ class Sequences(Context):
         return self.backend.packed_attention(query, key, value, attention.heads, spans, attention.scale, rate)
 
     def _attention_keep(self, attention: Attention, own: Block, other: Block, owner: "Sequences") -> np.ndarray | None:
-        if self._dropout is None or not self._dropout.on_host or not attention.dropout_rate:
+        if self.dropout is None or not self.dropout.on_host or not attention.dropout_rate:
             return None
         keep = np.zeros((len(own.rows), attention.heads, own.width, other.width), bool)
         for row, mask in zip(own.rows, keep, strict=True):
             real = mask[:, : self.layout.lengths[row], : owner.layout.lengths[row]]
-            self._dropout.draw(real, row, attention.name, attention.dropout_rate)
+            self.dropout.draw(real, row, attention.name, attention.dropout_rate)
         return keep

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from types import MappingProxyType
+from typing import ClassVar
 
 import numpy as np
 
@@ -13,26 +13,24 @@ from seqport.models.layers import Attention, Context, Linear, activation_named
 
 class T5(EncoderDecoder):
     architecture = "T5ForConditionalGeneration"
-    defaults = MappingProxyType(
-        {
-            "vocab_size": 32128,
-            "d_model": 512,
-            "d_kv": 64,
-            "d_ff": 2048,
-            "num_layers": 6,
-            "num_decoder_layers": None,
-            "num_heads": 8,
-            "relative_attention_num_buckets": 32,
-            "relative_attention_max_distance": 128,
-            "dropout_rate": 0.1,
-            "layer_norm_epsilon": 1e-6,
-            "feed_forward_proj": "relu",
-            "tie_word_embeddings": True,
-            "pad_token_id": 0,
-            "eos_token_id": 1,
-            "decoder_start_token_id": 0,
-        }
-    )
+    defaults: ClassVar = {
+        "vocab_size": 32128,
+        "d_model": 512,
+        "d_kv": 64,
+        "d_ff": 2048,
+        "num_layers": 6,
+        "num_decoder_layers": None,
+        "num_heads": 8,
+        "relative_attention_num_buckets": 32,
+        "relative_attention_max_distance": 128,
+        "dropout_rate": 0.1,
+        "layer_norm_epsilon": 1e-6,
+        "feed_forward_proj": "relu",
+        "tie_word_embeddings": True,
+        "pad_token_id": 0,
+        "eos_token_id": 1,
+        "decoder_start_token_id": 0,
+    }
 
     def build(self) -> None:
         config = self.config
@@ -60,8 +58,8 @@ class T5(EncoderDecoder):
 
 class MT5(T5):
     architecture = "MT5ForConditionalGeneration"
-    defaults = MappingProxyType(
-        dict(T5.defaults)
+    defaults: ClassVar = (
+        T5.defaults
         | {"vocab_size": 250112, "d_ff": 1024, "num_layers": 8, "num_heads": 6}
         | {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False}
     )

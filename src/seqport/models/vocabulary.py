@@ -3,9 +3,7 @@
 import itertools
 import os
 import shutil
-import tempfile
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,8 +12,8 @@ import numpy as np
 
 from seqport import seeding
 from seqport.errors import UsageError
+from seqport.files import check_unused, read_json, staged, write_json
 from seqport.hub import model_folder
-from seqport.models.config import read_json, write_json
 from seqport.tokenization import AutoTokenizer
 from seqport.tokenization.extension import extend_tokenizer
 from seqport.weights import read_weights, write_safetensors
@@ -66,7 +64,8 @@ def extend_vocabulary(
     if not sample:
         raise UsageError("The corpus is empty. Give the texts and summaries that the model will be tuned on.")
 
-    with _new_folder(Path(output_dir)) as target:
+    check_unused(Path(output_dir))
+    with staged(Path(output_dir), "the model") as target:
         source = model_folder(model_name_or_path, cache_dir=cache_dir, revision=revision, token=token)
         config = read_json(source / "config.json")
         weights = read_weights(source)
@@ -141,19 +140,3 @@ def _grow_table(table: np.ndarray, first_id: int, size: int, donors: np.ndarray,
 def _unknown_share(tokenizer: Any, texts: list[str]) -> float:
     rows = tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]
     return sum(row.count(tokenizer.unk_token_id) for row in rows) / max(sum(map(len, rows)), 1)
-
-
-@contextmanager
-def _new_folder(path: Path) -> Iterator[Path]:
-    """A folder to fill, whose files reach `path` only if all of them were written."""
-    if path.exists() and (path.is_file() or any(path.iterdir())):
-        raise UsageError(f"{path} is already in use. Give a new or empty `output_dir`.")
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-        unfinished = tempfile.TemporaryDirectory(dir=path)
-    except OSError as error:
-        raise UsageError(f"{path} cannot be written: {error.strerror}. Give another `output_dir`.") from None
-    with unfinished as folder:
-        yield Path(folder)
-        for file in Path(folder).iterdir():
-            file.rename(path / file.name)

@@ -1,7 +1,6 @@
 """How two runs differ: the way to check that two frameworks agree, or that a change helped."""
 
 import math
-import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import fmean
@@ -10,6 +9,7 @@ from seqport.errors import UsageError
 from seqport.metrics import Interval, paired_interval
 from seqport.reports.predictions import ROUGE_LABELS, Prediction, line_up, score_rows
 from seqport.reports.runs import SPLIT_TITLES, Run, show_setting
+from seqport.wording import aligned
 
 _FEWEST_ROWS = 10  # A bootstrap of fewer is far too sure of itself: that of one row has no width.
 
@@ -43,7 +43,7 @@ def _settings(a: Run, b: Run) -> Iterator[str]:
         for name in names
         if a.settings.get(name) != b.settings.get(name)
     ]
-    yield from _columns([["", "A", "B"], *rows]) if rows else ["None."]
+    yield from aligned([["", "A", "B"], *rows]) if rows else ["None."]
 
 
 def _losses(a: Run, b: Run) -> Iterator[str]:
@@ -59,7 +59,7 @@ def _losses(a: Run, b: Run) -> Iterator[str]:
         if first is not None and second is not None:
             rows.append([key, f"{first:.6f}", f"{second:.6f}", f"{second - first:+.3g}"])
     if rows:
-        yield from _columns([["", "A", "B", "B - A"], *rows])
+        yield from aligned([["", "A", "B", "B - A"], *rows])
 
 
 def _curve_gap(first: dict[int, float], second: dict[int, float]) -> str:
@@ -109,7 +109,7 @@ def _rouge(a: Run, first: Sequence[Prediction], second: Sequence[Prediction]) ->
         verdict = _verdict(gap, len(first))
         means = (f"{fmean(scores[name]):.2f}" for scores in (scores_a, scores_b))
         rows.append([label, *means, f"{gap.mean:+.2f}", f"{gap.low:+.2f} to {gap.high:+.2f}", verdict])
-    yield from _columns(rows)
+    yield from aligned(rows)
     yield f"Rows scored: {len(first):,}. Signature of both: {a.rouge.signature(use_stemmer=True)}"
 
 
@@ -119,15 +119,3 @@ def _verdict(gap: Interval, rows: int) -> str:
     if rows < _FEWEST_ROWS:
         return "too few rows to tell"
     return "B is higher" if gap.low > 0 else "A is higher"
-
-
-def _columns(rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        cells = (cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True))
-        yield "   ".join(cells).rstrip()
-
-
-def _width(text: str) -> int:
-    """A Chinese character fills two cells of a terminal."""
-    return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in text)

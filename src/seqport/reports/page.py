@@ -11,7 +11,7 @@ from seqport.reports.charts import line_chart
 from seqport.reports.predictions import ROUGE_LABELS
 from seqport.reports.rendering import render
 from seqport.reports.runs import SPLIT_TITLES, Run
-from seqport.reports.splits import Split, score_split
+from seqport.reports.splits import Split
 from seqport.version import __version__
 from seqport.wording import counted
 
@@ -21,7 +21,8 @@ _NOTABLE_HIT_LIMIT_SHARE = 0.1
 def write_report(output_dir: Path, sources: Mapping[str, Sequence[Example]]) -> Path:
     """`sources` has the examples of "eval" and "predict", in the order of their predictions."""
     run = Run.load(output_dir)
-    splits = [split for name in SPLIT_TITLES if (split := score_split(run, name, sources.get(name, [])))]
+    used = [name for name in SPLIT_TITLES if name in run.predictions or run.results_of(name)]
+    splits = [Split(run, name, sources.get(name, [])) for name in used]
     page = render(
         "page.html",
         name=output_dir.resolve().name,

@@ -21,12 +21,9 @@ class Prediction:
 
 def score_rows(rouge: Rouge, rows: Sequence[Prediction], use_stemmer: bool = True) -> RowScores:
     """Each row's scores times 100, as the results files give them."""
-    scores = rouge.compute(
-        predictions=[row.text for row in rows],
-        references=[row.references for row in rows],
-        use_stemmer=use_stemmer,
-        use_aggregator=False,
-    )
+    texts = [row.text for row in rows]
+    references = [row.references for row in rows]
+    scores = rouge.compute(predictions=texts, references=references, use_stemmer=use_stemmer, use_aggregator=False)
     return {name: [100 * value for value in values] for name, values in scores.items()}
 
 

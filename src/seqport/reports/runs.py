@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from seqport.errors import UsageError
+from seqport.files import parse_json, read_json
 from seqport.metrics import Rouge
 from seqport.reports.predictions import Prediction
 
@@ -28,11 +29,11 @@ class Run:
     def load(cls, folder: Path) -> "Run":
         if not folder.is_dir():
             raise UsageError(f"{folder} is not a folder. Give the output folder of a run.")
-        settings = _read_object(folder / "run_settings.json")
+        settings = read_json(folder / "run_settings.json", missing_ok=True)
         results: dict[str, Any] = {}
         for phase in ("all", "train", "eval", "predict"):
-            results |= _read_object(folder / f"{phase}_results.json")
-        history = _read_object(folder / "trainer_state.json").get("log_history", [])
+            results |= read_json(folder / f"{phase}_results.json", missing_ok=True)
+        history = read_json(folder / "trainer_state.json", missing_ok=True).get("log_history", [])
         splits = {split: _read_predictions(folder / name) for split, name in _PREDICTION_FILES.items()}
         if not (settings or results or history or any(splits.values())):
             raise UsageError(
@@ -54,6 +55,9 @@ class Run:
         """A logged value by step, with NaN for null."""
         return {row["step"]: _number(row[key]) for row in self.history if key in row}
 
+    def results_of(self, split: str) -> dict[str, Any]:
+        return {key.removeprefix(f"{split}_"): x for key, x in self.results.items() if key.startswith(f"{split}_")}
+
     def result(self, key: str) -> float | None:
         """A final value: None if the run has no such key, NaN for null."""
         return _number(self.results[key]) if key in self.results else None
@@ -68,32 +72,14 @@ def _number(value: float | None) -> float:
     return math.nan if value is None else float(value)
 
 
-def _read_object(path: Path) -> dict[str, Any]:
-    return _parse_object(path.read_bytes(), str(path)) if path.is_file() else {}
-
-
 def _read_predictions(path: Path) -> list[Prediction]:
     rows = []
     for number, line in enumerate(path.read_bytes().splitlines() if path.is_file() else [], 1):
         if line.strip():
             place = f"{path}, line {number}"
-            row = _parse_object(line, place)
+            row = parse_json(line, place)
             if "id" not in row or not isinstance(row.get("prediction"), str):
-                raise _damaged(place, "it lacks an id or a prediction")
+                raise UsageError(f"{place} lacks an id or a prediction. Copy the file again, or repeat the run.")
             references = tuple(row.get("references") or ())
             rows.append(Prediction(str(row["id"]), row["prediction"], references, bool(row.get("hit_limit"))))
     return rows
-
-
-def _parse_object(content: bytes, place: str) -> dict[str, Any]:
-    try:
-        value = json.loads(content)
-    except ValueError:
-        raise _damaged(place, "it is not valid JSON") from None
-    if not isinstance(value, dict):
-        raise _damaged(place, "it is not a JSON object")
-    return value
-
-
-def _damaged(place: str, cause: str) -> UsageError:
-    return UsageError(f"{place} is not as a run writes it: {cause}. Copy the file again, or repeat the run.")

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from statistics import fmean, median_low
 
 from seqport.data import Example
@@ -19,21 +19,31 @@ _LEAD_CHARACTERS = 2000
 _EXAMPLES = 3
 
 
-@dataclass(frozen=True)
 class Split:
-    title: str
-    rows: Sequence[Prediction]
-    documents: Sequence[Example]  # Those of `rows`, or empty if they are not known.
-    scored: Sequence[int]  # The places of the rows that have references, which the row scores follow.
-    scores: RowScores
-    lead_count: int
-    lead_scores: RowScores
-    means: dict[str, float]
-    signature: str | None
-    size: int | None
-    loss: float | None
-    hit_limit_share: float | None
-    empty: int | None
+    """Without predictions, its results file speaks."""
+
+    def __init__(self, run: Run, name: str, documents: Sequence[Example]) -> None:
+        self.title = SPLIT_TITLES[name]
+        self.rows = rows = run.predictions.get(name, [])
+        if rows and documents and [row.id for row in rows] != [str(document.id) for document in documents]:
+            logger.warning("The %s predictions in %s are of other rows, so they get no baseline.", name, run.folder)
+            documents = []
+        self.documents = documents if rows else []
+        self.scored = [place for place, row in enumerate(rows) if row.references]  # The row scores follow these.
+        self.scores = score_rows(run.rouge, [rows[place] for place in self.scored]) if self.scored else {}
+        self.lead_scores: RowScores = {}
+        if self.scored and documents:
+            self.lead_count = median_low(_sentence_count(rows[place].references[0]) for place in self.scored)
+            self.lead_scores = score_rows(run.rouge, [self._lead(place) for place in self.scored])
+
+        saved = run.results_of(name)
+        saved_means = {key: saved[key] for key in ROUGE_LABELS if saved.get(key) is not None}
+        self.means = {key: fmean(values) for key, values in self.scores.items()} or saved_means
+        self.signature = run.rouge.signature(use_stemmer=True) if self.scores else saved.get("rouge_signature")
+        self.size = len(rows) or saved.get("samples")
+        self.loss = run.result(f"{name}_loss")
+        self.hit_limit_share = fmean(row.hit_limit for row in rows) if rows else saved.get("hit_limit_share")
+        self.empty = count_empty(rows) if rows else saved.get("empty_predictions")
 
     def examples(self) -> dict[str, Sequence[tuple[int, float | None]]]:
         """The places and ROUGE-L of the best and the worst rows, never one twice; without references, the first."""
@@ -43,40 +53,10 @@ class Split:
         best = ranked[: min(_EXAMPLES, math.ceil(len(ranked) / 2))]
         return {"best": best, "worst": ranked[len(best) :][::-1][:_EXAMPLES]}
 
+    def _lead(self, place: int) -> Prediction:
+        start = self.documents[place].text[:_LEAD_CHARACTERS]
+        return replace(self.rows[place], text=lead_sentences(start, self.lead_count))
 
-def score_split(run: Run, name: str, documents: Sequence[Example]) -> Split | None:
-    """None if the run did nothing with this split. Without predictions, its results file speaks."""
-    rows = run.predictions.get(name, [])
-    if not (rows or any(key.startswith(f"{name}_") for key in run.results)):
-        return None
-    if rows and documents and [row.id for row in rows] != [str(document.id) for document in documents]:
-        logger.warning("The %s predictions in %s are of other rows, so they get no baseline.", name, run.folder)
-        documents = []
-    scored = [place for place, row in enumerate(rows) if row.references]
-    scores = score_rows(run.rouge, [rows[place] for place in scored]) if scored else {}
-    lead_count = 0
-    lead_scores = {}
-    if scored and documents:
-        lead_count = median_low(len(list(split_sentences(rows[place].references[0]))) or 1 for place in scored)
-        leads = [
-            replace(rows[place], text=lead_sentences(documents[place].text[:_LEAD_CHARACTERS], lead_count))
-            for place in scored
-        ]
-        lead_scores = score_rows(run.rouge, leads)
-    saved = {key.removeprefix(f"{name}_"): value for key, value in run.results.items() if key.startswith(f"{name}_")}
-    saved_means = {key: saved[key] for key in ROUGE_LABELS if saved.get(key) is not None}
-    return Split(
-        title=SPLIT_TITLES[name],
-        rows=rows,
-        documents=documents if rows else [],
-        scored=scored,
-        scores=scores,
-        lead_count=lead_count,
-        lead_scores=lead_scores,
-        means={key: fmean(values) for key, values in scores.items()} or saved_means,
-        signature=run.rouge.signature(use_stemmer=True) if scores else saved.get("rouge_signature"),
-        size=len(rows) or saved.get("samples"),
-        loss=run.result(f"{name}_loss"),
-        hit_limit_share=fmean(row.hit_limit for row in rows) if rows else saved.get("hit_limit_share"),
-        empty=count_empty(rows) if rows else saved.get("empty_predictions"),
-    )
+
+def _sentence_count(text: str) -> int:
+    return len(list(split_sentences(text))) or 1

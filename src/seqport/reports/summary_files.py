@@ -6,11 +6,10 @@ Unlike a document, a bad row is never left out here, since that would shift ever
 import logging
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from seqport.data.cells import as_references, as_text
-from seqport.data.columns import ColumnRequest, Columns
+from seqport.data.columns import ColumnRequest, Columns, is_by_place, listed
 from seqport.data.encodings import DAMAGE
 from seqport.data.formats import read_table
 from seqport.data.sources import Source, find_sources
@@ -26,16 +25,22 @@ _PREDICTION_NAME = re.compile(
     re.IGNORECASE,
 )
 _PLAIN_LINES = ["text"]  # The columns that the readers give to a file of one text a line.
-_NO_DOCUMENTS = "column0"  # Stands in for the column of documents, which the usual search insists on.
 
 
 @dataclass(frozen=True)
-class _Request(ColumnRequest):
+class PairRequest(ColumnRequest):
     """The search for columns where documents are optional. It gives predictions as the `text`."""
 
+    need_summaries: bool = False
     prediction: str | None = None
     need_predictions: bool = True
     need_references: bool = True
+    is_csv: bool = False
+
+    @property
+    def names_by_place(self) -> bool:
+        # Not for any file, or the plain lines beside a CSV file would be taken for a table.
+        return self.is_csv and (is_by_place(self.prediction) or is_by_place(self.summary))
 
     def header_score(self, cells: Sequence[str]) -> int:
         return super().header_score(cells) + bool(self._predictions(cells)) + bool(self._summaries(cells))
@@ -47,10 +52,7 @@ class _Request(ColumnRequest):
             return Columns(names[0], tuple(names), None)
 
         def unsettled(role: str, cure: str) -> UsageError:
-            listed = ", ".join(repr(name[:30]) for name in names[:12])
-            return UsageError(
-                f"Cannot tell which column of {source} holds the {role}. Its columns are {listed}. {cure}."
-            )
+            return UsageError(f"Cannot tell which column of {source} holds the {role}: {listed(names)}. {cure}.")
 
         predictions = self._predictions(names)
         summaries = self._summaries(names)
@@ -64,7 +66,7 @@ class _Request(ColumnRequest):
         # Only the references must have the named id column: a run's predictions call theirs "id".
         if self.need_references and self.id and self.id not in names:
             raise unsettled("ids", "Name one with `id_column`")
-        return Columns("".join(predictions[:1]), summaries, self._id(names))
+        return Columns("".join(predictions[:1]), summaries, self.id_among(names))
 
     def _predictions(self, names: Sequence[str]) -> list[str]:
         if self.prediction:
@@ -73,76 +75,44 @@ class _Request(ColumnRequest):
 
     def _summaries(self, names: Sequence[str]) -> tuple[str, ...]:
         taken = self._predictions(names) if self.need_predictions else []
-        free = [name for name in names if name and name not in taken]
-        # With documents first: beside a title, an abstract is the document and not the summary.
-        for text in (None, _NO_DOCUMENTS):
-            with suppress(UsageError):
-                return ColumnRequest(text, self.summary).choose([*free, text] if text else free, "").summaries
-        return ()
-
-    def _id(self, names: Sequence[str]) -> str | None:
-        if self.id in names:
-            return self.id
-        # Naming a stand-in for the summaries too leaves the id as the only thing to search for.
-        return ColumnRequest(_NO_DOCUMENTS, "column00").choose([*names, _NO_DOCUMENTS, "column00"], "").id
+        return self.summaries_among([name for name in names if name and name not in taken])
 
 
-@dataclass(frozen=True)
-class SummaryReader:
-    prediction_column: str | None = None
-    summary_column: str | None = None
-    id_column: str | None = None
-    encoding: str | None = None
-    delimiter: str | None = None
-
-    def read(self, predictions: str, references: Sequence[str]) -> list[Prediction]:
-        """Each file of references adds to every row. With none, the predictions' table holds them."""
-        source, *others = find_sources(predictions)
-        if others:
-            raise UsageError(f"{predictions} matches several files. Give one file of predictions.")
-        rows = self._read_file(source, need_predictions=True, need_references=not references)
-        for other in find_sources(references) if references else []:
-            targets = self._read_file(other, need_predictions=False, need_references=True)
-            rows = _without_blank_tail(rows, len(targets))
-            targets = _without_blank_tail(targets, len(rows))
-            matched = line_up(rows, targets, source.name, other.name)
-            rows = [
-                replace(row, references=row.references + target.references)
-                for row, target in zip(rows, matched, strict=True)
-            ]
-        return rows
-
-    def _read_file(self, source: Source, need_predictions: bool, need_references: bool) -> list[Prediction]:
-        # Columns named by place must not turn the plain lines beside a CSV file into a table.
-        is_csv = source.suffix in (".csv", ".tsv", ".tab")
-        named = (self.prediction_column, self.summary_column)
-        has_no_header = is_csv and any(re.fullmatch(r"column\d+", name or "") for name in named)
-        request = _Request(
-            text=_NO_DOCUMENTS if has_no_header else None,
-            summary=self.summary_column,
-            id=self.id_column,
-            need_summaries=False,
-            prediction=self.prediction_column,
-            need_predictions=need_predictions,
-            need_references=need_references,
-        )
-        table = read_table(source, request, self.encoding, self.delimiter)
-        rows = [row for row in table.rows if len(row.cells) < 2 or not is_blank(list(row.cells.values()))]
-        if not rows:
-            raise UsageError(f"There are no rows in {source.name}. Check that this is the right file.")
-        if bad := next((row for row in rows if row.fault), None):
-            raise UsageError(f"{source.name}, {table.unit} {bad.number}: {bad.fault}. Correct it there.")
-        names = list(dict.fromkeys(name for row in rows for name in row.cells))
-        columns = request.choose(names, source.name)
-        found = [f"{len(rows):,} rows"]
-        if names != _PLAIN_LINES:
-            found += [f"predictions from {columns.text!r}"] * need_predictions
-            found += [f"references from {', '.join(map(repr, columns.summaries))}"] * need_references
-        logger.info("%s (%s): %s.", source.name, table.description, ", ".join(found))
-        return [_convert(row, columns, request, f"{source.name}, {table.unit} {row.number}") for row in rows]
+def read_summaries(
+    predictions: str, references: Sequence[str], request: PairRequest, encoding: str | None, delimiter: str | None
+) -> list[Prediction]:
+    """Each file of references adds to every row. With none, the predictions' table holds them."""
+    source, *others = find_sources(predictions)
+    if others:
+        raise UsageError(f"{predictions} matches several files. Give one file of predictions.")
+    rows = _read_file(source, replace(request, need_references=not references), encoding, delimiter)
+    for other in find_sources(references) if references else []:
+        targets = _read_file(other, replace(request, need_predictions=False), encoding, delimiter)
+        rows = _without_blank_tail(rows, len(targets))
+        matched = line_up(rows, _without_blank_tail(targets, len(rows)), source.name, other.name)
+        rows = [replace(a, references=a.references + b.references) for a, b in zip(rows, matched, strict=True)]
+    return rows
 
 
-def _convert(row: Row, columns: Columns, request: _Request, place: str) -> Prediction:
+def _read_file(source: Source, request: PairRequest, encoding: str | None, delimiter: str | None) -> list[Prediction]:
+    request = replace(request, is_csv=source.suffix in (".csv", ".tsv", ".tab"))
+    table = read_table(source, request, encoding, delimiter)
+    rows = [row for row in table.rows if len(row.cells) < 2 or not is_blank(list(row.cells.values()))]
+    if not rows:
+        raise UsageError(f"There are no rows in {source.name}. Check that this is the right file.")
+    if bad := next((row for row in rows if row.fault), None):
+        raise UsageError(f"{source.name}, {table.unit} {bad.number}: {bad.fault}. Correct it there.")
+    names = list(dict.fromkeys(name for row in rows for name in row.cells))
+    columns = request.choose(names, source.name)
+    found = [f"{len(rows):,} rows"]
+    if names != _PLAIN_LINES:
+        found += [f"predictions from {columns.text!r}"] * request.need_predictions
+        found += [f"references from {listed(columns.summaries)}"] * request.need_references
+    logger.info("%s (%s): %s.", source.name, table.description, ", ".join(found))
+    return [_convert(row, columns, request, f"{source.name}, {table.unit} {row.number}") for row in rows]
+
+
+def _convert(row: Row, columns: Columns, request: PairRequest, place: str) -> Prediction:
     identifier = as_text(row.cells.get(columns.id)) if columns.id else ""
     text = as_text(row.cells.get(columns.text)) if request.need_predictions else ""
     summaries = columns.summaries if request.need_references else ()

@@ -1,7 +1,6 @@
 """Checkpoint folders: written whole or not at all, and checked before use. docs/checkpoints.md has the format."""
 
 import contextlib
-import json
 import logging
 import re
 import zlib
@@ -12,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from seqport import files
 from seqport.errors import UsageError
-from seqport.runs import files
 from seqport.weights import read_safetensors
 
 logger = logging.getLogger(__name__)
@@ -38,7 +37,7 @@ class Checkpoint:
     def open(cls, folder: Path) -> "Checkpoint":
         """The checkpoint, once every file has the size and checksum that it was written with."""
         try:
-            manifest = json.loads((folder / MANIFEST).read_bytes())
+            manifest = files.read_json(folder / MANIFEST)
             version, listed, _, _ = (manifest[key] for key in ("format_version", "files", "run", "progress"))
             is_newer = version > FORMAT_VERSION
         except (OSError, ValueError, KeyError, TypeError):
@@ -55,9 +54,8 @@ class Checkpoint:
         return OPTIMIZER in self.manifest["files"]
 
     def parameters(self) -> Mapping[str, np.ndarray]:
-        return read_safetensors(
-            self.folder / (PARAMETERS if PARAMETERS in self.manifest["files"] else "model.safetensors")
-        )
+        name = PARAMETERS if PARAMETERS in self.manifest["files"] else "model.safetensors"
+        return read_safetensors(self.folder / name)
 
     def optimizer_state(self) -> Mapping[str, np.ndarray]:
         return read_safetensors(self.folder / OPTIMIZER)
@@ -65,10 +63,10 @@ class Checkpoint:
     def weights_of_siblings(self) -> Iterator[list[float]]:
         for folder in newest_first(self.folder.parent):
             with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-                yield list(json.loads((folder / MANIFEST).read_bytes())["weights"])
+                yield list(files.read_json(folder / MANIFEST)["weights"])
 
     def trainer_state(self) -> dict[str, Any]:
-        return dict(json.loads((self.folder / STATE).read_bytes()))
+        return files.read_json(self.folder / STATE)
 
 
 def folder_for(output_dir: Path, step: int) -> Path:
@@ -103,8 +101,7 @@ def write(folder: Path, fill: Callable[[Path], Mapping[str, Any]]) -> None:
     with files.scratch_folder(folder.parent, folder.name) as scratch:
         manifest = fill(scratch)
         listed = {path.relative_to(scratch).as_posix(): _describe(path) for path in files.files_in(scratch)}
-        contents = {"format_version": FORMAT_VERSION, "files": listed, **manifest}
-        (scratch / MANIFEST).write_text(files.to_json(contents), encoding="utf-8")
+        files.write_json(scratch / MANIFEST, {"format_version": FORMAT_VERSION, "files": listed, **manifest})
         files.flush_tree(scratch)
         if folder.exists():
             files.remove_folder(folder)

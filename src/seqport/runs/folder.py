@@ -9,11 +9,11 @@ from typing import Any, TypeAlias
 
 from filelock import FileLock, Timeout
 
+from seqport import files
 from seqport.adapters.folders import replaced_files
 from seqport.backends.ranks import Ranks
 from seqport.errors import UsageError
-from seqport.models.config import read_json
-from seqport.runs import checkpoints, files
+from seqport.runs import checkpoints
 
 Resume: TypeAlias = Path | bool | None  # a checkpoint, the newest or none; None leaves it to the folder
 
@@ -121,23 +121,23 @@ class RunFolder:
 
     def write(self, name: str, text: str) -> None:
         if self.ranks.is_first:
-            files.write_text(self.path / name, text)
+            with files.staged(self.path, name) as scratch:
+                (scratch / name).write_text(text, encoding="utf-8", newline="\n")
 
     def write_json(self, name: str, values: Mapping[str, Any]) -> None:
-        self.write(name, files.to_json(dict(values)))
+        if self.ranks.is_first:
+            with files.staged(self.path, name) as scratch:
+                files.write_json(scratch / name, dict(values))
 
     def read_json(self, name: str) -> dict[str, Any]:
-        """Empty if there is no such file."""
-        return read_json(self.path / name) if (self.path / name).exists() else {}
+        return files.read_json(self.path / name, missing_ok=True)
 
     def _lock(self, undo: contextlib.ExitStack) -> None:
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             undo.enter_context(FileLock(self.path.resolve() / ".lock", timeout=0))
         except Timeout:
-            raise UsageError(
-                f"Another run is using {self.path}. Wait for it, or choose another `output_dir`."
-            ) from None
+            raise UsageError(f"Another run is using {self.path}. Wait, or choose another `output_dir`.") from None
         except OSError as error:
             raise UsageError(f"Cannot write to {self.path} ({error.strerror}). Choose another `output_dir`.") from None
         for leftover in self.path.glob(f"{files.SCRATCH_PREFIX}*"):

@@ -1,13 +1,12 @@
 """The model card, and uploading a run to the Hugging Face Hub."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from seqport.errors import UsageError
+from seqport.errors import explained
 from seqport.version import __version__
 
 # Predictions and the report quote the user's data, and the settings name their files.
@@ -42,21 +41,12 @@ class Repository:
         from huggingface_hub import HfApi
 
         self._hub = HfApi(token=token)
-        with _explained(f"Could not create {name} on the hub", "Check `hub_model_id`, `hub_token` and the network."):
+        with explained(f"Could not create {name} on the hub", "Check `hub_model_id`, `hub_token` and the network."):
             self.name = self._hub.create_repo(name, private=private, exist_ok=True).repo_id
 
     def upload(self, folder: Path, message: str) -> str:
-        with _explained(f"Could not upload to {self.name}", f"Nothing is lost: the model is in {folder}."):
+        with explained(f"Could not upload to {self.name}", f"Nothing is lost: the model is in {folder}."):
             commit = self._hub.upload_folder(
                 repo_id=self.name, folder_path=folder, commit_message=message, ignore_patterns=_PRIVATE
             )
         return str(commit.commit_url)
-
-
-@contextmanager
-def _explained(failure: str, cure: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # the client's errors have no common base across its versions
-        cause = str(error).strip().partition("\n")[0] or type(error).__name__
-        raise UsageError(f"{failure} ({cause}). {cure}") from error

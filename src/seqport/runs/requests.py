@@ -5,8 +5,8 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from types import FrameType
+from typing import NamedTuple
 
 from seqport.runs.folder import RunFolder
 
@@ -18,8 +18,7 @@ class Interrupted(SystemExit):
         super().__init__(128 + signal_number)
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(NamedTuple):
     signal: int  # 0 for none
     save_now: bool
     abort: bool

@@ -1,18 +1,12 @@
-"""The script's flags other than those for data and training."""
+"""The script's flags other than those for data, adapters and training."""
 
 from dataclasses import dataclass
-from typing import Any
 
-from seqport.adapters import selection
-from seqport.adapters.base import AdapterConfig
-from seqport.adapters.model import DEFAULT_RANK
 from seqport.backends import BACKENDS, DEVICES
-from seqport.errors import UsageError
+from seqport.errors import check_counts
 from seqport.flags import flag
 from seqport.inference import SavedModel
 from seqport.models import native
-
-NO_ADAPTER = "none"
 
 
 @dataclass
@@ -45,38 +39,6 @@ class ModelArguments:
 
 
 @dataclass
-class TuningArguments:
-    adapter: str | None = flag(
-        None, "Train only an adapter: lora, rslora, dora, pissa, lokr or loha. none merges the model's own first."
-    )
-    adapter_rank: int | None = flag(None, f"The adapter's rank. Default: {DEFAULT_RANK}.")
-    adapter_alpha: float | None = flag(None, "The adapter's output is scaled by alpha / rank. Default: the rank.")
-    adapter_dropout: float | None = flag(None, "Dropout on the adapter's input. Default: 0.")
-    adapter_targets: list[str] | None = flag(
-        None, "How the names of the adapted layers end, or all-linear. Default: the queries and values."
-    )
-    trainable_parameters: list[str] | None = flag(
-        None, "Train only the parameters in whose names one of these regular expressions is found."
-    )
-
-    def __post_init__(self) -> None:
-        settings = self.adapter_settings
-        if self.adapter not in (None, NO_ADAPTER):  # an adapter's settings check themselves
-            rank = settings.get("rank", DEFAULT_RANK)
-            AdapterConfig(str(self.adapter), rank, settings.get("alpha", rank), settings.get("dropout", 0.0))
-        elif settings and self.adapter is None:
-            raise UsageError(f"--adapter_{next(iter(settings))} needs a kind of adapter. Add --adapter lora.")
-        if self.trainable_parameters is not None:
-            selection.compiled(self.trainable_parameters)
-
-    @property
-    def adapter_settings(self) -> dict[str, Any]:
-        """Those that were given, as `add_adapter` takes them."""
-        settings = {name: getattr(self, f"adapter_{name}") for name in ("rank", "alpha", "dropout", "targets")}
-        return {name: value for name, value in settings.items() if value is not None}
-
-
-@dataclass
 class ScriptArguments:
     recipe: str | None = flag(None, "A JSON or YAML file of settings, which flags override. It may also come first.")
     dry_run: bool = flag(False, "Check the flags and the data, and show them, without loading weights.")
@@ -86,5 +48,4 @@ class ScriptArguments:
     overwrite_cache: bool = flag(False, "Always met: the data is tokenized afresh in every run.")
 
     def __post_init__(self) -> None:
-        if self.preprocessing_num_workers is not None and self.preprocessing_num_workers < 1:
-            raise UsageError(f"--preprocessing_num_workers must be at least 1, not {self.preprocessing_num_workers}.")
+        check_counts(preprocessing_num_workers=self.preprocessing_num_workers)

@@ -13,13 +13,12 @@ from seqport.data import DataArguments, Example, TokenizedDataset, inspect_data
 from seqport.errors import UsageError
 from seqport.inference import SavedModel, generation_settings, inputs
 from seqport.inference.loading import RUN_SETTINGS
-from seqport.inference.summarizer import Summary
+from seqport.inference.summarizer import as_summaries
 from seqport.metrics import Rouge
 from seqport.reports import write_report
 from seqport.runs import RunFolder
 from seqport.summarization import demo, summaries, tuning
 from seqport.summarization.settings import Settings
-from seqport.tokenization import decode_summaries
 from seqport.training.evaluation import PredictionOutput
 from seqport.training.trainer import Seq2SeqTrainer, TrainOutput
 
@@ -177,13 +176,11 @@ class Job:
 
     def _save_predictions(self, trainer: Seq2SeqTrainer, split: str, output: PredictionOutput, dataset: Any) -> None:
         ids: Any = output.predictions
-        pad = generation_settings.pad_token_id(trainer.generation_config, self.tokenizer)
-        cut_off = generation_settings.hit_limit(ids, trainer.generation_config, pad).tolist()
         examples = summaries.examples_of(dataset, output.label_ids, self.tokenizer, len(ids))
         if hasattr(dataset, "examples"):
             prefix = self.data_args.source_prefix or ""
             self._documents[split] = [Example(row.id, row.text.removeprefix(prefix)) for row in examples]
-        rows = summaries.prediction_rows(map(Summary, decode_summaries(self.tokenizer, ids), cut_off), examples)
+        rows = summaries.prediction_rows(as_summaries(ids, self.tokenizer, trainer.generation_config), examples)
         self._predictions = rows
         name = "predictions.jsonl" if split == "predict" else f"{split}_predictions.jsonl"
         self._folder.write(name, summaries.as_json_lines(rows))

@@ -14,7 +14,8 @@ from seqport.inference import SavedModel, inputs
 from seqport.metrics import ROUGE_TYPES
 from seqport.runs import RunFolder
 from seqport.summarization import demo
-from seqport.summarization.arguments import NO_ADAPTER, ModelArguments, ScriptArguments, TuningArguments
+from seqport.summarization.arguments import ModelArguments, ScriptArguments
+from seqport.summarization.tuning import NO_ADAPTER, TuningArguments
 from seqport.training.arguments import SECRETS, Seq2SeqTrainingArguments
 
 T = TypeVar("T")

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from seqport import files
 from seqport.data import DataArguments
 from seqport.data.sources import find_sources
 from seqport.errors import UsageError
-from seqport.models.config import read_json
 from seqport.models.vocabulary import extend_vocabulary
-from seqport.runs import RunFolder, files, resuming
+from seqport.runs import RunFolder, resuming
 from seqport.runs.merging import merge_adapter
 from seqport.summarization import parsing
 from seqport.summarization.settings import Settings
@@ -54,7 +54,7 @@ class Stage:
 
     def changes(self) -> list[str]:
         """The settings that are not what they were when it finished."""
-        before = read_json(self.folder / RECORD)
+        before = files.read_json(self.folder / RECORD)
         return sorted(name for name in {*before, *self.decisive} if before.get(name) != self.decisive.get(name))
 
     def record(self, folder: RunFolder) -> None:

@@ -1,11 +1,47 @@
 """From the flags to what a run trains: the whole model, an adapter, or the parameters that match."""
 
+from dataclasses import dataclass
 from typing import Any
 
-from seqport.adapters import AdaptedModel, add_adapter, train_only
-from seqport.adapters.model import target_layers
+from seqport.adapters import AdaptedModel, add_adapter, selection, train_only
+from seqport.adapters.base import AdapterConfig
+from seqport.adapters.model import DEFAULT_RANK, target_layers
 from seqport.errors import UsageError
-from seqport.summarization.arguments import NO_ADAPTER, TuningArguments
+from seqport.flags import flag
+
+NO_ADAPTER = "none"
+
+
+@dataclass
+class TuningArguments:
+    adapter: str | None = flag(
+        None, "Train only an adapter: lora, rslora, dora, pissa, lokr or loha. none merges the model's own first."
+    )
+    adapter_rank: int | None = flag(None, f"The adapter's rank. Default: {DEFAULT_RANK}.")
+    adapter_alpha: float | None = flag(None, "The adapter's output is scaled by alpha / rank. Default: the rank.")
+    adapter_dropout: float | None = flag(None, "Dropout on the adapter's input. Default: 0.")
+    adapter_targets: list[str] | None = flag(
+        None, "How the names of the adapted layers end, or all-linear. Default: the queries and values."
+    )
+    trainable_parameters: list[str] | None = flag(
+        None, "Train only the parameters in whose names one of these regular expressions is found."
+    )
+
+    def __post_init__(self) -> None:
+        settings = self.adapter_settings
+        if self.adapter not in (None, NO_ADAPTER):  # an adapter's settings check themselves
+            rank = settings.get("rank", DEFAULT_RANK)
+            AdapterConfig(str(self.adapter), rank, settings.get("alpha", rank), settings.get("dropout", 0.0))
+        elif settings and self.adapter is None:
+            raise UsageError(f"--adapter_{next(iter(settings))} needs a kind of adapter. Add --adapter lora.")
+        if self.trainable_parameters is not None:
+            selection.compiled(self.trainable_parameters)
+
+    @property
+    def adapter_settings(self) -> dict[str, Any]:
+        """Those that were given, as `add_adapter` takes them."""
+        settings = {name: getattr(self, f"adapter_{name}") for name in ("rank", "alpha", "dropout", "targets")}
+        return {name: value for name, value in settings.items() if value is not None}
 
 
 def prepare(model: Any, args: TuningArguments, seed: int, revision: str) -> Any:

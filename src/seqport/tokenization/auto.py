@@ -1,6 +1,5 @@
 """Choose a tokenizer from the files in a model's folder."""
 
-import json
 import logging
 import os
 from collections.abc import Iterator
@@ -8,7 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from seqport.errors import UsageError
+from seqport.errors import UsageError, explained
+from seqport.files import read_json
 from seqport.hub import model_folder
 from seqport.tokenization.decoding import is_bert, with_clean_decoding
 
@@ -39,24 +39,16 @@ class AutoTokenizer:
         """A transformers tokenizer. Takes the arguments of `transformers.AutoTokenizer.from_pretrained`."""
         hub_options = {name: kwargs.pop(name) for name in _HUB_OPTIONS if name in kwargs}
         folder = model_folder(name_or_path, weights=False, **hub_options) / kwargs.pop("subfolder", "")
-        try:
-            with _no_warning_about_the_class():
-                tokenizer = _load(folder, kwargs)
-        except UsageError:
-            raise
-        except Exception as error:  # the tokenizers library raises Exception itself
-            cause = " ".join(str(error).split())[:300]
-            raise UsageError(
-                f"The tokenizer in {folder} cannot be opened ({type(error).__name__}: {cause}). "
-                "Download or copy its files again, or give another with `tokenizer_name`."
-            ) from error
-        return with_clean_decoding(tokenizer)
+        cure = "Download or copy its files again, or give another with `tokenizer_name`."
+        with explained(f"The tokenizer in {folder} cannot be opened", cure), _no_warning_about_the_class():
+            return with_clean_decoding(_load(folder, kwargs))
 
 
 def _load(folder: Path, options: dict[str, Any]) -> Any:
     import transformers
 
-    settings = _read_json(folder / "special_tokens_map.json") | _read_json(folder / "tokenizer_config.json")
+    settings = read_json(folder / "special_tokens_map.json", missing_ok=True)
+    settings |= read_json(folder / "tokenizer_config.json", missing_ok=True)
     name = _class_name(folder, settings)
     if transformers.__version__.startswith("4.") and isinstance(settings.get("extra_special_tokens"), list):
         # Saved by transformers 5, which reused this name for the list.
@@ -94,7 +86,7 @@ def _load(folder: Path, options: dict[str, Any]) -> Any:
 
 def _class_name(folder: Path, settings: dict[str, Any]) -> str:
     """The files decide: Chinese checkpoints keep the model type, and often the class, of English ones."""
-    config = _read_json(folder / "config.json")
+    config = read_json(folder / "config.json", missing_ok=True)
     declared = settings.get("tokenizer_class") or config.get("tokenizer_class")
     name = (declared or _CLASS_OF_MODEL_TYPE.get(config.get("model_type", ""), "")).removesuffix("Fast")
     present = {entry.name for entry in folder.iterdir()}
@@ -113,13 +105,6 @@ def _no_tokenizer(folder: Path, expected: str) -> UsageError:
         f"{folder} has no tokenizer: expected {expected}. "
         "Copy the files there, or name the original model with `tokenizer_name`."
     )
-
-
-def _read_json(path: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(path.read_text(encoding="utf-8"))) if path.is_file() else {}
-    except (ValueError, TypeError) as error:
-        raise UsageError(f"{path} is not a JSON object ({error}). Repair it or copy it again.") from None
 
 
 @contextmanager

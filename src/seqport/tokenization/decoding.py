@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from seqport.tokenization.chinese import remove_stray_spaces
+from seqport.chinese import remove_stray_spaces
 from seqport.tokenization.wordpiece import close_up_punctuation
 
 _PEGASUS_LINE_BREAK = "<n>"

@@ -15,9 +15,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from seqport.chinese_words import segment
+from seqport.chinese import CHINESE_CHARACTER, IDEOGRAPHS, segment
 from seqport.errors import UsageError
-from seqport.tokenization.chinese import CHINESE_CHARACTER, IDEOGRAPHS
 from seqport.tokenization.decoding import is_bert
 from seqport.tokenization.wordpiece import CONTINUATION, basic_words
 

@@ -4,12 +4,12 @@ import os
 from pathlib import Path
 from typing import Any, ClassVar
 
+from tokenizers.models import WordPiece
 from transformers import PreTrainedTokenizer
 
-from seqport.chinese_words import segment
+from seqport.chinese import remove_stray_spaces, segment
 from seqport.errors import UsageError
 from seqport.tokenization import wordpiece
-from seqport.tokenization.chinese import remove_stray_spaces
 from seqport.tokenization.decoding import CleanDecoding
 
 # vocab.txt is BERT's, and lends five of its entries to Pegasus.
@@ -39,6 +39,7 @@ class RandengPegasusTokenizer(CleanDecoding, PreTrainedTokenizer):
                 f"{vocab_file} lacks {', '.join(absent)}, which Randeng-Pegasus needs. If it is a plain BERT "
                 'vocabulary, set "tokenizer_class" to "BertTokenizer" in tokenizer_config.json.'
             )
+        self._pieces = WordPiece(self._ids, unk_token="<unk>")
         self.do_lower_case = do_lower_case
         defaults: dict[str, Any] = {
             **_REQUIRED_TOKENS,
@@ -67,7 +68,7 @@ class RandengPegasusTokenizer(CleanDecoding, PreTrainedTokenizer):
                 tokens.append(word)
                 continue
             for part in wordpiece.basic_words(word, strip_accents=self.do_lower_case):
-                tokens += wordpiece.pieces(part, self._ids) or [self.unk_token]
+                tokens += [piece.value for piece in self._pieces.tokenize(part)]
         return tokens
 
     def _convert_token_to_id(self, token: str) -> int:

@@ -1,15 +1,13 @@
-"""BERT's way of cutting text into pieces, and a readable way of joining them again."""
+"""BERT's way of cutting text into words, and a readable way of joining its pieces again."""
 
 import re
 import string
 import unicodedata
-from collections.abc import Container
 
-from seqport.tokenization.chinese import IDEOGRAPHS
+from seqport.chinese import IDEOGRAPHS
 
 CONTINUATION = "##"
 
-_MAX_WORD_LENGTH = 100
 _IDEOGRAPH = re.compile(f"[{IDEOGRAPHS}]")
 _SPACES_MADE_BY_JOINING = re.compile(
     r"""
@@ -28,21 +26,6 @@ def basic_words(text: str, *, strip_accents: bool) -> list[str]:
     if strip_accents:
         text = "".join(c for c in unicodedata.normalize("NFD", text) if unicodedata.category(c) != "Mn")
     return "".join(f" {c} " if _is_punctuation(c) else c for c in text).split()
-
-
-def pieces(word: str, vocabulary: Container[str]) -> list[str] | None:
-    """The longest known piece first, again and again. None if some part of the word is unknown."""
-    if len(word) > _MAX_WORD_LENGTH:
-        return None
-    found: list[str] = []
-    while word:
-        prefix = CONTINUATION if found else ""
-        size = next((n for n in range(len(word), 0, -1) if prefix + word[:n] in vocabulary), 0)
-        if not size:
-            return None
-        found.append(prefix + word[:size])
-        word = word[size:]
-    return found
 
 
 def close_up_punctuation(text: str) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 
 from seqport.backends import Backend
 from seqport.errors import UsageError
-from seqport.flags import flag
+from seqport.flags import as_list, flag
 from seqport.inference import generation_settings
 from seqport.training.schedules import SCHEDULES, check_schedule_options
 
@@ -183,8 +183,8 @@ class Seq2SeqTrainingArguments:
         self.output_dir = None if self.output_dir is None else str(self.output_dir)
         for name in ("eval_strategy", "save_strategy", "logging_strategy", "lr_scheduler_type", "optim"):
             setattr(self, name, getattr(getattr(self, name), "value", getattr(self, name)))  # transformers' enums
-        self.report_to = [name for name in _as_list(self.report_to) if name != "none"]
-        self.include_for_metrics = _as_list(self.include_for_metrics)
+        self.report_to = [name for name in as_list(self.report_to) if name != "none"]
+        self.include_for_metrics = as_list(self.include_for_metrics)
         if isinstance(self.lr_scheduler_kwargs, str):
             self.lr_scheduler_kwargs = _json_object("lr_scheduler_kwargs", self.lr_scheduler_kwargs)
         if self.eval_steps is None:
@@ -207,7 +207,7 @@ class Seq2SeqTrainingArguments:
             "include_for_metrics": ("inputs",),
         }
         for name, allowed in choices.items():
-            for value in _as_list(getattr(self, name)):
+            for value in as_list(getattr(self, name)):
                 if value not in allowed:
                     raise UsageError(f"`{name}={value!r}` is not supported. Choose from: {', '.join(allowed)}.")
         assert not isinstance(self.lr_scheduler_kwargs, str)
@@ -263,7 +263,3 @@ def _json_object(name: str, text: str) -> dict[str, Any]:
 
 def _is_interval(value: float) -> bool:
     return 0 < value < 1 or (value >= 1 and float(value).is_integer())
-
-
-def _as_list(value: Any) -> list[Any]:
-    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]

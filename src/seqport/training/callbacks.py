@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from seqport.errors import UsageError
-from seqport.training.arguments import Seq2SeqTrainingArguments
+from seqport.training.arguments import Seq2SeqTrainingArguments as Arguments
 from seqport.training.state import TrainerControl, TrainerState
 
 
@@ -16,9 +16,7 @@ class TrainerCallback:
     `state_dict` returns, as JSON values, goes into checkpoints and comes back through `load_state_dict`.
     """
 
-    def _ignore(
-        self, args: Seq2SeqTrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
-    ) -> Any:
+    def _ignore(self, args: Arguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> Any:
         return None
 
     on_init_end = on_train_begin = on_train_end = on_epoch_begin = on_epoch_end = _ignore
@@ -41,21 +39,15 @@ class EarlyStoppingCallback(TrainerCallback):
         self.early_stopping_patience_counter = 0
         self._training = False
 
-    def on_train_begin(
-        self, args: Seq2SeqTrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
-    ) -> None:
+    def on_train_begin(self, args: Arguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
         if args.eval_strategy == "no" or args.metric_for_best_model is None:
             raise UsageError("Early stopping needs `eval_strategy` set to steps or epoch, and `metric_for_best_model`.")
         self._training = True
 
-    def on_train_end(
-        self, args: Seq2SeqTrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
-    ) -> None:
+    def on_train_end(self, args: Arguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
         self._training = False
 
-    def on_evaluate(
-        self, args: Seq2SeqTrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
-    ) -> None:
+    def on_evaluate(self, args: Arguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
         if not self._training or state.global_step == 0:
             return
         if improvement(args, state, kwargs["metrics"]) > self.early_stopping_threshold:
@@ -68,14 +60,14 @@ class EarlyStoppingCallback(TrainerCallback):
         return {"early_stopping_patience_counter": self.early_stopping_patience_counter}
 
 
-def watched_metric(args: Seq2SeqTrainingArguments, metrics: dict[str, Any]) -> float:
+def watched_metric(args: Arguments, metrics: dict[str, Any]) -> float:
     name = f"eval_{(args.metric_for_best_model or 'loss').removeprefix('eval_')}"
     if name not in metrics:
         raise UsageError(f"Evaluation gives no {name}. Set `metric_for_best_model` to one of: {', '.join(metrics)}.")
     return float(metrics[name])
 
 
-def improvement(args: Seq2SeqTrainingArguments, state: TrainerState, metrics: dict[str, Any]) -> float:
+def improvement(args: Arguments, state: TrainerState, metrics: dict[str, Any]) -> float:
     """By how much the watched metric beats the best so far. NaN beats nothing."""
     sign = 1 if args.greater_is_better else -1
     best = -sign * float("inf") if state.best_metric is None else state.best_metric
@@ -85,9 +77,7 @@ def improvement(args: Seq2SeqTrainingArguments, state: TrainerState, metrics: di
 class Callbacks(list[Any]):
     """A trainer's callbacks, in the order in which they are told of each event."""
 
-    def notify(
-        self, event: str, args: Seq2SeqTrainingArguments, state: TrainerState, control: TrainerControl, **details: Any
-    ) -> None:
+    def notify(self, event: str, args: Arguments, state: TrainerState, control: TrainerControl, **details: Any) -> None:
         for callback in self.copy():  # one may remove itself
             if handler := getattr(callback, event, None):
                 returned = handler(args, state, control, **details)

@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from seqport import files
 from seqport.backends import Backend, Tensor
 from seqport.errors import UsageError
 from seqport.models.parameters import HostView
 from seqport.models.protocol import OptionalMembers, Seq2SeqModel
-from seqport.runs import RunFolder, checkpoints, files, resuming
+from seqport.runs import RunFolder, checkpoints, resuming
 from seqport.runs.checkpoints import Checkpoint
 from seqport.runs.folder import Resume
 from seqport.training import datasets
@@ -89,7 +90,7 @@ class Checkpointer:
                 write_safetensors(scratch / checkpoints.PARAMETERS, HostView(backend, parameters))
             if with_optimizer:
                 write_safetensors(scratch / checkpoints.OPTIMIZER, HostView(backend, self.optimizer.state))
-            (scratch / checkpoints.STATE).write_text(files.to_json(dataclasses.asdict(state)), encoding="utf-8")
+            files.write_json(scratch / checkpoints.STATE, dataclasses.asdict(state))
             weights = weight_summary(backend, parameters)
             return {"run": self.run, "progress": dataclasses.asdict(progress), "weights": weights}
 

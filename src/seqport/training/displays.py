@@ -24,19 +24,17 @@ def metrics_table(split: str, metrics: Mapping[str, Any]) -> str:
 
 class ProgressCallback(TrainerCallback):
     def __init__(self) -> None:
-        self._training: tqdm | None = None
+        self._training: Any = None
         self._predicting: tqdm | None = None
 
     def on_train_begin(self, args: Arguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
         self._training = _bar(args, "Training", total=state.max_steps, initial=state.global_step, unit=" steps")
 
     def on_step_end(self, args: Arguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
-        if self._training is not None:
-            self._training.update()
+        self._training.update()
 
     def on_train_end(self, args: Arguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
-        if self._training is not None:
-            self._training.close()
+        self._training.close()
 
     def on_prediction_step(self, args: Arguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
         if self._predicting is None:

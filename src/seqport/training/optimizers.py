@@ -55,13 +55,12 @@ class AdamW(Optimizer):
 
     def _update(self, gradients: Mapping[str, Tensor], rate: float, decay: float, scale: float) -> None:
         args = self.args
-        self.backend.adamw(
-            [self.parameters[name] for name in gradients],
-            list(gradients.values()),
-            [self.state[f"{name}.exp_avg"] for name in gradients],
-            [self.state[f"{name}.exp_avg_sq"] for name in gradients],
-            AdamWStep(self.updates, rate, args.adam_beta1, args.adam_beta2, args.adam_epsilon, decay, scale),
-        )
+        tensors = [
+            (self.parameters[name], gradient, self.state[f"{name}.exp_avg"], self.state[f"{name}.exp_avg_sq"])
+            for name, gradient in gradients.items()
+        ]
+        step = AdamWStep(tensors, self.updates, rate, args.adam_beta1, args.adam_beta2, args.adam_epsilon, decay, scale)
+        self.backend.adamw(step)
 
 
 class Adafactor(Optimizer):

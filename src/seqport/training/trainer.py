@@ -234,9 +234,7 @@ class Seq2SeqTrainer:
         if self.eval_dataset is None and (args.eval_strategy != "no" or args.eval_on_start):
             raise UsageError("Evaluation in training needs an `eval_dataset`. Pass one, or set `eval_strategy='no'`.")
         if self.compute_metrics is not None and not args.predict_with_generate:
-            raise UsageError(
-                "`compute_metrics` is given generated ids, never logits. Set `predict_with_generate=True`."
-            )
+            raise UsageError("`compute_metrics` gets generated ids, never logits. Set `predict_with_generate=True`.")
 
     def _starting_weights(self) -> list[float] | None:
         if self._first_weights is None and OptionalMembers.of(self.model).name_or_path:

@@ -23,8 +23,6 @@ SMALLEST_LOSS_SCALE = 2.0**-14
 STEPS_BEFORE_DOUBLING = 2000
 NON_FINITE_PATIENCE = 5
 
-LossFunction = Callable[[Seq2SeqModel, Batch, Dropout], tuple[Tensor, int]]
-
 
 @dataclass(frozen=True)
 class Outcome:
@@ -35,27 +33,23 @@ class Outcome:
     source_tokens: int
 
 
+@dataclass
 class Updater:
-    def __init__(
-        self,
-        model: Seq2SeqModel,
-        compute_loss: LossFunction,
-        optimizer: Optimizer,
-        total_steps: int,
-        notify: Callable[[str], None],
-    ) -> None:
-        self.model = model
-        self.backend = model.backend
-        self.optimizer = optimizer
-        self.parameters = optimizer.parameters
-        self.args = args = optimizer.args
-        self._compute_loss = compute_loss
-        self._notify = notify
+    model: Seq2SeqModel
+    compute_loss: Callable[[Seq2SeqModel, Batch, Dropout], tuple[Tensor, int]]
+    optimizer: Optimizer
+    total_steps: int
+    notify: Callable[[str], None]
+
+    def __post_init__(self) -> None:
+        self.backend = self.model.backend
+        self.parameters = self.optimizer.parameters
+        self.args = args = self.optimizer.args
         multiplied = (x for name, x in self.parameters.items() if "embed" not in name and "shared" not in name)
         self.flos_per_token = 6 * sum(math.prod(x.shape) for x in multiplied)  # transformers' estimate
         options = args.lr_scheduler_kwargs if isinstance(args.lr_scheduler_kwargs, dict) else {}
-        warmup = args.get_warmup_steps(total_steps)
-        self.schedule = Schedule(args.lr_scheduler_type, args.learning_rate, warmup, total_steps, options)
+        warmup = args.get_warmup_steps(self.total_steps)
+        self.schedule = Schedule(args.lr_scheduler_type, args.learning_rate, warmup, self.total_steps, options)
         self.non_finite_steps = 0  # in a row
         self._warned_of_padding = False
 
@@ -75,10 +69,10 @@ class Updater:
         is_finite = math.isfinite(loss + norm)
         if is_finite and tokens:
             clipping = min(1, self.args.max_grad_norm / (norm + 1e-6)) if self.args.max_grad_norm else 1
-            self._notify("on_pre_optimizer_step")
+            self.notify("on_pre_optimizer_step")
             progress.updates += 1
             self.optimizer.step(gradients, progress.updates, rate, to_mean * clipping)
-            self._notify("on_optimizer_step")
+            self.notify("on_optimizer_step")
         is_overflow = self.args.fp16 and math.isfinite(loss) and loss_scale > SMALLEST_LOSS_SCALE
         self._count_failures(step, failed=not is_finite and not is_overflow)
         _adjust_loss_scale(progress, is_finite)
@@ -109,7 +103,7 @@ class Updater:
                     found[place] = None
             gradients = gradients or found
             if len(losses) < len(update.batches):
-                self._notify("on_substep_end")
+                self.notify("on_substep_end")
         # An epoch's last update may leave a rank without rows.
         gradients = gradients or [backend.new_zeros(x, x.shape) for x in self.parameters.values()]
         return gradients, [sum(float(backend.to_numpy(loss)) for loss in losses), tokens, rows, source_tokens]
@@ -119,7 +113,7 @@ class Updater:
 
         def scaled_loss() -> Tensor:
             nonlocal count
-            loss, count = self._compute_loss(self.model, batch, dropout)
+            loss, count = self.compute_loss(self.model, batch, dropout)
             return loss * loss_scale
 
         dropout.reseed(self.backend)

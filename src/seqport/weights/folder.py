@@ -48,7 +48,7 @@ def _read_stored(folder: Path) -> tuple[Mapping[str, np.ndarray], bool]:
 
 def _read_shards(index: Path, read: Reader) -> Mapping[str, np.ndarray]:
     try:
-        shard_of = json.loads(index.read_text(encoding="utf-8"))["weight_map"]
+        shard_of = json.loads(index.read_bytes())["weight_map"]
         files = sorted(set(shard_of.values()))
         if any(Path(file).name != file for file in files):
             raise ValueError("it names a shard outside its folder")

@@ -9,7 +9,7 @@ import pytest
 from paddlenlp import transformers
 
 from seqport import AutoModelForSeq2SeqLM, AutoTokenizer, DataCollatorForSeq2Seq, UsageError
-from seqport.chinese_words import segment
+from seqport.chinese import segment
 from seqport.models import native
 from tests import reference
 from tests.native.common import chinese_rows, read_json

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from seqport.backends.base import Activation, AdamWStep, Tensor, Tensors
+from seqport.backends.base import Activation, AdamWStep, Tensor
 from seqport.backends.cpu.kernels import Backward, Forward
 from seqport.backends.cpu.numpy_kernels import CACHED_VALUES, Memory, NumpyKernels, shareable
 from seqport.backends.paddle import PaddleBackend, paddle
@@ -64,14 +64,12 @@ class PaddleCpuBackend(NumpyKernels, PaddleBackend):
     def matmul_to_array(self, a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool) -> np.ndarray:
         return self.to_numpy(paddle.matmul(a, b, transpose_a, transpose_b))
 
-    def adamw(
-        self, parameters: Tensors, gradients: Tensors, means: Tensors, variances: Tensors, step: AdamWStep
-    ) -> None:
+    def adamw(self, step: AdamWStep) -> None:
         """In NumPy, on the tensors' own memory: Paddle's kernel takes five times as long as torch's."""
         correction = math.sqrt(1 - step.beta2**step.number)
         rate = step.learning_rate * correction / (1 - step.beta1**step.number)
         scratch = np.empty(CACHED_VALUES, np.float32)
-        for tensors in zip(parameters, gradients, means, variances, strict=True):
+        for tensors in step.tensors:
             arrays = [self.to_numpy(x).reshape(-1) for x in tensors]
             for start in range(0, arrays[0].size, CACHED_VALUES):
                 parameter, gradient, mean, variance = (x[start : start + CACHED_VALUES] for x in arrays)

@@ -4,12 +4,12 @@ import re
 
 from seqport.data.columns import ColumnRequest, Columns
 from seqport.data.encodings import choose_encoding
-from seqport.data.formats.delimited import detect_layout, read_delimited
+from seqport.data.formats.delimited import detect_dialect, read_delimited
 from seqport.data.formats.excel import read_workbook
 from seqport.data.formats.json_rows import read_json
 from seqport.data.formats.parquet import read_parquet
 from seqport.data.sources import Source
-from seqport.data.tables import Row, Table, names_columns_by_place
+from seqport.data.tables import Row, Table
 from seqport.errors import UsageError
 
 _UNSUPPORTED = {
@@ -40,10 +40,10 @@ def read_table(source: Source, request: ColumnRequest, encoding: str | None, del
         start = text.read(4096).lstrip("\ufeff").lstrip()
     if source.suffix in (".json", ".jsonl", ".ndjson") or _JSON_START.match(start):
         return read_json(source, encoding, request)
-    layout = detect_layout(source, encoding, request, delimiter)
-    is_called_a_table = source.suffix in (".csv", ".tsv", ".tab") or names_columns_by_place(request)
-    if is_called_a_table or layout.is_plainly_a_table:
-        return read_delimited(source, encoding, request, layout)
+    dialect = detect_dialect(source, encoding, request, delimiter)
+    is_called_a_table = source.suffix in (".csv", ".tsv", ".tab") or request.names_by_place
+    if is_called_a_table or dialect.is_plainly_a_table:
+        return read_delimited(source, encoding, request, dialect)
     if request.need_summaries and start:
         raise UsageError(
             f"{source.name} has no header, so it reads as one document a line, without summaries. "

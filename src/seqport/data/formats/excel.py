@@ -10,8 +10,8 @@ from typing import Any
 from seqport.data import limits
 from seqport.data.columns import ColumnRequest
 from seqport.data.sources import Source
-from seqport.data.tables import GridRow, Row, Table, find_header, first_rows, name_cells
-from seqport.errors import UsageError
+from seqport.data.tables import Row, Table, find_header, first_rows, name_cells
+from seqport.errors import UsageError, explained
 
 
 def read_workbook(source: Source, request: ColumnRequest) -> Table:
@@ -29,23 +29,16 @@ def read_workbook(source: Source, request: ColumnRequest) -> Table:
 def _open(source: Source) -> Iterator[Any]:
     import openpyxl
 
-    try:
-        with source.open() as stream:
-            with zipfile.ZipFile(stream) as archive:
-                unpacked = sum(member.file_size for member in archive.infolist())
-            limits.check_unpacked_size(source.name, unpacked, source.size)
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # They are about styles and other things that we do not read.
-                workbook = openpyxl.load_workbook(stream, read_only=True, data_only=True)
-            with contextlib.closing(workbook):
-                yield workbook
-    except UsageError:
-        raise
-    except Exception as error:  # openpyxl has no error type of its own for a damaged file.
-        raise UsageError(
-            f"{source.name} is a zip archive but no sound xlsx workbook ({error}). "
-            "Unpack it, or save it again as xlsx or CSV."
-        ) from error
+    failure = f"{source.name} is a zip archive but no sound xlsx workbook"
+    with explained(failure, "Unpack it, or save it again as xlsx or CSV."), source.open() as stream:
+        with zipfile.ZipFile(stream) as archive:
+            unpacked = sum(member.file_size for member in archive.infolist())
+        limits.check_unpacked_size(source.name, unpacked, source.size)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # They are about styles and other things that we do not read.
+            workbook = openpyxl.load_workbook(stream, read_only=True, data_only=True)
+        with contextlib.closing(workbook):
+            yield workbook
 
 
 def _choose_sheet(workbook: Any, source: Source, request: ColumnRequest) -> str:
@@ -69,10 +62,10 @@ def _choose_sheet(workbook: Any, source: Source, request: ColumnRequest) -> str:
     return titles[0]
 
 
-def _grid(sheet: Any) -> Iterator[GridRow]:
+def _grid(sheet: Any) -> Iterator[Row]:
     sheet.reset_dimensions()  # Some programs state a sheet's size wrongly.
     for number, cells in enumerate(sheet.iter_rows(), 1):
-        yield GridRow(number, [_as_typed(cell) for cell in cells])
+        yield Row(number, [_as_typed(cell) for cell in cells])
 
 
 def _as_typed(cell: Any) -> Any:

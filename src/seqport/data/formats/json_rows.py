@@ -9,7 +9,7 @@ from typing import Any
 from seqport.data import limits
 from seqport.data.columns import ColumnRequest
 from seqport.data.sources import Source
-from seqport.data.tables import GridRow, Row, Table, name_cells
+from seqport.data.tables import Row, Table, name_cells
 from seqport.errors import UsageError
 
 # Decimals stay as they were typed, and a raw tab inside a string does no harm.
@@ -58,10 +58,10 @@ def _rows(values: Values, request: ColumnRequest, name: str, unit: str) -> Itera
             yield Row(number, {}, "not valid JSON" if value is _INVALID else "not a JSON object")
 
 
-def _grid(values: Values, name: str, unit: str) -> Iterator[GridRow]:
+def _grid(values: Values, name: str, unit: str) -> Iterator[Row]:
     for number, value in values:
         limits.check_nesting(f"{name}, {unit} {number}", value)
-        yield GridRow(number, value) if isinstance(value, list) else GridRow(number, [], "not a JSON array")
+        yield Row(number, value) if isinstance(value, list) else Row(number, [], "not a JSON array")
 
 
 def _unwrap(document: Any, request: ColumnRequest, suffix: str) -> Iterable[Any] | None:

@@ -10,7 +10,7 @@ import sys
 from typing import Any, TypeVar
 
 from seqport.backends import Backend, get_backend
-from seqport.errors import UsageError
+from seqport.errors import UsageError, explained
 
 Chosen = TypeVar("Chosen", bound="str | Backend")
 
@@ -57,15 +57,11 @@ def _wrapper(source: str) -> Any:
 def _import_pinned(source: str) -> None:
     cure = f"In a new virtual environment, run this in seqport's folder: pip install '.[{source}]'"
     if importlib.util.find_spec(source) is None:
-        raise UsageError(
-            f"{source} is not installed, and it works only with certain versions of its dependencies. {cure}"
-        )
+        raise UsageError(f"{source} is not installed, and needs certain versions of its dependencies. {cure}")
     if source == "mindnlp":
         if {"torch", "transformers"} & sys.modules.keys():
             raise UsageError("mindnlp takes the place of torch, so import it before torch and transformers.")
         os.environ.setdefault("HF_ENDPOINT", "https://huggingface.co")  # or tokens would go to a third party's mirror
-    try:
+    with explained(f"{source} does not import", cure):
         importlib.import_module(f"seqport.backends.{SOURCES[source]}")  # it sets the framework up before importing it
         importlib.import_module(source)
-    except Exception as error:  # a wrong version of a dependency fails in any manner
-        raise UsageError(f"{source} does not import ({type(error).__name__}: {error}). {cure}") from error

@@ -12,9 +12,11 @@ import numpy as np
 from seqport import hub
 from seqport.backends import IGNORED_LABEL, Backend, Tensor, on_host
 from seqport.collators import shift_right
-from seqport.errors import UsageError
+from seqport.errors import UsageError, explained
+from seqport.files import write_json
+from seqport.flags import first_set
 from seqport.generation import GenerationConfig
-from seqport.models.config import read_config, write_json
+from seqport.models.config import read_config
 from seqport.models.dropout import Dropout
 from seqport.models.protocol import Batch
 
@@ -44,12 +46,12 @@ class NativeModel(ABC):
         self.settle()
 
         own = GenerationConfig.from_dict(self.own_generation_settings())
-        pad = _first(own.pad_token_id, self.config.pad_token_id, 0)
-        start = _first(own.decoder_start_token_id, getattr(self.config, "decoder_start_token_id", None))
+        pad = first_set(own.pad_token_id, self.config.pad_token_id, 0)
+        start = first_set(own.decoder_start_token_id, getattr(self.config, "decoder_start_token_id", None))
         self.generation_config = own.updated(
             pad_token_id=pad,
-            eos_token_id=_first(own.eos_token_id, self.config.eos_token_id),
-            decoder_start_token_id=_first(start, own.bos_token_id, pad),
+            eos_token_id=first_set(own.eos_token_id, self.config.eos_token_id),
+            decoder_start_token_id=first_set(start, own.bos_token_id, pad),
         )
 
     @classmethod
@@ -63,19 +65,12 @@ class NativeModel(ABC):
     ) -> "NativeModel":
         """`config` names another config.json, and `where` holds the options of `hub.model_folder`."""
         values = read_config(config or name_or_path, **where)
-        try:
+        failure = f"{cls.library} cannot open {name_or_path} as a sequence-to-sequence model"
+        with explained(failure, "Check its files, or try another `model_source`."):
             if trust_remote_code and "auto_map" in values:
                 wrapped = cls.open_with_its_code(name_or_path, config or name_or_path, where)
             else:
                 wrapped = cls.open(hub.model_folder(name_or_path, **where), values, backend)
-        except UsageError:
-            raise
-        except Exception as error:  # the libraries' errors have no common base
-            cause = str(error).strip().partition("\n")[0][:300]
-            raise UsageError(
-                f"{cls.library} cannot open {name_or_path} as a sequence-to-sequence model "
-                f"({type(error).__name__}: {cause}). Check its files, or try another `model_source`."
-            ) from error
         model = cls(wrapped, backend)
         model.name_or_path = name_or_path
         return model
@@ -178,7 +173,7 @@ class NativeModel(ABC):
 
     def _positions(self, side: str) -> int | None:
         names = (f"max_{side}_position_embeddings", "max_position_embeddings")
-        return _first(*(getattr(self.config, name, None) for name in names))
+        return first_set(*(getattr(self.config, name, None) for name in names))
 
     def _ready(self, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """With a mask, within the model's positions and as wide as the shape policy asks."""
@@ -209,7 +204,3 @@ def with_one_tying_flag(config: Mapping[str, Any]) -> dict[str, Any]:
     """transformers 5 marks every T5 as tied. Older code ties the head exactly where it scales the head's input."""
     scales = config.get("scale_decoder_outputs")
     return dict(config) if scales is None else {**config, "tie_word_embeddings": scales}
-
-
-def _first(*values: Any) -> Any:
-    return next((value for value in values if value is not None), None)

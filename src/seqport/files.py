@@ -1,4 +1,4 @@
-"""Writing so that a crash or a full disk leaves the old file or the new one, and never a part of either."""
+"""JSON files of settings, and writing so that a crash or a full disk leaves the old file or the new one whole."""
 
 import errno
 import json
@@ -49,14 +49,33 @@ def staged(folder: Path, purpose: str) -> Iterator[Path]:
         flush(folder)
 
 
-def write_text(path: Path, text: str) -> None:
-    with staged(path.parent, path.name) as scratch:
-        (scratch / path.name).write_text(text, encoding="utf-8", newline="\n")
+def check_unused(folder: Path) -> None:
+    if folder.exists() and (folder.is_file() or any(not path.name.startswith(".") for path in folder.iterdir())):
+        raise UsageError(f"{folder} is already in use. Give a new or empty `output_dir`.")
 
 
-def to_json(values: Any) -> str:
+def read_json(path: Path, missing_ok: bool = False) -> dict[str, Any]:
+    if path.is_file():
+        return parse_json(path.read_bytes(), str(path))
+    if not missing_ok:
+        raise UsageError(f"{path.parent} has no {path.name}. Check the path.")
+    return {}
+
+
+def parse_json(content: bytes, place: str) -> dict[str, Any]:
+    try:
+        values = json.loads(content)
+    except ValueError as error:
+        raise UsageError(f"{place} is not valid JSON ({error}). Repair it or copy it again.") from None
+    if not isinstance(values, dict):
+        raise UsageError(f"{place} is not a JSON object. Repair it or copy it again.")
+    return values
+
+
+def write_json(path: Path, values: Any) -> None:
     """Strict JSON: what is not finite becomes null."""
-    return json.dumps(_plain(values), indent=2, sort_keys=True, ensure_ascii=False, default=str) + "\n"
+    text = json.dumps(_plain(values), indent=2, sort_keys=True, ensure_ascii=False, default=str)
+    path.write_text(text + "\n", encoding="utf-8", newline="\n")
 
 
 def remove_folder(folder: Path) -> None:
