@@ -6,7 +6,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints/main.txt
 PINS := pyproject.toml constraints/main.txt
 
-.PHONY: install run test test-slow test-native test-install test-gpu test-ascend lint bench
+.PHONY: install run test test-integration test-slow test-native test-install test-gpu test-ascend lint bench
 
 install: .venv/has-dev,torch,mindspore,paddle
 
@@ -14,7 +14,10 @@ run: .venv/has-$(BACKEND)
 	$(BIN)/python examples/summarization/run.py --backend $(BACKEND) $(ARGS)
 
 test: install
-	$(BIN)/python -m tests.run $(ARGS)
+	$(BIN)/python -m tests.run --ignore=tests/integration $(ARGS)
+
+test-integration: install
+	$(BIN)/python -m tests.run tests/integration $(ARGS)
 
 test-slow: install
 	$(BIN)/python -m tests.run -m slow $(ARGS)

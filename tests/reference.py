@@ -28,6 +28,7 @@ VARIANTS = {
     "pegasus-untied": ("pegasus", BART_SIZES | {"tie_word_embeddings": False}, True),
 }
 FAMILIES = ["t5", "bart", "pegasus"]
+SHALLOW = {"num_layers": 1, "num_decoder_layers": 1, "dropout": 0.1}  # a T5 for tests that need no depth
 
 
 def build(variant, dropout=0.0, **overrides):

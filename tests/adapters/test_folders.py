@@ -9,7 +9,7 @@ from safetensors.numpy import load_file
 from seqport import AutoModelForSeq2SeqLM, cli
 from tests import reference
 from tests.adapters.runs import read, run, with_tokenizer, write_rows
-from tests.adapters.test_kinds import SHALLOW
+from tests.reference import SHALLOW
 
 TRAINING = {"max_steps": 2, "learning_rate": 0.05, "save_strategy": "no", "max_target_length": 8}
 

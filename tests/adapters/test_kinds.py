@@ -13,11 +13,11 @@ from seqport.adapters import Adapter, register_adapter
 from seqport.adapters.base import KINDS
 from seqport.models.dropout import Dropout
 from tests import reference, surface
+from tests.reference import SHALLOW
 from tests.rows import collate, loss_and_gradients, random_rows
 
 BUILT_IN = ["lora", "rslora", "dora", "pissa", "lokr", "loha"]
 ROWS = random_rows(4, source=(3, 10), target=(2, 6))
-SHALLOW = {"num_layers": 1, "num_decoder_layers": 1, "dropout": 0.1}
 ONE_LAYER = {"t5-1.1": SHALLOW, "bart": {"encoder_layers": 1, "decoder_layers": 1}}
 
 

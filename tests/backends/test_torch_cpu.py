@@ -4,8 +4,7 @@ import pytest
 
 from seqport import AutoModelForSeq2SeqLM
 from tests import reference
-from tests.generation.test_search import generate
-from tests.models.test_parity import assert_same_numbers
+from tests.parity import assert_same_numbers, generate
 from tests.rows import collate, random_rows
 
 

@@ -15,7 +15,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 SUITE = [
     "tests/backends/test_conformance.py",
-    *(f"tests/devices/test_{topic}.py" for topic in ("parity", "precision", "static_shapes", "script", "ranks")),
+    *(f"tests/devices/test_{topic}.py" for topic in ("parity", "precision", "static_shapes", "script")),
+    "tests/integration/test_ranks.py",
 ]
 VENDOR_PACKAGES = ("torch-npu", "paddle-custom-npu", "paddlepaddle-gpu", "transformers")
 

@@ -10,6 +10,7 @@ from seqport.generation import copying
 from seqport.models.decoding import Decoding
 from seqport.tokenization import AutoTokenizer
 from tests import reference
+from tests.parity import generate
 from tests.rows import collate, random_rows
 from tests.texts import ARTICLES, PRETRAINED
 
@@ -28,11 +29,6 @@ SETTINGS = [
     {"num_beams": 3, "early_stopping": "never", "no_repeat_ngram_size": 1},
     {"num_beams": 5, "length_penalty": 0.0, "num_return_sequences": 5, "forced_eos_token_id": 11},
 ]
-
-
-def generate(model, batch, **settings):
-    tokens = model.generate(batch["input_ids"], batch["attention_mask"], **settings)
-    return reference.up_to_end(tokens, model.generation_config.eos_token_id)
 
 
 @pytest.fixture(params=reference.FAMILIES)

@@ -1,6 +1,6 @@
 """Every run.py and seqport command in the docs, run in order on each page, with small stand-ins for its files.
 
-The launchers' commands and `seqport doctor` belong to tests/devices.
+The launchers' commands and `seqport doctor` belong to test_ranks.py and tests/backends.
 """
 
 import csv

@@ -8,27 +8,9 @@ from seqport.collators import DataCollatorForSeq2Seq
 from seqport.models.t5 import _buckets
 from seqport.tokenization import AutoTokenizer
 from tests import reference
-from tests.rows import collate, loss_and_gradients, random_rows
+from tests.parity import assert_same_logits, assert_same_numbers
+from tests.rows import collate, random_rows
 from tests.texts import ARTICLES, PRETRAINED, SUMMARIES
-
-
-def assert_same_logits(model, peer, batch):
-    with model.backend.no_grad():
-        output = model(**batch)
-    expected = reference.logits(peer, batch)
-    # Pretrained logits reach 50, where float32 itself is good to little better than 1e-4.
-    assert np.abs(model.backend.to_numpy(output.logits) - expected).max() < 1e-4 * max(1, expected.std())
-    return output
-
-
-def assert_same_numbers(model, peer, batch):
-    output = assert_same_logits(model, peer, batch)
-    loss, gradients = loss_and_gradients(model, batch)
-    expected_loss, expected_gradients = reference.gradients(peer, batch)
-    assert loss == pytest.approx(expected_loss, abs=1e-4)
-    assert float(model.backend.to_numpy(output.loss)) == pytest.approx(expected_loss, abs=1e-4)
-    assert gradients.keys() == expected_gradients.keys()
-    assert reference.relative_error(gradients, expected_gradients) < 1e-4
 
 
 @pytest.mark.parametrize("variant", reference.VARIANTS)

@@ -12,7 +12,7 @@ from seqport import AutoTokenizer, Seq2SeqTrainer, get_backend
 from seqport.summarization import launch, parsing
 from seqport.summarization.arguments import ModelArguments
 from tests.adapters.runs import EXAMPLES, example, read, run, with_tokenizer, write_rows
-from tests.adapters.test_kinds import SHALLOW
+from tests.reference import SHALLOW
 
 RECIPES = EXAMPLES / "summarization" / "recipes"
 CHINESE = ["北京下雨了", "中国选手获胜", "大学今天开学"]

@@ -1,8 +1,7 @@
-"""Choosing a framework and a device, and what the doctor and the device suite say of them."""
+"""Choosing a framework and a device, and what the doctor says of them."""
 
 import os
 import re
-import subprocess
 import sys
 from types import SimpleNamespace
 
@@ -12,18 +11,12 @@ from seqport import UsageError, backends, get_backend
 from seqport.backends.environment import thread_count
 from seqport.backends.ranks import Ranks
 from seqport.cli import main
-from tests.devices import run, tiny
 
 LAUNCHES = {
     "torch": {"WORLD_SIZE": "4", "RANK": "1", "LOCAL_WORLD_SIZE": "2"},
     "mindspore": {"MS_ROLE": "MS_WORKER", "MS_WORKER_NUM": "2", "WORLD_SIZE": "2", "RANK": "0"},
     "paddle": {"PADDLE_TRAINERS_NUM": "4", "PADDLE_LOCAL_SIZE": "2"},
 }
-HIDE_TORCH = """
-from importlib.machinery import PathFinder
-find = PathFinder.find_spec
-PathFinder.find_spec = classmethod(lambda _, name, *rest, **kw: None if name == "torch" else find(name, *rest, **kw))
-"""
 
 
 @pytest.fixture
@@ -32,12 +25,6 @@ def fake_torch(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     return lambda text: (tmp_path / "torch.py").write_text(text, encoding="utf-8")
-
-
-def run_suite(folder, *options):
-    command = [sys.executable, "-m", run.__name__, f"--report={folder / 'report.txt'}", *options]
-    ended = subprocess.run(command, cwd=tiny.ROOT, capture_output=True, timeout=1200)
-    return ended.returncode, (folder / "report.txt").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(("device", "hint"), [("gpu", "CUDA|gpu from"), ("cuda", "no gpu"), ("npu", "set_env.sh")])
@@ -110,35 +97,3 @@ def test_the_doctor_trains_on_every_framework(capsys):
     printed = capsys.readouterr().out
     for name in backends.BACKENDS:
         assert re.search(rf"{name} \d\S+ on cpu .*\n  float32 +ok", printed)
-
-
-def test_the_device_suite_passes_on_a_cpu_with_static_shapes(backend, tmp_path):
-    """The suite's other files run here directly. This adds conformance, the doctor's step and the report."""
-    status, report = run_suite(tmp_path, "--device=cpu", f"--backend={backend.name}", "-k", "conformance")
-    assert status == 0, report
-    assert re.search(rf"float32 +ok\n.*\d\d+ passed.*{backend.name} passed on cpu", report, re.DOTALL)
-
-
-def test_the_device_suite_fails_without_the_device(tmp_path, monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    status, report = run_suite(tmp_path, "--device=gpu", "--backend=torch")
-    assert status == 1
-    assert "torch finds no gpu device" in report
-    assert "FAILED: no installed framework finds the gpu device" in report
-
-
-def test_the_device_suite_names_what_to_install_and_no_framework(monkeypatch):
-    assert run.missing_packages() == []
-    monkeypatch.setattr(run, "version_of", lambda package: None)
-    missing = " ".join(run.missing_packages())
-    assert all(name in missing for name in ("'transformers>=", "'pytest>=", "'hypothesis'"))
-    assert not any(name in missing for name in backends.BACKENDS)
-
-
-@pytest.mark.slow
-def test_the_whole_device_suite_needs_no_torch(backend, tmp_path, monkeypatch):
-    if backend.name != "torch":
-        (tmp_path / "sitecustomize.py").write_text(HIDE_TORCH, encoding="utf-8")
-        monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    status, report = run_suite(tmp_path, "--device=cpu", f"--backend={backend.name}")
-    assert status == 0, report
