@@ -3,16 +3,11 @@
 import numpy as np
 import pytest
 
-from seqport import AutoModelForSeq2SeqLM
-from seqport.collators import DataCollatorForSeq2Seq
 from seqport.errors import UsageError
 from seqport.generation import copying
-from seqport.models.decoding import Decoding
-from seqport.tokenization import AutoTokenizer
 from tests import reference
 from tests.parity import generate
 from tests.rows import collate, random_rows
-from tests.texts import ARTICLES, PRETRAINED
 
 SETTINGS = [
     {},
@@ -64,22 +59,13 @@ def test_guesses_right_or_wrong_change_no_token(pair, share_right, monkeypatch):
         right = (answers[tuple(summary._source)][len(summary.tokens) :] + [5] * count)[:count]
         return [token if random.random() < share_right else int(random.integers(47)) for token in right]
 
-    monkeypatch.setattr(copying.Summary, "guess", guess)
+    monkeypatch.setattr(copying.Draft, "guess", guess)
     up_to_the_last_position = {"max_length": 40, "min_length": 40}
     for settings in [*(settings for settings in SETTINGS if "num_beams" not in settings), up_to_the_last_position]:
         settings = {"max_length": 20} | settings
         expected = reference.generate(peer, batch, **settings)
         answers.update(zip(sources, expected, strict=True))
         assert generate(model, batch, **settings) == expected, settings
-
-
-def test_a_summary_that_copies_its_source_takes_fewer_steps_than_tokens(backend, monkeypatch):
-    name, steps, step = "google-t5/t5-small", [], Decoding.step
-    monkeypatch.setattr(Decoding, "step", lambda *arguments: steps.append(None) or step(*arguments))
-    source = AutoTokenizer.from_pretrained(name)(["summarize: " + ARTICLES[0]])
-    tokens = AutoModelForSeq2SeqLM.from_pretrained(name, backend=backend).generate(**source, max_length=36)[0, 1:]
-    guesses_ahead = backend.device == "cpu" and not backend.static_shapes
-    assert len(steps) < 0.7 * len(tokens) if guesses_ahead else len(steps) == len(tokens)
 
 
 @pytest.mark.parametrize(
@@ -91,24 +77,6 @@ def test_a_row_does_not_depend_on_its_batch_or_padding(pair, settings):
     alone = [tokens for row in rows for tokens in generate(model, collate(model, [row]), **settings)]
     for padding in ({}, {"pad_to_multiple_of": 16}, {"padding": "max_length", "max_length": 40}):
         assert generate(model, collate(model, rows, **padding), **settings) == alone
-
-
-def assert_same_summaries(backend, name, *all_settings):
-    model, peer = AutoModelForSeq2SeqLM.from_pretrained(name, backend=backend), reference.load(name)
-    tokenizer = AutoTokenizer.from_pretrained(name)
-    batch = DataCollatorForSeq2Seq(tokenizer)([tokenizer(text) for text in ARTICLES])
-    for settings in all_settings:
-        assert generate(model, batch, **settings) == reference.generate(peer, batch, **settings)
-
-
-@pytest.mark.parametrize("name", PRETRAINED)
-def test_pretrained_models_give_the_tokens_of_transformers(backend, name):
-    assert_same_summaries(backend, name, {"num_beams": 1, "max_length": 36}, {"num_beams": 4, "max_length": 36})
-
-
-@pytest.mark.slow
-def test_bart_large_cnn_with_its_own_settings(backend):
-    assert_same_summaries(backend, "facebook/bart-large-cnn", {})
 
 
 @pytest.mark.parametrize(

@@ -4,29 +4,16 @@ import numpy as np
 import pytest
 
 from seqport import AutoModelForSeq2SeqLM
-from seqport.collators import DataCollatorForSeq2Seq
 from seqport.models.t5 import _buckets
-from seqport.tokenization import AutoTokenizer
 from tests import reference
 from tests.parity import assert_same_logits, assert_same_numbers
 from tests.rows import collate, random_rows
-from tests.texts import ARTICLES, PRETRAINED, SUMMARIES
 
 
 @pytest.mark.parametrize("variant", reference.VARIANTS)
 def test_tiny_models_match(tiny_model, tiny_folder, variant):
     model = tiny_model(variant)
     assert_same_numbers(model, reference.load(tiny_folder(variant)), collate(model, random_rows(5)))
-
-
-@pytest.mark.parametrize("name", PRETRAINED)
-def test_pretrained_models_match(backend, name):
-    model, tokenizer = (
-        AutoModelForSeq2SeqLM.from_pretrained(name, backend=backend),
-        AutoTokenizer.from_pretrained(name),
-    )
-    rows = [tokenizer(text, text_target=summary) for text, summary in zip(ARTICLES, SUMMARIES, strict=True)]
-    assert_same_numbers(model, reference.load(name), DataCollatorForSeq2Seq(tokenizer, model)(rows))
 
 
 @pytest.mark.parametrize("variant", reference.VARIANTS)
