@@ -127,7 +127,7 @@ def test_a_folder_saved_by_transformers_5_opens_on_any_version(tmp_path):
     [
         ("unrelated", "has no tokenizer: expected tokenizer.json, or spiece.model"),
         ("tokenizer.json", "cannot be opened"),
-        ("tokenizer_config.json", "tokenizer_config.json is not a JSON object"),
+        ("tokenizer_config.json", "tokenizer_config.json is not valid JSON"),
     ],
 )
 def test_missing_or_damaged_files_are_explained(tmp_path, file, message):
