@@ -5,6 +5,7 @@ DATA ?= ../shared/data/scitldr
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints/main.txt
 PINS := pyproject.toml constraints/main.txt
+INTEGRATION := tests/integration tests/devices tests/native
 
 .PHONY: install run test test-integration test-slow test-native test-install test-gpu test-ascend lint bench
 
@@ -14,10 +15,10 @@ run: .venv/has-$(BACKEND)
 	$(BIN)/python examples/summarization/run.py --backend $(BACKEND) $(ARGS)
 
 test: install
-	$(BIN)/python -m tests.run --ignore=tests/integration $(ARGS)
+	$(BIN)/python -m tests.run $(addprefix --ignore=,$(INTEGRATION)) $(ARGS)
 
 test-integration: install
-	$(BIN)/python -m tests.run tests/integration $(ARGS)
+	$(BIN)/python -m tests.run $(INTEGRATION) $(ARGS)
 
 test-slow: install
 	$(BIN)/python -m tests.run -m slow $(ARGS)

@@ -105,7 +105,7 @@ def test_t5_whose_feed_forward_outgrows_float16_still_trains_in_it(computing, tm
 def test_a_loss_that_no_scale_can_make_finite_stops_with_advice(on_device, tmp_path):
     require(on_device, "float16")
     model = t5_with_outputs_beyond_float16(on_device, "0.SelfAttention.v")
-    with pytest.raises(UsageError, match="use --bf16"):
+    with pytest.raises(UsageError, match="use `bf16`"):
         tiny.trainer(model, tmp_path, ROWS, max_steps=40, fp16=True).train()
 
 

@@ -13,6 +13,7 @@ from tests.rows import collate, loss_and_gradients, random_rows
 
 OPERATIONS = [name for name, _ in inspect.getmembers(Backend, inspect.isfunction) if not name.startswith("_")]
 OPERATIONS.remove("fused_attention")  # a step inside `attention`, which is counted with the same shapes
+OPERATIONS.remove("gather")  # likewise, inside `take` and `write_at`
 # The bounds of docs/devices.md.
 SHAPES_FOR_A_PAIR_OF_WIDTHS = 100
 SHAPES_FOR_A_DECODE = 100

@@ -25,7 +25,7 @@ from tests.training.runs import (
     trainer_for,
 )
 
-FORMAT_1 = Path(__file__).parent / "format_1"
+FORMAT_1 = Path(__file__).parents[1] / "training" / "format_1"
 EVERY_STEP = {"save_strategy": "steps", "save_steps": 1}
 
 
