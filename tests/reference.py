@@ -24,6 +24,7 @@ VARIANTS = {
     "mt5": ("mt5", T5_SIZES, True),
     "bart": ("bart", BART_SIZES, False),
     "bart-untied": ("bart", BART_SIZES | {"tie_word_embeddings": False, "scale_embedding": True}, True),
+    "mbart": ("mbart", BART_SIZES | {"scale_embedding": True}, False),
     "pegasus": ("pegasus", BART_SIZES | {"scale_embedding": True, "activation_function": "relu"}, False),
     "pegasus-untied": ("pegasus", BART_SIZES | {"tie_word_embeddings": False}, True),
 }

@@ -14,9 +14,11 @@ ROOT = Path(__file__).parents[1]
 PINNED, FLAGS_PAGE = ROOT / "tests" / "public_api.txt", ROOT / "docs" / "flags.md"
 
 MODEL = "__call__ generate loss target_logits trainable_parameters state_dict save_pretrained"
-MODEL += " gradient_checkpointing_enable resize_position_embeddings"
+MODEL += " gradient_checkpointing_enable resize_position_embeddings resize_token_embeddings"
+MODEL += " to train eval device parameters named_parameters num_parameters"
 TRAINER = "train evaluate predict compute_loss get_train_dataloader save_model save_state save_metrics log log_metrics"
 TRAINER += " create_model_card push_to_hub add_callback remove_callback is_world_process_zero"
+TRAINER += " prediction_step get_eval_dataloader get_test_dataloader _get_train_sampler"
 BACKEND = "asarray parameter to_numpy astype clone new_zeros reshape transpose concat take matmul sum mean sqrt"
 BACKEND += " stop_gradient linear activation softmax log_softmax cross_entropy no_grad"
 JOB = "arguments load_model load_pretrained data_collator record finish"
@@ -27,6 +29,7 @@ MEMBERS = {
     "seqport:AutoModelForSeq2SeqLM": "from_pretrained from_config",
     "seqport:AutoTokenizer": "from_pretrained",
     "seqport:DataCollatorForSeq2Seq": "__call__",
+    "seqport:GenerationConfig": "from_pretrained from_model_config save_pretrained update to_dict",
     "seqport:Rouge": "compute intervals signature",
     "seqport:Seq2SeqTrainer": TRAINER,
     "seqport:Summarizer": "__call__ summarize",

@@ -1,10 +1,11 @@
 """Fine-tune and evaluate summarization models on PyTorch, MindSpore or Paddle."""
 
 from seqport.adapters import add_adapter, train_only
-from seqport.backends import get_backend
+from seqport.backends import get_backend, set_seed
 from seqport.collators import DataCollatorForSeq2Seq
 from seqport.errors import UsageError
-from seqport.inference import AutoModelForSeq2SeqLM, Summarizer
+from seqport.generation import GenerationConfig
+from seqport.inference import AutoModelForSeq2SeqLM, Summarizer, pipeline
 from seqport.metrics import Rouge
 from seqport.models.vocabulary import extend_vocabulary
 from seqport.tokenization import AutoTokenizer
@@ -20,6 +21,7 @@ __all__ = [
     "DataCollatorForSeq2Seq",
     "EarlyStoppingCallback",
     "EvalPrediction",
+    "GenerationConfig",
     "Rouge",
     "Seq2SeqTrainer",
     "Seq2SeqTrainingArguments",
@@ -30,5 +32,7 @@ __all__ = [
     "add_adapter",
     "extend_vocabulary",
     "get_backend",
+    "pipeline",
+    "set_seed",
     "train_only",
 ]

@@ -12,6 +12,15 @@ class UsageError(ValueError):
     """A mistake in settings or input. The message names the cause and the cure; scripts exit with 2."""
 
 
+class NotFiniteError(UsageError):
+    @classmethod
+    def of(cls, what: str, dtype: str) -> "NotFiniteError":
+        overflow = "float16 is overflowing: use `bf16`, or neither."
+        damage = "Check the weights, and lower `learning_rate` if training made them so."
+        cure = overflow if dtype == "float16" else damage
+        return cls(f"{what} is not finite, so the results would mean nothing. {cure}")
+
+
 def check_counts(**arguments: object) -> None:
     for name, value in arguments.items():
         if value is not None and (type(value) is not int or value < 1):

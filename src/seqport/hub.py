@@ -3,17 +3,23 @@
 import json
 import logging
 import os
+import re
+import time
 from collections.abc import Collection
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
 from seqport.errors import UsageError
 
 logger = logging.getLogger(__name__)
 
+OPTIONS = ("cache_dir", "revision", "token", "local_files_only", "subfolder")
 # In order of preference. Each may be sharded, with an index named `<file>.index.json`.
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin", "model_state.pdparams")
 
+_PASSING_STATUSES = (429, 500, 502, 503, 504)
+_RETRY_SECONDS = (1, 2, 4, 8)
 _ADAPTER_WEIGHT_FILES = ("adapter_model.safetensors", "adapter_model.bin")
 _SETTINGS_FILES = ("config.json", "adapter_config.json", "seqport_adapter.json", "generation_config.json")
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
@@ -29,13 +35,14 @@ def model_folder(
     revision: str | None = None,
     token: str | bool | None = None,
     local_files_only: bool = False,
+    subfolder: str | None = None,
 ) -> Path:
     """A local folder as it is, or a hub model's snapshot: the cached one if the hub cannot be asked."""
     path = Path(name_or_path).expanduser()
     if path.is_file():
         raise UsageError(f"{path} is a file. Give the model's folder, the one that holds config.json.")
     if name_or_path and path.is_dir():
-        return path
+        return path / (subfolder or "")
 
     from huggingface_hub import constants, utils
 
@@ -45,17 +52,23 @@ def model_folder(
     except ValueError:
         cure = "Give a model's folder, or a hub name such as google-t5/t5-small."
         raise UsageError(f"There is no folder '{name}'. {cure}") from None
-    cache = None if cache_dir is None else Path(cache_dir).expanduser()
+    where: dict[str, Any] = {"cache_dir": cache_dir and Path(cache_dir).expanduser(), "revision": revision}
+    inside = f"{subfolder.strip('/')}/" if subfolder else ""
+    cached = _cached_snapshot(name, inside, where)
+    has_weights = cached is not None and _has_weights(cached)
+    usable = cached if has_weights or not weights else None
     problem = "downloads are turned off. Unset HF_HUB_OFFLINE and `local_files_only`, or give a local folder."
     if not (local_files_only or constants.HF_HUB_OFFLINE):
         try:
-            return _download(name, weights, cache, revision, token)
+            listing = _listing(name, revision, token, patient=usable is None)
         except Exception as error:
             problem = _explain(error, revision)
-    if (folder := _cached_snapshot(name, weights, cache, revision)) is None:
+        else:
+            return _download(name, listing, inside, weights, weights or not has_weights, where | {"token": token})
+    if usable is None:
         raise UsageError(f"'{name}' is not a folder or a cached model, and {problem}")
     logger.debug("Using the cached copy of %s.", name)
-    return folder
+    return usable
 
 
 def needed_files(available: Collection[str], *, weights: bool) -> list[str]:
@@ -74,32 +87,59 @@ def _first_format(available: Collection[str], formats: tuple[str, ...]) -> list[
     return []
 
 
-def _download(name: str, weights: bool, cache: Path | None, revision: str | None, token: str | bool | None) -> Path:
-    from huggingface_hub import HfApi, constants, hf_hub_download
+def _listing(name: str, revision: str | None, token: str | bool | None, patient: bool) -> Any:
+    """One request with a time limit, because downloads retry for a long time. A busy hub is asked again if need be."""
+    from huggingface_hub import HfApi, constants
 
-    # One request with a time limit comes first, because downloads retry for a long time.
-    info = HfApi().model_info(name, revision=revision, token=token, timeout=constants.HF_HUB_ETAG_TIMEOUT)
-    files = needed_files({file.rfilename for file in info.siblings or ()}, weights=weights)
-    if not files:
-        raise UsageError(f"The hub repository {name} has no config.json, tokenizer or weights.")
-    cached = _cached_snapshot(name, False, cache, revision)
-    if cached and cached.name == info.sha and all((cached / file).is_file() for file in files):
-        return cached
-    paths = [hf_hub_download(name, file, cache_dir=cache, revision=revision, token=token) for file in files]
-    return Path(paths[0]).parent
+    pauses = list(_RETRY_SECONDS) if patient else []
+    while True:
+        try:
+            return HfApi().model_info(name, revision=revision, token=token, timeout=constants.HF_HUB_ETAG_TIMEOUT)
+        except Exception as error:
+            if not pauses or _status(error) not in _PASSING_STATUSES:
+                raise
+            logger.warning("The hub answered %d for %s. Asking again.", _status(error), name)
+            time.sleep(pauses.pop(0))
 
 
-def _cached_snapshot(name: str, weights: bool, cache: Path | None, revision: str | None) -> Path | None:
+def _download(name: str, listing: Any, inside: str, weights: bool, moves_branch: bool, where: dict[str, Any]) -> Path:
+    """Files are fetched by their commit, so that the cached branch moves only once they are all there."""
+    from huggingface_hub import hf_hub_download
+
+    paths = (file.rfilename for file in listing.siblings or ())
+    available = {path.removeprefix(inside) for path in paths if path.startswith(inside)}
+    if not (files := [inside + file for file in needed_files(available, weights=weights)]):
+        raise UsageError(f"The hub repository {name}/{inside} has no config.json, tokenizer or weights.")
+    try:
+        for file in files:
+            folder = Path(hf_hub_download(name, file, **where | {"revision": listing.sha})).parent
+        if moves_branch and _cached_snapshot(name, inside, where) != folder:
+            hf_hub_download(name, files[0], **where)
+    except Exception as error:
+        raise UsageError(f"{file} of '{name}' was not downloaded: {_explain(error, where['revision'])}") from error
+    return folder
+
+
+def _cached_snapshot(name: str, inside: str, where: dict[str, Any]) -> Path | None:
     from huggingface_hub import try_to_load_from_cache
 
-    for file in _SMALL_FILES:
-        path = try_to_load_from_cache(name, file, cache_dir=cache, revision=revision)
-        if isinstance(path, str):
-            folder = Path(path).parent
-            present = {entry.name for entry in folder.iterdir()}
-            has_weights = _first_format(present, WEIGHT_FILES + _ADAPTER_WEIGHT_FILES)
-            return folder if has_weights or not weights else None
-    return None
+    place = {"cache_dir": where["cache_dir"], "revision": where["revision"]}
+    paths = (try_to_load_from_cache(name, inside + file, **place) for file in _SMALL_FILES)
+    return next((Path(path).parent for path in paths if isinstance(path, str)), None)
+
+
+def _has_weights(folder: Path) -> bool:
+    files = _first_format({entry.name for entry in folder.iterdir()}, WEIGHT_FILES + _ADAPTER_WEIGHT_FILES)
+    if files and files[0].endswith(".index.json"):
+        total = re.search(r"-of-(\d+)", files[-1])
+        return total is not None and int(total[1]) == len(files) - 1
+    return bool(files)
+
+
+def _status(error: Exception) -> int | None:
+    """The client wraps a refused file in an error about its cache."""
+    response = getattr(error, "response", getattr(error.__cause__, "response", None))
+    return getattr(response, "status_code", None)
 
 
 def _explain(error: Exception, revision: str | None) -> str:
@@ -110,7 +150,7 @@ def _explain(error: Exception, revision: str | None) -> str:
         return f"the hub has no revision '{revision}' of it. Check `revision`."
     if isinstance(error, errors.GatedRepoError):
         return "it is gated. Accept its terms on the hub and give a token (`token` or HF_TOKEN)."
-    status = getattr(getattr(error, "response", None), "status_code", None)
+    status = _status(error)
     if status in (401, 403, 404):
         return (
             f"the hub does not offer it (HTTP {status}). "
@@ -125,4 +165,6 @@ def _explain(error: Exception, revision: str | None) -> str:
             f"the hub could not be reached ({f'HTTP {status}' if status else type(error).__name__}). "
             "Check the network, set HF_ENDPOINT to a mirror, or give a local folder."
         )
+    if isinstance(error, RuntimeError):  # as the Xet client reports every failure
+        return f"the transfer failed ({str(error)[:200]}). Try again with HF_HUB_DISABLE_XET=1."
     raise error

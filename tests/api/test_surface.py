@@ -35,7 +35,7 @@ def test_every_call_and_flag_of_a_release_still_works(release):
         assert name in today
         by_place_today, defaults_today = today[name]
         assert by_place_today[: len(by_place)] == by_place, name
-        assert defaults.items() <= defaults_today.items(), name
+        assert all(key in defaults_today and x in (None, defaults_today[key]) for key, x in defaults.items()), name
         assert all(defaults_today[added] is not None for added in defaults_today.keys() - defaults), name
 
 

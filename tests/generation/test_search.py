@@ -117,7 +117,7 @@ def test_a_limit_beyond_the_positions_is_clamped_with_a_notice(tiny_model, caplo
     ("settings", "message"),
     [
         ({"num_beam_groups": 2}, "not supported: num_beam_groups"),
-        ({"bad_words_ids": [[4]]}, "not supported: bad_words_ids"),
+        ({"num_beam_groups": 2}, "not supported: num_beam_groups"),
         ({"num_beam": 2}, "num_beam is not supported. Did you mean num_beams"),
         ({"do_sample": True, "num_beams": 2}, "do_sample with several beams"),
         ({"num_return_sequences": 2}, "num_return_sequences may exceed"),

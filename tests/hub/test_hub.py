@@ -6,8 +6,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from huggingface_hub import constants, file_download
 
+from seqport import AutoTokenizer
 from seqport.errors import UsageError
 from seqport.hub import model_folder, needed_files
+from tests.tokenization.folders import WORDPIECES
 
 COMMIT = "a" * 40
 FILES = {
@@ -20,18 +22,23 @@ FILES = {
 
 
 class FakeHub(BaseHTTPRequestHandler):
-    """Serves the one repository acme/tiny."""
+    """Serves the one repository acme/tiny. `refusals` has the statuses to answer first, by the end of a path."""
 
     def do_GET(self):
+        files, commit = self.server.files, self.server.commit
         name = self.path.partition("/resolve/")[2].partition("/")[2]
         status, headers, body = 404, {"X-Error-Code": "RepoNotFound"}, b"{}"
-        if self.path == "/api/models/acme/tiny":
-            info = {"id": "acme/tiny", "sha": COMMIT, "siblings": [{"rfilename": file} for file in FILES]}
+        if refusals := self.server.refusals.get(self.path.rpartition("/")[2]):
+            status, headers = refusals.pop(), {}
+        elif self.path == "/api/models/acme/tiny":
+            info = {"id": "acme/tiny", "sha": commit, "siblings": [{"rfilename": file} for file in files]}
             status, headers, body = 200, {}, json.dumps(info).encode()
         elif "/acme/tiny/revision/" in self.path:
             headers = {"X-Error-Code": "RevisionNotFound"}
-        elif name in FILES:
-            status, headers, body = 200, {"X-Repo-Commit": COMMIT, "ETag": name.encode().hex()}, FILES[name]
+        elif name in files:
+            status, headers, body = 200, {"X-Repo-Commit": commit, "ETag": name.encode().hex()}, files[name]
+        elif name and "/acme/tiny/" in self.path:
+            headers = {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit}
         self.send_response(status)
         for header, value in {**headers, "Content-Length": len(body)}.items():
             self.send_header(header, value)
@@ -75,8 +82,9 @@ def use_port(monkeypatch):
 def hub(use_port):
     with ThreadingHTTPServer(("127.0.0.1", 0), FakeHub) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        server.files, server.commit, server.refusals = dict(FILES), COMMIT, {}
         use_port(server.server_port)
-        yield
+        yield server
         server.shutdown()
 
 
@@ -155,3 +163,62 @@ def test_a_cached_tokenizer_does_not_pass_for_a_cached_model(hub, tmp_path):
     assert model_folder("acme/tiny", weights=False, cache_dir=tmp_path, local_files_only=True) == folder
     with pytest.raises(UsageError, match="downloads are turned off"):
         model_folder("acme/tiny", cache_dir=tmp_path, local_files_only=True)
+
+
+def test_a_busy_hub_is_asked_again_unless_the_cache_can_serve(hub, tmp_path, monkeypatch):
+    monkeypatch.setattr("seqport.hub._RETRY_SECONDS", (0, 0))
+    hub.refusals["tiny"] = [503] * 3
+    with pytest.raises(UsageError, match="HTTP 503"):
+        model_folder("acme/tiny", cache_dir=tmp_path)
+    hub.refusals["tiny"] = [503, 429]
+    folder = model_folder("acme/tiny", cache_dir=tmp_path)
+    hub.refusals["tiny"] = [503, 503]
+    assert model_folder("acme/tiny", cache_dir=tmp_path) == folder
+    assert hub.refusals["tiny"] == [503]
+
+
+@pytest.mark.parametrize("file", ["spiece.model", "model-2-of-2.safetensors"])
+def test_a_refused_file_is_named_and_leaves_nothing_that_passes_for_the_model(hub, tmp_path, file):
+    del hub.files["model.safetensors"]
+    hub.files |= dict.fromkeys(["model.safetensors.index.json", *(f"model-{n}-of-2.safetensors" for n in "12")], b"x")
+    hub.refusals[file] = [403] * 9
+    with pytest.raises(UsageError, match=f"{file} of 'acme/tiny' was not downloaded.*HTTP 403"):
+        model_folder("acme/tiny", cache_dir=tmp_path)
+    with pytest.raises(UsageError, match="not a folder or a cached model"):
+        model_folder("acme/tiny", cache_dir=tmp_path, local_files_only=True)
+
+
+def test_a_new_commits_tokenizer_leaves_the_cached_model_whole(hub, tmp_path):
+    whole = model_folder("acme/tiny", cache_dir=tmp_path)
+    hub.commit = "b" * 40
+    assert model_folder("acme/tiny", weights=False, cache_dir=tmp_path).name == hub.commit
+    assert model_folder("acme/tiny", cache_dir=tmp_path, local_files_only=True) == whole
+    newer = model_folder("acme/tiny", cache_dir=tmp_path)
+    assert model_folder("acme/tiny", cache_dir=tmp_path, local_files_only=True) == newer != whole
+
+
+def test_a_failed_xet_transfer_gets_its_cure(hub, tmp_path, monkeypatch):
+    def fail(*arguments, **options):
+        raise RuntimeError("CAS service error")
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", fail)
+    with pytest.raises(UsageError, match=r"CAS service error.*HF_HUB_DISABLE_XET=1"):
+        model_folder("acme/tiny", cache_dir=tmp_path)
+
+
+def test_a_tokenizer_opens_from_a_subfolder(hub, tmp_path):
+    hub.files |= {"zh/config.json": b'{"model_type": "bart"}', "zh/vocab.txt": "\n".join(WORDPIECES).encode()}
+    for offline in (False, True):
+        where = {"subfolder": "zh", "cache_dir": tmp_path, "local_files_only": offline}
+        assert AutoTokenizer.from_pretrained("acme/tiny", **where).tokenize("北京") == ["北", "京"]
+
+
+def test_a_tokenizers_own_code_is_fetched_when_it_is_trusted(hub, tmp_path, monkeypatch):
+    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "modules"))
+    monkeypatch.syspath_prepend(tmp_path / "modules")
+    settings = {"tokenizer_class": "Mine", "auto_map": {"AutoTokenizer": ["mine.Mine", "mine.Mine"]}}
+    hub.files = {"tokenizer_config.json": json.dumps(settings).encode(), "vocab.txt": "\n".join(WORDPIECES).encode()}
+    hub.files["mine.py"] = b"from transformers import BertTokenizer\nclass Mine(BertTokenizer): pass\n"
+    hub.files["config.json"] = b'{"model_type": "bart"}'
+    tokenizer = AutoTokenizer.from_pretrained("acme/tiny", trust_remote_code=True, cache_dir=tmp_path)
+    assert (type(tokenizer).__name__, tokenizer.tokenize("北京")) == ("Mine", ["北", "京"])

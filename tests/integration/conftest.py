@@ -1,1 +1,1 @@
-from tests.script.conftest import flags, refusal, run, word_model  # noqa: F401
+from tests.script.conftest import flags, refusal, run, table, word_model  # noqa: F401

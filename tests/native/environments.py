@@ -37,7 +37,7 @@ def with_extra(extra):
         pip = [sys.executable, "-m", "pip", "--python", python_of(folder), "install", "--quiet", "--no-compile"]
         subprocess.run([*pip, "--constraint", constraints, *requirements], check=True)
 
-    return _built(CACHE / f"{extra}-{hashlib.sha256(pins.encode()).hexdigest()[:12]}", install)
+    return built(CACHE / f"{extra}-{hashlib.sha256(pins.encode()).hexdigest()[:12]}", install)
 
 
 def without_torch(full):
@@ -48,7 +48,7 @@ def without_torch(full):
             if not package.name.startswith((*NEED_TORCH, "__pycache__")):
                 (_packages_of(folder) / package.name).symlink_to(package)
 
-    return _built(full.with_name(f"{full.name}-without-torch"), link)
+    return built(full.with_name(f"{full.name}-without-torch"), link)
 
 
 def python_of(folder):
@@ -59,7 +59,7 @@ def _packages_of(folder):
     return Path(sysconfig.get_path("purelib", "posix_prefix", {"base": folder}))
 
 
-def _built(folder, fill):
+def built(folder, fill):
     CACHE.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"):
         if not (folder / "complete").exists():

@@ -126,6 +126,12 @@ def test_led_runs_through_the_script(tmp_path):
     common.assert_memorised(tmp_path / "out")
     assert type(reference.load(tmp_path / "out")).__name__ == "LEDForConditionalGeneration"
 
+    model, peer = load(folder), reference.load(folder)
+    batch = collate(model, random_rows(2, source=(12, 13), vocabulary=model.config.vocab_size))
+    first_sees_all = batch | {"global_attention_mask": np.eye(1, 12, dtype=np.int64).repeat(2, 0)}
+    expected, without = (reference.gradients(peer, inputs)[0] for inputs in (first_sees_all, batch))
+    assert loss_and_gradients(model, batch)[0] == pytest.approx(expected, abs=1e-5) != without
+
 
 def test_mistakes_are_explained(tiny_folder, tmp_path):
     with pytest.raises(UsageError, match="run on torch, not paddle"):

@@ -49,6 +49,22 @@ def test_a_run_is_scored_from_its_own_references_and_rows_without_any_are_counte
     assert score({"predictions.jsonl": rows}, "--no_stemmer")["rouge1"] == 0
 
 
+def test_a_mark_between_sentences_is_a_boundary_and_no_word(score):
+    from rouge_score.rouge_scorer import RougeScorer
+
+    prediction, reference = "the dog ran<q>a cat sat down", "a cat sat<q>the old dog left"
+    expected = RougeScorer(["rouge1", "rougeLsum"]).score(*(x.replace("<q>", "\n") for x in (reference, prediction)))
+    result = score({"p.txt": prediction, "r.txt": reference})
+    assert {name: result[name] for name in expected} == pytest.approx(
+        {k: 100 * x.fmeasure for k, x in expected.items()}
+    )
+
+
+def test_a_list_may_be_the_sentences_of_one_reference(score):
+    rows = {"t.jsonl": jsonl({"prediction": "a b", "summary": ["a", "b"]})}
+    assert score(rows, "--summary_lists=sentences")["rouge1"] == 100 > score(rows)["rouge1"]
+
+
 def test_tables_are_matched_by_id(score):
     predictions = jsonl({"id": 7, "prediction": "a"}, {"id": 8, "prediction": "b"})
     assert score({"p.jsonl": predictions, "r.csv": "id,text,summary\n8,x,b\n7,y,a\n"})["rouge1"] == 100

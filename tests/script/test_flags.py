@@ -18,8 +18,9 @@ from tests.script.places import SCRIPT, read
     [
         ([], {"lerning_rate": 1}, "--lerning_rate is not supported. Did you mean --learning_rate?"),
         ([], {"learning": 1}, "--learning is not supported"),
-        ([], {"deepspeed": "zero.json"}, "--deepspeed is not supported: it belongs to one framework"),
-        ([], {"lang": "en_XX"}, "--lang is not supported: it is for mBART"),
+        ([], {"deepspeed": "zero.json"}, "--deepspeed is not supported. It belongs to one framework"),
+        (["--torch_compile"], {}, "--torch_compile is not supported"),
+        ([], {"source_template": "{text"}, "--source_template must name columns in braces"),
         ([], {"max_steps": "many"}, "invalid int value: 'many'"),
         ([], {"backend": "jax"}, "--backend: invalid choice"),
         ([], {"num_beams": 2, "generation_num_beams": 3}, "one setting, and they disagree"),
@@ -64,6 +65,12 @@ def test_flags_override_a_recipe_under_either_spelling(run, tmp_path, name):
     settings = read(run(tmp_path / name, warmup_steps=1, generation_num_beams=2) / "run_settings.json")
     assert (settings["warmup_steps"], settings["num_beams"]) == (1, 2)
     assert (settings["weight_decay"], settings["lr_scheduler_kwargs"]) == (0.25, {"num_cycles": 2})
+
+
+def test_upstreams_flags_that_cannot_matter_are_accepted(run, tmp_path, capsys):
+    (tmp_path / "recipe.yaml").write_text("dataloader_pin_memory: false\nfsdp: ''\n", encoding="utf-8")
+    run(tmp_path / "recipe.yaml", "--ddp-find-unused-parameters", tf32=False, ddp_timeout=1800, dry_run=True)
+    assert "As the model will see them" in capsys.readouterr().out
 
 
 def test_a_finished_folder_is_refused_before_the_data_is_read(run, refusal):

@@ -41,23 +41,31 @@ def wordpiece_folder(folder, model_type, tokens=WORDPIECES, **tokenizer_config):
     return folder
 
 
-def english_pegasus_folder(folder, **tokenizer_config):
-    folder.mkdir(exist_ok=True)
-    with (folder / "spiece.model").open("wb") as file:
+def write_sentencepiece(path, texts=ENGLISH, **options):
+    options = {"vocab_size": 40, "pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1} | options
+    path.parent.mkdir(exist_ok=True)
+    with path.open("wb") as file:
         sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=iter(ENGLISH),
+            sentence_iterator=iter(texts),
             model_writer=file,
-            vocab_size=40,
             hard_vocab_limit=False,
-            pad_id=0,
-            eos_id=1,
-            unk_id=2,
-            bos_id=-1,
-            user_defined_symbols=["<n>"],
             num_threads=1,
             minloglevel=2,
+            **options,
         )
+    return sentencepiece.SentencePieceProcessor(model_file=str(path))
+
+
+def english_pegasus_folder(folder, **tokenizer_config):
+    write_sentencepiece(folder / "spiece.model", user_defined_symbols=["<n>"])
     write_json(folder / "config.json", model_type="pegasus")
     if tokenizer_config:
         write_json(folder / "tokenizer_config.json", **tokenizer_config)
+    return folder
+
+
+def mbart_folder(folder, tokenizer_class):
+    write_sentencepiece(folder / "sentencepiece.bpe.model", unk_id=0, bos_id=1, eos_id=2, pad_id=-1)
+    write_json(folder / "config.json", model_type="mbart")
+    write_json(folder / "tokenizer_config.json", tokenizer_class=tokenizer_class)
     return folder

@@ -16,6 +16,7 @@ from seqport.errors import UsageError
 from seqport.hub import model_folder
 from seqport.models.vocabulary import extend_vocabulary
 from seqport.tokenization import AutoTokenizer, decode_summaries
+from seqport.tokenization.sentencepiece_rules import match_sentencepiece
 from seqport.weights import read_weights, write_safetensors
 from tests.tokenization.folders import ENGLISH, english_pegasus_folder, wordpiece_folder, write_json
 
@@ -87,6 +88,7 @@ def test_old_tokens_keep_their_ids(extended):
 @given(parts=st.lists(st.sampled_from([*ENGLISH[0].split(), *" .5é中", "hello", "<title>", "</s>"])))
 def test_covered_text_keeps_its_ids(extended, parts):
     old, new, _ = extended
+    match_sentencepiece(new)  # as the old one was, on being opened here
     text = " ".join(part for part in parts if old.unk_token_id not in old(part).input_ids)
     for variant in (text, text.replace(" ", "")):
         if old.unk_token_id not in old(variant).input_ids:

@@ -48,7 +48,7 @@ def test_warm_up_is_a_count_or_a_share_rounded_up(settings, steps):
         ({"evaluation_strategy": "epoch", "eval_strategy": "steps"}, "one setting, and they disagree"),
         ({"eval_strategy": "epochs"}, "`eval_strategy='epochs'` is not supported. Choose from: no, steps, epoch"),
         ({"optim": "sgd"}, "`optim='sgd'` is not supported"),
-        ({"report_to": ["wandb"]}, "`report_to='wandb'` is not supported"),
+        ({"report_to": ["comet_ml"]}, "`report_to='comet_ml'` is not supported"),
         ({"lr_scheduler_kwargs": '{"power": 2}'}, "linear schedule has no option power"),
         ({"lr_scheduler_kwargs": "power=2"}, "must be a JSON object"),
         ({"per_device_train_batch_size": 0}, "`per_device_train_batch_size` must be a whole number"),

@@ -12,8 +12,7 @@ from seqport.adapters.base import Arrays
 from seqport.adapters.model import AdaptedModel
 from seqport.errors import UsageError
 from seqport.files import read_json
-from seqport.generation.config import SETTINGS
-from seqport.models.config import read_generation_config
+from seqport.generation.config import SETTINGS, GenerationConfig
 from seqport.models.encoder_decoder import EncoderDecoder
 
 logger = logging.getLogger(__name__)
@@ -81,8 +80,9 @@ def _apply_tuned_settings(base: EncoderDecoder, adapter: SavedAdapter, overrides
         base.config.task_specific_params = tuned["task_specific_params"]
     if base.max_positions is not None and tuned.get("max_position_embeddings", 0) > base.max_positions:
         base.resize_position_embeddings(tuned["max_position_embeddings"])
+    base.resize_token_embeddings(tuned.get("vocab_size"))
     if (adapter.folder / "generation_config.json").exists():
-        generation = read_generation_config(adapter.folder, base.config.to_dict())
+        generation = GenerationConfig.of_model(adapter.folder, base.config.to_dict())
         base.generation_config = generation.updated(**{k: x for k, x in overrides.items() if k in SETTINGS})
 
 

@@ -1,11 +1,12 @@
 """A built-in model with adapters on some of its linear layers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from seqport import upstream
 from seqport.adapters import peft_format, selection
 from seqport.adapters.base import KINDS, Adapter, AdapterConfig, Arrays
 from seqport.backends import Tensor
@@ -13,11 +14,12 @@ from seqport.errors import UsageError
 from seqport.files import write_json
 from seqport.generation import GenerationConfig
 from seqport.models.encoder_decoder import EncoderDecoder
+from seqport.models.module import Module
 from seqport.models.parameters import HostView
 
 DEFAULT_RANK = 8
 _QUERIES_AND_VALUES = ("q", "v", "q_proj", "v_proj")  # in T5, and in BART and Pegasus
-_TUNED_SETTINGS = ("task_specific_params", "max_position_embeddings")  # of config.json; a run may change these
+_TUNED_SETTINGS = ("task_specific_params", "max_position_embeddings", "vocab_size")  # a run may change these
 _FORWARDED = (  # the members that an adapted model leaves to its base
     *("config", "name_or_path", "max_positions", "loss", "target_logits", "generate", "prepare_weights"),
     *("gradient_checkpointing_enable", "resize_position_embeddings"),
@@ -59,7 +61,7 @@ def target_layers(model: EncoderDecoder, targets: str | Sequence[str] | None) ->
     return [name for name in model.linears if name in chosen]
 
 
-class AdaptedModel:
+class AdaptedModel(Module):
     """Trains and saves only its adapters, which sit on the base model's layers."""
 
     saves_parameters_by_name = False
@@ -78,15 +80,10 @@ class AdaptedModel:
             arrays = adapter.initial() if arrays is None else adapter.imported(arrays)
             adapter.weights = {part: self.backend.parameter(array) for part, array in arrays.items()}
 
-        tensors = base.parameters.tensors
-        # Pegasus computes its positions, so their last bit may depend on the machine.
-        stored = {name: tensor for name, tensor in tensors.items() if "embed_positions" not in name}
-        self.base_fingerprint = selection.fingerprint(self.backend, stored)
-        settings = (config.kind, config.rank, float(config.alpha), float(config.dropout), dict(config.options))
-        self.fingerprint = selection.fingerprint(self.backend, {}, self.base_fingerprint, *settings)
-        self._trainable_before = dict(base.trainable_parameters())
-        for tensor in self._trainable_before.values():
-            self.backend.set_trainable(tensor, False)
+        self._take_fingerprints()
+        self._trainable_before = list(base.trainable_parameters())
+        for name in self._trainable_before:
+            base.parameters.freeze(name)
         for adapter in self.adapters.values():
             adapter.linear.adapter = adapter
 
@@ -96,7 +93,7 @@ class AdaptedModel:
         return getattr(self.base, name)
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
-        return self.base(*arguments, **options)
+        return self.base(*arguments, **{"dropout": self._next_dropout()} | options)
 
     @property
     def generation_config(self) -> GenerationConfig:
@@ -106,8 +103,24 @@ class AdaptedModel:
     def generation_config(self, config: GenerationConfig) -> None:
         self.base.generation_config = config
 
+    def named_parameters(self) -> Iterator[tuple[str, Tensor]]:
+        yield from self.base.named_parameters()
+        for name, adapter in self.adapters.items():
+            yield from ((f"{name}.{part}", tensor) for part, tensor in adapter.weights.items())
+
+    def parameters(self) -> Iterator[Tensor]:
+        return (tensor for _, tensor in self.named_parameters())
+
     def trainable_parameters(self) -> dict[str, Tensor]:
-        return {f"{name}.{part}": x for name, adapter in self.adapters.items() for part, x in adapter.weights.items()}
+        """Only adapters are saved, so nothing else may train."""
+        of_the_base = self.base.parameters.tensors
+        return {name: x for name, x in super().trainable_parameters().items() if name not in of_the_base}
+
+    def resize_token_embeddings(self, *arguments: Any, **options: Any) -> Tensor:
+        """The new rows are frozen with the rest of the base, and are made again when the adapter is opened."""
+        table = self.base.resize_token_embeddings(*arguments, **options)
+        self._take_fingerprints()
+        return table
 
     def state_dict(self) -> dict[str, np.ndarray]:
         """A copy of every tensor of the plain model that gives the same outputs."""
@@ -121,13 +134,14 @@ class AdaptedModel:
             for adapter in self.adapters.values():
                 self.backend.assign(adapter.linear.weight, adapter.merged_weight())
                 adapter.linear.adapter = None
-        for tensor in self._trainable_before.values():
-            self.backend.set_trainable(tensor, True)
+        for name in self._trainable_before:
+            self.backend.set_trainable(self.base.parameters.tensors[name], True)
         self.adapters = {}
         return self.base
 
-    def save_pretrained(self, save_directory: str | Path) -> None:
+    def save_pretrained(self, save_directory: str | Path, **lacking: Any) -> None:
         """Write the adapter alone, as a folder that opens here and in peft."""
+        upstream.SAVE_PRETRAINED.check(lacking)
         if not self.adapters:
             raise UsageError("This adapter was merged. Save the model that merge_and_unload returned.")
         folder = Path(save_directory)
@@ -143,7 +157,7 @@ class AdaptedModel:
         tuned = {name: value for name, value in self.base.config.to_dict().items() if name in _TUNED_SETTINGS}
         extras = {"kind": config.kind, "dropout": config.dropout, "config": tuned}
         write_json(folder / peft_format.EXTRAS, extras | {"base_fingerprint": self.base_fingerprint})
-        write_json(folder / "generation_config.json", self.generation_config.to_dict())
+        self.generation_config.save_pretrained(folder)
         parts = ((name, *item) for name, adapter in self.adapters.items() for item in adapter.exported().items())
         peft_format.write_weights(folder, {f"{name}.{part}": array for name, part, array in parts})
 
@@ -151,6 +165,14 @@ class AdaptedModel:
         own = [x for adapter in self.adapters.values() for x in adapter.weights.values()]
         what = f"{self.adapter_config.kind} on {len(self.adapters)} layers"
         selection.log_share(what, own, [*own, *self.base.parameters.tensors.values()])
+
+    def _take_fingerprints(self) -> None:
+        config = self.adapter_config
+        # Pegasus computes its positions, so their last bit may depend on the machine.
+        stored = {name: x for name, x in self.base.parameters.tensors.items() if "embed_positions" not in name}
+        self.base_fingerprint = selection.fingerprint(self.backend, stored)
+        settings = (config.kind, config.rank, float(config.alpha), float(config.dropout), dict(config.options))
+        self.fingerprint = selection.fingerprint(self.backend, {}, self.base_fingerprint, *settings)
 
     def _targets(self) -> list[str]:
         endings = sorted({name.rpartition(".")[2] for name in self.adapters})

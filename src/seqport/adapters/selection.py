@@ -1,10 +1,11 @@
 """Training only the parameters whose names match some patterns."""
 
+import functools
 import hashlib
 import logging
 import math
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,8 @@ logger = logging.getLogger(__name__)
 
 def train_only(model: Any, patterns: str | Sequence[str]) -> None:
     """Freeze every parameter in whose name none of these regular expressions is found."""
-    parameters = dict(model.trainable_parameters())
+    every_parameter = model.trainable_parameters
+    parameters = dict(every_parameter())
     chosen: set[str] = set()
     for pattern in compiled(patterns):
         if not (found := set(filter(pattern.search, parameters))):
@@ -30,9 +32,13 @@ def train_only(model: Any, patterns: str | Sequence[str]) -> None:
     for tensor in frozen.values():
         model.backend.set_trainable(tensor, False)
     # Set on the instance, which asks nothing of the model's class beyond the protocol.
-    model.trainable_parameters = kept.copy
+    model.trainable_parameters = functools.partial(_among, every_parameter, chosen)
     model.fingerprint = fingerprint(model.backend, frozen, getattr(model, "fingerprint", None))
     log_share("the parameters that match", kept.values(), parameters.values())
+
+
+def _among(parameters: Callable[[], Mapping[str, Tensor]], names: Collection[str]) -> dict[str, Tensor]:
+    return {name: tensor for name, tensor in parameters().items() if name in names}
 
 
 def compiled(patterns: str | Sequence[str]) -> list[re.Pattern[str]]:

@@ -4,6 +4,8 @@ import functools
 import importlib
 import importlib.util
 import logging
+import random
+import re
 import sys
 from types import ModuleType
 
@@ -13,12 +15,24 @@ from seqport.backends.base import IGNORED_LABEL, Backend, Tensor
 from seqport.backends.environment import COMMANDS, current_launch
 from seqport.errors import UsageError
 
-__all__ = ["BACKENDS", "DEVICES", "IGNORED_LABEL", "Backend", "Tensor", "get_backend", "on_host"]
+__all__ = [
+    "BACKENDS",
+    "DEVICES",
+    "IGNORED_LABEL",
+    "TENSOR_TYPES",
+    "Backend",
+    "Tensor",
+    "device_named",
+    "get_backend",
+    "on_host",
+    "set_seed",
+]
 
 logger = logging.getLogger(__name__)
 
 # Each backend's name is also its framework's module and its extra. The value is what pip installs.
 BACKENDS = {"torch": "torch", "mindspore": "mindspore", "paddle": "paddlepaddle"}
+TENSOR_TYPES = {"pt": "torch", "ms": "mindspore", "pd": "paddle"}  # as transformers and its ports abbreviate them
 DEVICES = {"auto": "auto", "cpu": "cpu", "gpu": "gpu", "cuda": "gpu", "ascend": "ascend", "npu": "ascend"}
 
 
@@ -54,6 +68,32 @@ def get_backend(
     static_shapes = device == "ascend" if static_shapes is None else static_shapes
     # Static shapes on a CPU simulate an accelerator, so they run the operators that it would.
     return _create(name, device, static_shapes, portable_kernels or static_shapes or device != "cpu")
+
+
+def device_named(device: object) -> str:
+    """One of DEVICES, for a device as transformers takes it: a name, a framework's object, or a card's number."""
+    if isinstance(device, dict) and list(device) == [""]:  # a device_map of the whole model
+        return device_named(device[""])
+    if isinstance(device, int):
+        device = "cpu" if device < 0 else f"auto:{device}"
+    found = re.fullmatch(r"(?:Place\()?(\w+)(?::0)?\)?", "auto" if device is None else str(device))
+    if found is None or found[1] not in DEVICES:
+        raise UsageError(
+            f"A model runs whole on one of {', '.join(DEVICES)}, not on {device!r}. "
+            "Choose a card with CUDA_VISIBLE_DEVICES or ASCEND_RT_VISIBLE_DEVICES."
+        )
+    return DEVICES[found[1]]
+
+
+def set_seed(seed: int, deterministic: bool = False) -> None:
+    """Seed Python, NumPy and the frameworks that are loaded, and with them sampling and `model.train()`."""
+    if deterministic:
+        raise UsageError("`deterministic` is not supported. Set `full_determinism` in the training arguments.")
+    for name, function in {"torch": "manual_seed", "mindspore": "set_seed", "paddle": "seed"}.items():
+        if name in sys.modules:
+            getattr(sys.modules[name], function)(seed)
+    random.seed(seed)
+    np.random.seed(seed)
 
 
 def on_host(values: object) -> np.ndarray:

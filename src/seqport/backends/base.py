@@ -282,6 +282,9 @@ class Backend(ABC):
     def set_trainable(self, parameter: Tensor, trainable: bool) -> None:
         """Whether gradients are tracked for it. A new parameter is trainable."""
 
+    def is_trainable(self, parameter: Tensor) -> bool:
+        return bool(parameter.requires_grad)
+
     @abstractmethod
     def no_grad(self) -> AbstractContextManager[Any]: ...
 

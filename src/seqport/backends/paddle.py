@@ -213,6 +213,9 @@ class PaddleBackend(Backend):
     def set_trainable(self, parameter: Tensor, trainable: bool) -> None:
         parameter.stop_gradient = not trainable
 
+    def is_trainable(self, parameter: Tensor) -> bool:
+        return not parameter.stop_gradient
+
     def no_grad(self) -> AbstractContextManager[Any]:
         return paddle.no_grad()
 

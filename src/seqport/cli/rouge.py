@@ -5,6 +5,7 @@ import json
 import logging
 from statistics import fmean
 
+from seqport.data.columns import SUMMARY_LISTS
 from seqport.errors import UsageError
 from seqport.metrics import Rouge, mean_interval
 from seqport.reports.predictions import ROUGE_LABELS, count_empty, score_rows
@@ -29,11 +30,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     reading.add_argument("--summary_column", help="The column of references.")
     reading.add_argument("--id_column", help="The column that matches rows across tables.")
     reading.add_argument("--encoding", help="The encoding of text files, such as gb18030.")
+    reading.add_argument("--summary_lists", choices=SUMMARY_LISTS, help="What a list holds. Default: references.")
     reading.add_argument("--delimiter", help="The character between cells, or 'tab'.")
 
 
 def run(args: argparse.Namespace) -> None:
-    request = PairRequest(summary=args.summary_column, id=args.id_column, prediction=args.prediction_column)
+    named = {"summary": args.summary_column, "id": args.id_column, "prediction": args.prediction_column}
+    request = PairRequest(**named, summary_lists=args.summary_lists)
     every_row = read_summaries(args.predictions, args.references, request, args.encoding, args.delimiter)
     rows = [row for row in every_row if row.references]
     if not rows:

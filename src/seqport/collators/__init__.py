@@ -1,5 +1,5 @@
 """Rows into padded batches, in NumPy."""
 
-from seqport.collators.seq2seq import DataCollatorForSeq2Seq, shift_right
+from seqport.collators.seq2seq import DataCollatorForSeq2Seq, decoder_inputs_for, shift_right
 
-__all__ = ["DataCollatorForSeq2Seq", "shift_right"]
+__all__ = ["DataCollatorForSeq2Seq", "decoder_inputs_for", "shift_right"]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from seqport.backends import IGNORED_LABEL, Backend, get_backend, on_host
+from seqport.backends import IGNORED_LABEL, TENSOR_TYPES, Backend, get_backend, on_host
 from seqport.errors import UsageError
 from seqport.flags import first_set
 
@@ -14,17 +14,30 @@ logger = logging.getLogger(__name__)
 
 _PADDING = {True: "longest", False: "do_not_pad", "longest": "longest", "max_length": "max_length"}
 _PADDING["do_not_pad"] = "do_not_pad"
-_FRAMEWORKS = {"pt": "torch", "ms": "mindspore", "pd": "paddle"}
 _NO_LIMIT = 10**9  # a tokenizer without a limit claims 1e30
 _BY_SOURCE_TOKEN = ("attention_mask", "global_attention_mask", "special_tokens_mask")
 _BY_TARGET_TOKEN = ("decoder_attention_mask",)
 
 
-def shift_right(labels: np.ndarray, pad_token_id: int, decoder_start_token_id: int) -> np.ndarray:
+def shift_right(labels: np.ndarray, pad_token_id: int, decoder_start_token_id: int | np.ndarray) -> np.ndarray:
     """The decoder's inputs: the start token, then each label but the last."""
     shifted = np.roll(labels, 1, axis=1)
     shifted[:, :1] = decoder_start_token_id
     return np.where(shifted == IGNORED_LABEL, pad_token_id, shifted)
+
+
+def decoder_inputs_for(labels: np.ndarray, pad: int, start: int, config: Any) -> np.ndarray:
+    return shift_right(labels, pad, _last_tokens(labels, pad) if _starts_with_its_last(config) else start)
+
+
+def _starts_with_its_last(config: Any) -> bool:
+    """mBART has no start token: it moves each target's last one, the language or the end, to the front."""
+    return getattr(config, "model_type", None) in ("mbart", "plbart")
+
+
+def _last_tokens(labels: np.ndarray, pad: int) -> np.ndarray:
+    lengths = ((labels != IGNORED_LABEL) & (labels != pad)).sum(1, keepdims=True)
+    return np.take_along_axis(labels, lengths - 1, 1)
 
 
 class DataCollatorForSeq2Seq:
@@ -55,6 +68,12 @@ class DataCollatorForSeq2Seq:
         own_start = getattr(config, "decoder_start_token_id", None)
         self.decoder_start_token_id = first_set(decoder_start_token_id, own_start)
         self.max_positions = getattr(config, "max_position_embeddings", None) or _NO_LIMIT
+        self._rotates = decoder_start_token_id is None and _starts_with_its_last(config)
+        # With relative positions, a second start token looks just like the first, so the model could never pass it.
+        is_t5 = getattr(config, "model_type", None) in ("t5", "mt5", "umt5", "longt5")
+        self._drops_start = is_t5 and self.decoder_start_token_id not in (None, self.pad_token_id)
+        if self._drops_start and self.decoder_start_token_id == getattr(tokenizer, "cls_token_id", None):
+            logger.info("The decoder starts with %s, so the labels will not repeat it.", tokenizer.cls_token)
 
         if (padding := getattr(padding, "value", padding)) not in _PADDING:
             raise UsageError(f"Unknown padding {padding!r}. Use True, False, 'longest' or 'max_length'.")
@@ -96,6 +115,8 @@ class DataCollatorForSeq2Seq:
     def _targets(self, fields: dict[str, list[Any]]) -> dict[str, Any]:
         labels = fields.pop("labels", [])
         inputs = fields.pop("decoder_input_ids", [])
+        if self._drops_start and not inputs and "decoder_attention_mask" not in fields:
+            labels = [self._without_start(row) for row in labels]
         if not (rows := [row for row in (*labels, *inputs) if row is not None]):
             return {}
         width = self._width(rows, self.max_target_length, "target")
@@ -105,9 +126,14 @@ class DataCollatorForSeq2Seq:
             batch["labels"][[row is None for row in labels]] = IGNORED_LABEL
         if any(row is not None for row in inputs):
             batch["decoder_input_ids"] = padded(inputs, width, self.pad_token_id)
-        elif self.decoder_start_token_id is not None:
-            batch["decoder_input_ids"] = shift_right(batch["labels"], self.pad_token_id, self.decoder_start_token_id)
+        elif self._rotates or self.decoder_start_token_id is not None:
+            start = _last_tokens(batch["labels"], self.pad_token_id) if self._rotates else self.decoder_start_token_id
+            batch["decoder_input_ids"] = shift_right(batch["labels"], self.pad_token_id, start)
         return batch
+
+    def _without_start(self, labels: Any) -> Any:
+        repeats = labels is not None and len(labels) > 1 and on_host(labels)[0] == self.decoder_start_token_id
+        return labels[1:] if repeats else labels
 
     def _width(self, rows: Sequence[Any], fixed_width: int, side: str) -> int:
         width = longest = max(map(len, rows))
@@ -146,5 +172,5 @@ def _stack(values: list[Any]) -> Any:
 def _convert(batch: dict[str, Any], kind: str | Backend) -> dict[str, Any]:
     if kind == "np":
         return batch
-    backend = kind if isinstance(kind, Backend) else get_backend(_FRAMEWORKS.get(kind, kind))
+    backend = kind if isinstance(kind, Backend) else get_backend(TENSOR_TYPES.get(kind, kind))
     return {name: backend.asarray(x) if isinstance(x, np.ndarray) else x for name, x in batch.items()}

@@ -4,8 +4,10 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
+from seqport.data.columns import SUMMARY_LISTS
 from seqport.data.encodings import check_encoding
 from seqport.data.formats.delimited import check_delimiter
+from seqport.data.templates import Template
 from seqport.errors import UsageError, check_counts
 from seqport.flags import as_list, flag
 
@@ -36,6 +38,14 @@ class DataArguments:
     max_train_samples: int | None = flag(None, "Train on only the first so many usable rows.")
     max_eval_samples: int | None = flag(None, "Evaluate on only the first so many usable rows.")
     max_predict_samples: int | None = flag(None, "Summarize only the first so many rows.")
+    source_template: str | None = flag(
+        None, "Makes each document from columns, as in '{query} {text}'. Default: the model's own; '' means none."
+    )
+    summary_lists: str | None = flag(
+        None, "What a list in the summary column holds. Default: references, with a warning.", choices=SUMMARY_LISTS
+    )
+    lang: str | None = flag(None, "For mBART: the language of the documents and the summaries, such as zh_CN.")
+    forced_bos_token: str | None = flag(None, "The token that every summary begins with. mBART-50's default: --lang.")
 
     def __post_init__(self) -> None:
         for name in ("train_file", "validation_file", "test_file"):
@@ -44,6 +54,8 @@ class DataArguments:
         if self.val_max_target_length is None:
             self.val_max_target_length = self.max_target_length
         check_counts(**{name: value for name, value in vars(self).items() if name.startswith(("max_", "val_max_"))})
+        if self.source_template:
+            Template(self.source_template)
         if self.encoding is not None:
             check_encoding(self.encoding)
         if self.delimiter is not None:

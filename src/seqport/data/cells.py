@@ -8,6 +8,7 @@ import unicodedata
 import warnings
 from typing import Any
 
+from seqport.data.sentence_marks import as_lines
 from seqport.data.tables import is_blank
 
 _STRING = r"""(?:"[^"\\]*(?:\\.[^"\\]*)*"|'[^'\\]*(?:\\.[^'\\]*)*')"""
@@ -34,11 +35,17 @@ def as_text(value: Any) -> str:
     return str(value)
 
 
-def as_references(value: Any) -> list[str]:
-    """A list is several references, also when it was written out into a cell of a CSV file."""
+def as_list_of_texts(value: Any) -> list[str]:
+    """A list's items, also when it was written out into a cell of a CSV file."""
     if isinstance(value, str) and _WRITTEN_LIST.fullmatch(value.strip()):
         value = _parse_list(value)
     return [text for text in map(as_text, value if isinstance(value, list | tuple) else [value]) if text]
+
+
+def as_references(value: Any, lists: str | None) -> list[str]:
+    """A list holds several references, unless `lists` says that it holds the sentences of one."""
+    texts = list(map(as_lines, as_list_of_texts(value)))
+    return ["\n".join(texts)] if texts and lists == "sentences" else texts
 
 
 def _parse_list(written: str) -> list[str] | str:

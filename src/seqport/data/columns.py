@@ -18,7 +18,7 @@ def _tiers(*tiers: str) -> list[set[str]]:
 # A name of an earlier tier wins: beside "text" and "summary", "source" is a newspaper and "title" a title.
 _TEXT_NAMES = _tiers(
     "text texts article articles document documents dialogue dialog content contents body fulltext"
-    " sourcetext inputtext articletext articlebody maintext originaltext"
+    " sourcetext shorttext inputtext articletext articlebody maintext originaltext"
     " 正文 文本 原文 内容 內容 文章 文档 文檔 全文 对话 對話 文章内容 文章內容"
     " 新闻内容 新聞內容 新闻正文 新聞正文",
     "source src input inputs doc story passage transcript conversation report 新闻 新聞 输入 輸入",
@@ -26,13 +26,14 @@ _TEXT_NAMES = _tiers(
 _SUMMARY_NAMES = _tiers(
     "summary summaries highlights highlight target targets tgt tldr summarization targettext summarytext"
     " referencesummary 摘要 总结 總結 概要 简介 簡介 参考摘要 參考摘要",
-    "abstract abst",
+    "abstract abst abstracttext",
     "title headline label labels output reference references 标题 標題 题目 題目 标签 標籤 输出 輸出"
     " 新闻标题 新聞標題 文章标题 文章標題",
 )
 _ID_NAMES = _tiers("id 编号 編號", "uid uuid guid docid documentid articleid paperid fname idx 序号 序號")
 # Papers come as an abstract and a title, and then the abstract is the document.
 _ABSTRACT_NAMES = _tiers("abstract abst 摘要")
+SUMMARY_LISTS = ["references", "sentences"]
 _LONGEST_NAME = 500  # A survey names its columns with whole questions.
 
 
@@ -41,10 +42,13 @@ class Columns:
     text: str
     summaries: tuple[str, ...]
     id: str | None
+    fields: tuple[str, ...] = ()  # The column for each field of the template.
 
     def __str__(self) -> str:
         summaries = f"summaries from {', '.join(map(repr, self.summaries))}" if self.summaries else "no summaries"
-        return f"text from {self.text!r}, {summaries}" + (f", ids from {self.id!r}" if self.id else "")
+        return f"text from {listed(self.fields or [self.text])}, {summaries}" + (
+            f", ids from {self.id!r}" if self.id else ""
+        )
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,16 @@ class ColumnRequest:
     summary: str | None = None
     id: str | None = None
     need_summaries: bool = True
+    summary_lists: str | None = None  # What a list in the summary column holds: "references" or "sentences".
+
+    def __post_init__(self) -> None:
+        if self.summary_lists not in (None, *SUMMARY_LISTS):
+            raise UsageError(f"`summary_lists` must be {' or '.join(SUMMARY_LISTS)}, not {self.summary_lists!r}.")
+
+    @property
+    def fields(self) -> list[str]:
+        """Those of a template. "text" is the text column, under whichever name."""
+        return []
 
     def header_score(self, cells: Sequence[str]) -> int:
         """How much a row looks like the header: 0 unless it names a text column."""
@@ -65,6 +79,12 @@ class ColumnRequest:
 
     def choose(self, names: Sequence[str], source: str) -> Columns:
         texts, summaries, ids = self._candidates(names)
+        for field in self.fields:
+            if field != "text" and len(_named(names, field)) != 1:
+                raise UsageError(
+                    f"{source} has no column {field!r} for `source_template`. Its columns are {listed(names)}. "
+                    "A tuned model brings its own template; `source_template=''` turns that off."
+                )
         if len(texts) != 1:
             raise _unsettled(source, "text", self.text, texts, names)
         if self.id and len(ids) != 1:
@@ -78,12 +98,13 @@ class ColumnRequest:
             if summaries or self.summary:
                 logger.warning("%s Going on without references.", problem)
             summaries = []
-        return Columns(texts[0], tuple(summaries), ids[0] if len(ids) == 1 else None)
+        fields = tuple(texts[0] if field == "text" else _named(names, field)[0] for field in self.fields)
+        return Columns(texts[0], tuple(summaries), ids[0] if len(ids) == 1 else None, fields)
 
     @property
     def names_by_place(self) -> bool:
         """Whether the user has said that there is no header, by naming a column as column1."""
-        return is_by_place(self.text)
+        return any(map(is_by_place, (self.text, *self.fields)))
 
     def summaries_among(self, names: Sequence[str]) -> tuple[str, ...]:
         """Where documents are optional. They still come first: beside a title, an abstract is not the summary."""
@@ -95,13 +116,16 @@ class ColumnRequest:
         return found[0] if len(found) == 1 else None
 
     def _candidates(self, names: Sequence[str]) -> tuple[list[str], list[str], list[str]]:
-        named_text = _named(names, self.text)
+        # A template that has no {text} needs no text column, and its first field stands in for one.
+        text = self.text or (self.fields[0] if self.fields and "text" not in self.fields else None)
+        named_text = _named(names, text)
         named_summary = _named(names, self.summary)
         named_id = _named(names, self.id)
-        free = [name for name in names if name not in named_text + named_summary + named_id]
+        in_template = [name for field in self.fields if field != "text" for name in _named(names, field)]
+        free = [name for name in names if name not in named_text + named_summary + named_id + in_template]
         ids = named_id if self.id else _usual(free, _ID_NAMES)
-        texts = named_text if self.text else _usual(free, _TEXT_NAMES)
-        may_be_abstract = not texts and not self.text
+        texts = named_text if text else _usual(free, _TEXT_NAMES)
+        may_be_abstract = not texts and not text
         if may_be_abstract:
             texts = _usual(free, _ABSTRACT_NAMES)
         rest = [name for name in free if name not in texts + ids]
@@ -113,6 +137,11 @@ class ColumnRequest:
 
 def is_by_place(name: str | None) -> bool:
     return bool(re.fullmatch(r"column\d+", name or ""))
+
+
+def questions_among(names: Sequence[str]) -> list[str]:
+    """The columns that say what to summarize, or that hold the document itself, in instruction data."""
+    return _usual(names, _tiers("instruction prompt query question 指令 问题 問題"))
 
 
 def _plain(name: str) -> str:

@@ -22,6 +22,7 @@ _CHARACTERS_SHOWN = 400
 _UNKNOWN_SAMPLE_ROWS = 2000
 _WARN_TRUNCATED = 0.05
 _WARN_UNKNOWN = 0.02
+_WARN_ALIKE = 0.7
 _STOP_UNKNOWN = 0.5
 _UNKNOWN_CURE = "Add the missing characters with `seqport extend-vocabulary`, or choose a model made for this language."
 
@@ -51,6 +52,7 @@ class DataReport:
     _sides: list[_Side]
     _shared: dict[tuple[str, str], int]  # Rows of the second split whose document is also in the first.
     _samples: list[str]
+    _alike: dict[str, float]  # The share of each split's rows that have its commonest document.
 
     def describe(self) -> str:
         """The whole account, as text for a terminal."""
@@ -86,6 +88,12 @@ class DataReport:
                 )
             if side.unknown > _WARN_UNKNOWN:
                 yield f"{side.unknown:.0%} of the tokens in {rows} are unknown. {_UNKNOWN_CURE}"
+        for split, share in self._alike.items():
+            if share > _WARN_ALIKE:
+                yield (
+                    f"{share:.0%} of the {split} rows have one and the same document. If another column holds what "
+                    "is to be summarized, name it with `text_column` or `source_template`."
+                )
         for (first, second), count in self._shared.items():
             if count and "train" in (first, second):
                 yield (
@@ -110,7 +118,8 @@ def inspect_data(datasets: Mapping[str, TokenizedDataset], tokenizer: Any) -> Da
         for first, second in itertools.combinations(datasets, 2)
     }
     samples = [line for split, rows in datasets.items() for line in _show(split, rows, tokenizer)]
-    return DataReport(sides, shared, samples)
+    alike = {split: max(Counter(texts).values()) / len(texts) for split, texts in documents.items() if texts[2:]}
+    return DataReport(sides, shared, samples, alike)
 
 
 def _unknown_share(column: TokenColumn, texts: Mapping[int, str], is_unknown: Callable[[str], bool]) -> float:

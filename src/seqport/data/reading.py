@@ -4,15 +4,16 @@ import itertools
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
-from seqport.data import limits
-from seqport.data.cells import as_references, as_text
-from seqport.data.columns import ColumnRequest, Columns
-from seqport.data.encodings import DAMAGE, choose_encoding
+from seqport.data.columns import Columns
+from seqport.data.converting import Converter, RowRequest
+from seqport.data.encodings import choose_encoding
 from seqport.data.examples import Example, ExampleList
 from seqport.data.formats import read_lines, read_table
+from seqport.data.formats.pairs import without_their_targets
 from seqport.data.sources import Paths, Source, find_sources
-from seqport.data.tables import Row, Table, is_blank
+from seqport.data.tables import Table, is_blank
 from seqport.errors import UsageError
 from seqport.wording import counted
 
@@ -33,29 +34,34 @@ def read_examples(
     encoding: str | None = None,
     delimiter: str | None = None,
     need_summaries: bool = True,
+    source_template: str | None = None,
+    summary_lists: str | None = None,
 ) -> Sequence[Example]:
     """The rows of one or more files or globs, in order.
 
     With `need_summaries`, a bad row is named in a warning and left out. Without it, every row that is
     not wholly empty gives one example, so that predictions line up with their input.
     """
-    request = ColumnRequest(text_column, summary_column, id_column, need_summaries)
+    request = RowRequest(text_column, summary_column, id_column, need_summaries, summary_lists, source_template)
     return collect_examples(read_tables(paths, request, encoding, delimiter), request)
 
 
-def read_documents(content: bytes, *, encoding: str | None = None) -> Sequence[Example]:
+def read_documents(
+    content: bytes, *, encoding: str | None = None, source_template: str | None = None
+) -> Sequence[Example]:
     """One example for each line of standard input that is not blank."""
     source = Source("standard input", content)
     with source.open() as stream:
         table = read_lines(source, choose_encoding(stream, source.name, encoding))
-    return collect_examples([table], ColumnRequest(need_summaries=False))
+    return collect_examples([table], RowRequest(need_summaries=False, source_template=source_template))
 
 
-def read_tables(paths: Paths, request: ColumnRequest, encoding: str | None, delimiter: str | None) -> Iterator[Table]:
-    return (read_table(source, request, encoding, delimiter) for source in find_sources(paths))
+def read_tables(paths: Paths, request: RowRequest, encoding: str | None, delimiter: str | None) -> Iterator[Table]:
+    sources = without_their_targets(find_sources(paths))
+    return (read_table(source, request, encoding, delimiter) for source in sources)
 
 
-def collect_examples(tables: Iterable[Table], request: ColumnRequest, most: int | None = None) -> ExampleList:
+def collect_examples(tables: Iterable[Table], request: RowRequest, most: int | None = None) -> ExampleList:
     """The examples of one split. Reading stops after `most` of them."""
     places = itertools.count()
     names = []
@@ -71,7 +77,7 @@ def collect_examples(tables: Iterable[Table], request: ColumnRequest, most: int 
     return ExampleList.join(examples)
 
 
-def _read(table: Table, request: ColumnRequest, places: Iterator[int], most: int | None) -> ExampleList:
+def _read(table: Table, request: RowRequest, places: Iterator[int], most: int | None) -> ExampleList:
     rows = (row for row in table.rows if row.fault or not all(map(is_blank, row.cells.values())))
     head = list(itertools.islice(rows, _COLUMN_SEARCH_ROWS))
     if not head:
@@ -83,11 +89,11 @@ def _read(table: Table, request: ColumnRequest, places: Iterator[int], most: int
             faults[str(row.fault)].append(row.number)
         raise _no_usable_row(table, faults)
     names = list(dict.fromkeys(name for row in head for name in row.cells))
-    columns = table.columns or request.choose(names, table.name)
+    converter = Converter(request, _columns(table, request, names), names, table.name)
 
     def usable() -> Iterator[Example]:
         for row in itertools.chain(head, rows):
-            example, fault = _convert(row, columns, next(places), f"{table.name}, {table.unit} {row.number}")
+            example, fault = converter.convert(row, next(places), f"{table.name}, {table.unit} {row.number}")
             if request.need_summaries and not (fault or example.references):
                 fault = "no summary"
             if fault:
@@ -98,41 +104,20 @@ def _read(table: Table, request: ColumnRequest, places: Iterator[int], most: int
     examples = ExampleList(itertools.islice(usable(), most))
     if not examples:
         raise _no_usable_row(table, faults)
-    logger.info("%s: %s (%s); %s.", table.name, counted(len(examples), "row"), table.description, columns)
+    logger.info("%s: %s (%s); %s.", table.name, counted(len(examples), "row"), table.description, converter.columns)
+    converter.warn()
     if total := sum(map(len, faults.values())):
         fate = "left out" if request.need_summaries else "kept, so that outputs line up"
         logger.warning("%s: bad rows %s: %s. %s.", table.name, fate, f"{total:,}", _listed(faults, table.unit))
     return examples
 
 
-def _convert(row: Row, columns: Columns, place: int, where: str) -> tuple[Example, str | None]:
-    """What can be made of a row, and what is wrong with it."""
-    identifier = row.cells.get(columns.id) if columns.id else None
-    if type(identifier) is not int:
-        identifier = _mended(as_text(identifier)) or place
-    if row.fault:
-        return Example(identifier, ""), row.fault
-    fields = [as_text(row.cells.get(columns.text))]
-    fields += [text for name in columns.summaries for text in as_references(row.cells.get(name))]
-    limits.check_field_size(where, max(map(len, fields)))
-    text, *references = map(_mended, fields)
-    cells = {name: text if name == columns.text else _as_column(cell) for name, cell in row.cells.items()}
-    example = Example(identifier, text, tuple(references), cells)
-    if [text, *references] != fields:
-        return example, "characters that do not decode (is `encoding` needed?)"
-    return example, None if text else "no text"
-
-
-def _as_column(cell: object) -> object:
-    return cell if isinstance(cell, list) else _mended(as_text(cell))
-
-
-def _mended(text: str) -> str:
-    try:
-        text.encode()  # Many times faster than a search for surrogates.
-    except UnicodeEncodeError:
-        return DAMAGE.sub("\ufffd", text)
-    return text
+def _columns(table: Table, request: RowRequest, names: Sequence[str]) -> Columns:
+    if table.columns is None:
+        return request.choose(names, table.name)
+    if request.template:
+        request.template.fill("")  # Refuses one that a line of text cannot fill.
+    return replace(table.columns, fields=(table.columns.text,) * len(request.fields))
 
 
 def _no_usable_row(table: Table, faults: _Faults) -> UsageError:

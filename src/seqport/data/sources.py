@@ -6,6 +6,7 @@ import io
 import re
 import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, cast
 
@@ -64,21 +65,31 @@ class Source:
 
 
 def find_sources(paths: Paths) -> list[Source]:
-    """Files in the order given, and a glob's files in natural order."""
-    sources = []
+    files = find_files(paths)
+    with _readable():  # A pipe can be read only once.
+        return [Source(str(path), path if path.is_file() else path.read_bytes(), sheet) for path, sheet in files]
+
+
+def find_files(paths: Paths) -> list[tuple[Path, str | None]]:
+    """Files in the order given, and a glob's files in natural order, each with the sheet named after it."""
+    files: list[tuple[Path, str | None]] = []
     for pattern in map(str, [paths] if isinstance(paths, str | Path) else paths):
         sheet = None
         if named_sheet := re.fullmatch(r"(.*\.xls[xm])#(.+)", pattern, re.IGNORECASE):
             pattern, sheet = named_sheet.groups()
-        try:
-            for path in _expand(pattern):
-                content = path if path.is_file() else path.read_bytes()  # A pipe can be read only once.
-                sources.append(Source(str(path), content, sheet))
-        except OSError as error:
-            raise UsageError(f"Cannot read {error.filename or pattern}: {error.strerror}.") from None
-    if not sources:
+        with _readable():
+            files += [(path, sheet) for path in _expand(pattern)]
+    if not files:
         raise UsageError("No file was given. Name at least one.")
-    return sources
+    return files
+
+
+@contextmanager
+def _readable() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(f"Cannot read {error.filename or 'the file'}: {error.strerror}.") from None
 
 
 def _expand(pattern: str) -> list[Path]:

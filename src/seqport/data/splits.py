@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 from seqport import seeding
 from seqport.data.arguments import DataArguments
-from seqport.data.columns import ColumnRequest
+from seqport.data.converting import RowRequest
 from seqport.data.examples import Example, ExampleList
 from seqport.data.hub_datasets import dataset_table, open_dataset
 from seqport.data.reading import collect_examples, read_tables
+from seqport.data.sources import find_files
 from seqport.errors import UsageError
 
 logger = logging.getLogger(__name__)
@@ -34,6 +35,18 @@ _SPLITS = {
 }
 
 
+def check_splits(arguments: DataArguments, splits: Collection[str]) -> None:
+    """That each has its files, before any long read or download."""
+    if unknown := set(splits) - set(_SPLITS):
+        raise ValueError(f"Unknown splits {sorted(unknown)}: choose from {list(_SPLITS)}.")
+    for name in splits:
+        split = _SPLITS["train" if name == "eval" and arguments.validation_split is not None else name]
+        if paths := getattr(arguments, split.argument):
+            find_files(paths)
+        elif not arguments.dataset_name:
+            raise UsageError(f"There is nothing to {_SPLITS[name].purpose}. Pass {split.cure}, or `dataset_name`.")
+
+
 def load_splits(
     arguments: DataArguments,
     splits: Collection[str],
@@ -43,14 +56,8 @@ def load_splits(
     token: str | bool | None = None,
 ) -> dict[str, Sequence[Example]]:
     """The wanted ones of "train", "eval" and "predict", each cut to its `max_*_samples`."""
-    if unknown := set(splits) - set(_SPLITS):
-        raise ValueError(f"Unknown splits {sorted(unknown)}: choose from {list(_SPLITS)}.")
-    holds_out = arguments.validation_split is not None
+    check_splits(arguments, splits)
     wanted = [name for name in _SPLITS if name in splits]
-    for name in wanted:  # Before any long read.
-        split = _SPLITS["train" if name == "eval" and holds_out else name]
-        if not (getattr(arguments, split.argument) or arguments.dataset_name):
-            raise UsageError(f"There is nothing to {_SPLITS[name].purpose}. Pass {split.cure}, or `dataset_name`.")
 
     @functools.cache
     def dataset() -> Mapping[str, Any]:
@@ -73,7 +80,8 @@ def _load(
     split = _SPLITS[name]
     # Training shows no ids, so its files need not have the column.
     id_column = None if name == "train" and arguments.validation_split is None else arguments.id_column
-    request = ColumnRequest(arguments.text_column, arguments.summary_column, id_column, name != "predict")
+    columns = (arguments.text_column, arguments.summary_column, id_column)
+    request = RowRequest(*columns, name != "predict", arguments.summary_lists, arguments.source_template)
     if paths := getattr(arguments, split.argument):
         tables = read_tables(paths, request, arguments.encoding, arguments.delimiter)
         return collect_examples(tables, request, most)

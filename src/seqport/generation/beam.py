@@ -8,17 +8,19 @@ from seqport.generation.config import GenerationConfig
 Hypothesis = tuple[np.float32, np.ndarray]
 
 
-def beam_search(candidates: Candidates, config: GenerationConfig, rows: int) -> list[np.ndarray]:
+def beam_search(candidates: Candidates, config: GenerationConfig) -> list[Hypothesis]:
+    rows, given = candidates.prompts.shape
+    most = config.longest - given
     beams = config.num_beams
     # Enough that the beam stays full even when every beam's best token ends it.
     width = beams * max(2, 1 + len(config.end_tokens))
     finished: list[list[Hypothesis]] = [[] for _ in range(rows)]
     live = np.arange(rows)
-    sequences = np.full((rows, beams, 1), config.start_token)
+    sequences = np.repeat(candidates.prompts[:, None], beams, 1)
     totals = np.zeros((rows, beams), np.float32)
     totals[:, 1:] = -1e9  # the beams start out the same, so only the first may branch
 
-    for generated in range(1, config.longest):
+    for generated in range(1, most + 1):
         scores, tokens = candidates.best(sequences, width)
         per_beam = scores.shape[2]
         totals = (scores + totals[:, :, None]).reshape(len(live), -1)
@@ -27,7 +29,7 @@ def beam_search(candidates: Candidates, config: GenerationConfig, rows: int) -> 
         parents = best // per_beam
         sequences = np.concatenate([_pick(sequences, parents), tokens[:, :, None]], axis=2)
 
-        at_limit = generated == config.longest - 1
+        at_limit = generated == most
         ended = np.isin(tokens, config.end_tokens) | at_limit
         for row, rank in zip(*np.nonzero(ended[:, :beams]), strict=True):
             hypotheses = finished[live[row]]
@@ -36,14 +38,15 @@ def beam_search(candidates: Candidates, config: GenerationConfig, rows: int) -> 
 
         going_on = np.argsort(ended, kind="stable")[:, :beams]
         totals, sequences, parents = (_pick(x, going_on) for x in (totals, sequences, parents))
+        best_length = most if config.early_stopping == "never" and config.length_penalty > 0 else generated
         hopes = zip(live, totals[:, 0], strict=True)
-        unfinished = np.array([_may_improve(finished[row], total, generated, config) for row, total in hopes])
+        unfinished = np.array([_may_improve(finished[row], total, best_length, config) for row, total in hopes])
         if at_limit or not unfinished.any():
             break
         candidates.keep(unfinished, parents)
         live, totals, sequences = live[unfinished], totals[unfinished], sequences[unfinished]
 
-    return [tokens for hypotheses in finished for _, tokens in hypotheses[: config.num_return_sequences]]
+    return [best for hypotheses in finished for best in hypotheses[: config.num_return_sequences]]
 
 
 def _pick(x: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -60,6 +63,4 @@ def _may_improve(finished: list[Hypothesis], best_total: np.float32, generated: 
         return True
     if config.early_stopping is True:
         return False
-    if config.early_stopping == "never" and config.length_penalty > 0:
-        generated = config.longest - 1
     return bool(_normalised(best_total, generated, config) > finished[-1][0])

@@ -4,15 +4,16 @@ Only a short list of each beam's best tokens leaves the device. It is longer tha
 of tokens that the rules could demote, so the outcome is that of applying them to the whole vocabulary.
 """
 
+from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
 
 from seqport.backends import Backend, Tensor
+from seqport.errors import NotFiniteError
 from seqport.flags import as_list
 from seqport.generation.config import GenerationConfig
-
-NO_TOKEN = -1
+from seqport.generation.rules import NO_TOKEN, Rules, is_among
 
 
 class Decoder(Protocol):
@@ -33,12 +34,21 @@ class Decoder(Protocol):
 class Candidates:
     """Steps a decoder for a search that sees only unfinished rows, even where static shapes keep all rows."""
 
-    def __init__(self, decoder: Decoder, config: GenerationConfig, rows: int, beams: int) -> None:
+    def __init__(
+        self, decoder: Decoder, config: GenerationConfig, sources: Sequence[np.ndarray], prompts: np.ndarray, beams: int
+    ) -> None:
+        """Feeds the decoder all but the last token of the [rows, length] prompts, with which each search starts."""
+        self.prompts = prompts
         self._decoder = decoder
         self._backend = decoder.backend
         self._config = config
-        self._shape = (rows, beams)
-        self._live = np.arange(rows)  # where the unfinished rows sit in the decoder's batch
+        self._rules = Rules(config, sources, prompts.shape[1])
+        self._source_width = self._backend.shapes.batch_width(max(map(len, sources)))
+        self._shape = (len(sources), beams)
+        self._rows = np.arange(len(sources))  # the unfinished ones, by their place among the sources
+        self._live = np.arange(len(sources))  # where those sit in the decoder's batch
+        for tokens in prompts.T[:-1]:
+            decoder.step(np.repeat(tokens[:, None], beams, 1), chained=False)
 
     def best(self, sequences: np.ndarray, count: int | None, chained: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """For [rows, beams, length] sequences, the scores and ids of the `count` best next tokens, best first.
@@ -54,10 +64,15 @@ class Candidates:
 
         history = sequences.reshape(rows * beams, length)
         lengths = (history != NO_TOKEN).sum(1)
-        banned = self._banned_tokens(history, lengths)
-        scores, ids = self._shortlist(logits, count + self._slack(length, banned))
-        self._penalise_repeats(scores, ids, history)
-        scores[(ids[:, :, None] == banned[:, None, :]).any(-1)] = -np.inf
+        owners = np.repeat(self._rows, beams)
+        banned = self._rules.banned(history, owners)
+        demotions = self._rules.demotions(banned.shape[1], length, self._source_width)
+        slack = logits.shape[1] if demotions is None else self._backend.shapes.size(*demotions)
+        scores, ids = self._shortlist(logits, count + slack)
+        if not (scores < np.inf).all():
+            raise NotFiniteError.of("The model's output", self._backend.compute_dtype)
+        self._rules.penalise(scores, ids, history, owners)
+        scores[is_among(ids, banned)] = -np.inf
         order = np.lexsort((ids, -scores))[:, :count]
         scores, ids = (np.take_along_axis(x, order, 1) for x in (scores, ids))
         scores, ids = _force(scores, ids, lengths == 1, self._config.forced_bos_token_id)
@@ -71,6 +86,7 @@ class Candidates:
         all_parents = np.tile(np.arange(beams), (rows, 1))
         if parents is not None:
             all_parents[self._live] = parents
+        self._rows = self._rows[unfinished]
         self._live = self._live[unfinished]
         if self._backend.shapes.drops_finished_rows:
             self._decoder.select(self._live, all_parents[self._live])
@@ -78,27 +94,6 @@ class Candidates:
             self._live = np.arange(len(self._live))
         else:
             self._decoder.select(np.arange(rows), all_parents)
-
-    def _banned_tokens(self, history: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-        """[beams, as many as the worst beam has], filled with NO_TOKEN."""
-        too_short = lengths[:, None] < self._config.shortest
-        banned = np.where(too_short, np.array(self._config.end_tokens if too_short.any() else [], np.int64), NO_TOKEN)
-        size = self._config.no_repeat_ngram_size
-        length = history.shape[1]
-        if not 0 < size <= length:
-            return banned
-        ngrams = np.lib.stride_tricks.sliding_window_view(history, size, axis=1)
-        would_repeat = (ngrams[:, :, :-1] == history[:, None, length - size + 1 :]).all(-1)
-        completions = -np.sort(-np.where(would_repeat, ngrams[:, :, -1], NO_TOKEN))
-        return np.hstack([banned, completions[:, : would_repeat.sum(1).max()]])
-
-    def _slack(self, length: int, banned: np.ndarray) -> int:
-        config = self._config
-        if config.repetition_penalty < 1:  # a reward can lift any token
-            return np.iinfo(np.int32).max
-        looks_back = config.no_repeat_ngram_size or config.repetition_penalty > 1
-        most = len(config.end_tokens) + (config.longest if looks_back else 0)
-        return self._backend.shapes.size(banned.shape[1] + (length if config.repetition_penalty > 1 else 0), most)
 
     def _shortlist(self, logits: Tensor, count: int) -> tuple[np.ndarray, np.ndarray]:
         backend = self._backend
@@ -111,11 +106,6 @@ class Candidates:
             ids = np.broadcast_to(np.arange(scores.shape[1]), scores.shape)
         live = (self._live[:, None] * beams + np.arange(beams)).ravel()
         return scores[live], ids[live].astype(np.int64)
-
-    def _penalise_repeats(self, scores: np.ndarray, ids: np.ndarray, history: np.ndarray) -> None:
-        if (penalty := np.float32(self._config.repetition_penalty)) != 1:
-            seen = np.stack([np.isin(row, earlier) for row, earlier in zip(ids, history, strict=True)])
-            scores[seen] = np.where(scores[seen] < 0, scores[seen] * penalty, scores[seen] / penalty)
 
 
 def _force(

@@ -1,33 +1,38 @@
 """Generation settings, under the names of transformers' GenerationConfig."""
 
-import dataclasses
+import copy
 import difflib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from numbers import Integral
+from pathlib import Path
 from typing import Any
 
+from seqport import files, hub
 from seqport.errors import UsageError
 from seqport.flags import as_list
 
+FILE = "generation_config.json"
 DEFAULT_MAX_LENGTH = 128  # transformers' 20 cuts nearly every summary short
 
 # Settings that would change the text and that we lack, each with the value at which it does nothing.
 _UNSUPPORTED: dict[str, Any] = {
-    **dict.fromkeys(("bad_words_ids", "suppress_tokens", "begin_suppress_tokens", "sequence_bias", "stop_strings")),
     **dict.fromkeys(("force_words_ids", "forced_decoder_ids", "constraints", "exponential_decay_length_penalty")),
-    **dict.fromkeys(("min_p", "top_h", "dola_layers", "watermarking_config", "max_time")),
+    **dict.fromkeys(("min_p", "top_h", "dola_layers", "watermarking_config", "max_time", "sequence_bias")),
     **dict.fromkeys(("epsilon_cutoff", "eta_cutoff", "penalty_alpha", "diversity_penalty"), 0),
-    **dict.fromkeys(("typical_p", "guidance_scale", "num_beam_groups", "encoder_repetition_penalty"), 1),
-    **dict.fromkeys(("output_attentions", "output_hidden_states", "output_logits", "output_scores"), False),
-    **dict.fromkeys(("return_dict_in_generate", "remove_invalid_values", "renormalize_logits", "token_healing"), False),
-    "encoder_no_repeat_ngram_size": 0,
+    **dict.fromkeys(("typical_p", "guidance_scale", "num_beam_groups"), 1),
+    **dict.fromkeys(("output_attentions", "output_hidden_states", "output_logits"), False),
+    **dict.fromkeys(("remove_invalid_values", "renormalize_logits", "token_healing"), False),
+    "stop_strings": None,
 }
+_CHANGE_NO_TEXT = ("use_cache", "cache_implementation", "low_memory", "synced_gpus", "transformers_version")
 _TOKEN_IDS = ("bos_token_id", "decoder_start_token_id", "eos_token_id", "pad_token_id")
 
 
-@dataclass
 class GenerationConfig:
-    """`max_length` and `min_length` count the decoder's start token; the `*_new_tokens` forms do not, and win."""
+    """An instance holds only what was set, so that it can be laid over a model's own. The class holds the defaults.
+
+    `max_length` and `min_length` count the decoder's start token; the `*_new_tokens` forms do not, and win.
+    """
 
     max_length: int = DEFAULT_MAX_LENGTH
     max_new_tokens: int | None = None
@@ -39,6 +44,11 @@ class GenerationConfig:
     early_stopping: bool | str = False
     no_repeat_ngram_size: int = 0
     repetition_penalty: float = 1.0
+    encoder_no_repeat_ngram_size: int = 0
+    encoder_repetition_penalty: float = 1.0
+    bad_words_ids: list[list[int]] | None = None
+    suppress_tokens: list[int] | None = None
+    begin_suppress_tokens: list[int] | None = None
     do_sample: bool = False
     temperature: float = 1.0
     top_k: int = 50
@@ -49,48 +59,94 @@ class GenerationConfig:
     pad_token_id: int | None = None
     forced_bos_token_id: int | None = None
     forced_eos_token_id: int | list[int] | None = None
-    unsupported: dict[str, Any] = field(default_factory=dict)
+    return_dict_in_generate: bool = False
+    output_scores: bool = False
+
+    def __init__(self, **settings: Any) -> None:
+        self.update(**{name: value for name, value in settings.items() if value is not None})
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, GenerationConfig) and self.in_full() == other.in_full()
+
+    def __repr__(self) -> str:
+        return f"GenerationConfig({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> "GenerationConfig":
         """The generation settings in a file. Unsupported ones are kept, and refused only when generating."""
-        known = {name: value for name, value in saved.items() if name in SETTINGS and value is not None}
-        return cls().updated(**known)
+        return cls(**{name: value for name, value in saved.items() if name in SETTINGS})
+
+    @classmethod
+    def from_model_config(cls, model_config: Any) -> "GenerationConfig":
+        """The settings that older checkpoints keep in config.json."""
+        values = dict(model_config) if isinstance(model_config, Mapping) else model_config.to_dict()
+        if values.get("max_length") == 20:  # old releases of transformers wrote their default into every file
+            del values["max_length"]
+        if values.get("force_bos_token_to_be_generated") and values.get("forced_bos_token_id") is None:
+            values["forced_bos_token_id"] = values.get("bos_token_id")
+        return cls.from_dict(values)
+
+    @classmethod
+    def from_pretrained(cls, pretrained_model_name: str | Path, **settings: Any) -> "GenerationConfig":
+        """Those of a hub model or a folder, with `settings` on top. The hub's options may be among them."""
+        where = {name: settings.pop(name) for name in hub.OPTIONS if name in settings}
+        folder = hub.model_folder(pretrained_model_name, weights=False, **where)
+        config = files.read_json(folder / "config.json", missing_ok=(folder / FILE).exists())
+        return cls.of_model(folder, config).updated(**settings)
+
+    @classmethod
+    def of_model(cls, folder: Path, config: Mapping[str, Any]) -> "GenerationConfig":
+        if not (folder / FILE).exists():
+            return cls.from_model_config(config)
+        return cls.from_dict({name: config.get(name) for name in _TOKEN_IDS} | files.read_json(folder / FILE))
+
+    def save_pretrained(self, save_directory: str | Path) -> None:
+        Path(save_directory).mkdir(parents=True, exist_ok=True)
+        files.write_json(Path(save_directory, FILE), self.to_dict())
 
     def to_dict(self) -> dict[str, Any]:
-        """What differs from transformers' defaults."""
-        default = GenerationConfig(max_length=20)
-        values = {name: getattr(self, name) for name in _SUPPORTED}
-        changed = {name: value for name, value in values.items() if value != getattr(default, name)}
-        return changed | {"max_length": self.max_length} | self.unsupported
+        """The length limit, and what differs from the defaults."""
+        changed = {name: x for name, x in self.in_full().items() if x != getattr(GenerationConfig, name, None)}
+        return changed | {"max_length": self.max_length}
 
-    def updated(self, **settings: Any) -> "GenerationConfig":
-        """A copy with these settings. None switches a setting off."""
-        settings.pop("use_cache", None)  # the cache never changes the text
+    def in_full(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in SUPPORTED} | self.unsupported
+
+    def update(self, **settings: Any) -> None:
+        """None switches a setting off."""
         if "max_length" in settings:
             settings.setdefault("max_new_tokens", None)
         if "min_length" in settings:
             settings.setdefault("min_new_tokens", None)
-        copy = dataclasses.replace(self, unsupported=dict(self.unsupported))
-        off = GenerationConfig(top_k=0)
         for name, value in settings.items():
-            if isinstance(value, str) and name in _SUPPORTED and name != "early_stopping":
+            if isinstance(value, str) and name in SUPPORTED and name != "early_stopping":
                 raise UsageError(f"The generation setting {name} cannot be the text {value!r}. Remove the quotes.")
-            if name in _SUPPORTED:
-                setattr(copy, name, getattr(off, name) if value is None else value)
-            elif name not in _UNSUPPORTED:
-                hints = "".join(f" Did you mean {near}?" for near in difflib.get_close_matches(name, _SUPPORTED, 1))
+            if name in SETTINGS:
+                off = 0 if name == "top_k" else getattr(GenerationConfig, name, None)
+                setattr(self, name, off if value is None else value)
+            elif name not in _CHANGE_NO_TEXT:
+                hints = "".join(f" Did you mean {near}?" for near in difflib.get_close_matches(name, SUPPORTED, 1))
                 raise UsageError(f"The generation setting {name} is not supported.{hints}")
-            elif value in (None, [], _UNSUPPORTED[name]):
-                copy.unsupported.pop(name, None)
-            else:
-                copy.unsupported[name] = value
-        return copy
+
+    def updated(self, **settings: Any) -> "GenerationConfig":
+        changed = copy.copy(self)
+        changed.update(**settings)
+        return changed
+
+    def after_prompt(self, length: int) -> "GenerationConfig":
+        """With the limits on new tokens turned into limits on the whole, for a decoder that starts with so many."""
+        longest = self.max_length if self.max_new_tokens is None else self.max_new_tokens + length
+        shortest = self.min_length if self.min_new_tokens is None else self.min_new_tokens + length
+        return self.updated(max_length=longest, min_length=shortest)
 
     def validate(self) -> None:
         if self.unsupported:
             names = ", ".join(self.unsupported)
-            raise UsageError(f"These generation settings are not supported: {names}. Remove them or set them to null.")
+            raise UsageError(
+                f"These generation settings are not supported: {names}. Remove them or set them to null, in the call "
+                f"or in the model's {FILE} (its config.json, if it has none)."
+            )
+        banned = (self.suppress_tokens, self.begin_suppress_tokens)
         rules = {
             "the length limit must leave room for a token (max_length above 1)": self.longest > 1,
             "num_beams and num_return_sequences must be at least 1": min(self.num_beams, self.num_return_sequences) > 0,
@@ -101,14 +157,23 @@ class GenerationConfig:
                 self.do_sample or self.num_return_sequences <= self.num_beams
             ),
             "early_stopping must be true, false or 'never'": self.early_stopping in (True, False, "never"),
-            "repetition_penalty must be above 0": self.repetition_penalty > 0,
+            "a repetition_penalty must be above 0": min(self.repetition_penalty, self.encoder_repetition_penalty) > 0,
+            "bad_words_ids must be a list of lists of token ids": all(map(_are_ids, as_list(self.bad_words_ids))),
+            "suppress_tokens must be a list of token ids": all(_are_ids(ids) for ids in banned if ids),
             "temperature must be above 0": not self.do_sample or self.temperature > 0,
             "top_p must lie between 0 and 1": 0 <= self.top_p <= 1,
-            "top_k and no_repeat_ngram_size cannot be negative": min(self.top_k, self.no_repeat_ngram_size) >= 0,
+            "top_k and no_repeat_ngram_size cannot be negative": (
+                min(self.top_k, self.no_repeat_ngram_size, self.encoder_no_repeat_ngram_size) >= 0
+            ),
             "decoder_start_token_id must be set": (self.decoder_start_token_id, self.bos_token_id) != (None, None),
         }
         if broken := [rule for rule, holds in rules.items() if not holds]:
             raise UsageError(f"Cannot generate: {'; '.join(broken)}.")
+
+    @property
+    def unsupported(self) -> dict[str, Any]:
+        given = {name: value for name, value in vars(self).items() if name in _UNSUPPORTED}
+        return {name: value for name, value in given.items() if value not in (None, [], _UNSUPPORTED[name])}
 
     @property
     def longest(self) -> int:
@@ -127,7 +192,19 @@ class GenerationConfig:
         return as_list(self.eos_token_id)
 
 
-_SUPPORTED = [setting.name for setting in dataclasses.fields(GenerationConfig) if setting.name != "unsupported"]
-SETTINGS = frozenset([*_SUPPORTED, *_UNSUPPORTED])
+def settings_of(config: Any) -> dict[str, Any]:
+    """What was set in a GenerationConfig of ours or of transformers."""
+    if isinstance(config, GenerationConfig):
+        return {name: value for name, value in vars(config).items() if name in SETTINGS}
+    return {name: value for name, value in config.to_dict().items() if name in SETTINGS and value is not None}
+
+
+def _are_ids(tokens: object) -> bool:
+    is_list = isinstance(tokens, list | tuple) and len(tokens) > 0
+    return is_list and all(isinstance(token, Integral) and int(token) >= 0 for token in as_list(tokens))
+
+
+SUPPORTED = list(GenerationConfig.__annotations__)
+SETTINGS = frozenset([*SUPPORTED, *_UNSUPPORTED])
 # Old checkpoints keep these in config.json, where transformers 5 refuses to save them.
 SEARCH_SETTINGS = SETTINGS.difference(_TOKEN_IDS)

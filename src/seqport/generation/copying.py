@@ -8,8 +8,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from seqport.generation.candidates import NO_TOKEN, Candidates
+from seqport.generation.candidates import Candidates
 from seqport.generation.config import GenerationConfig
+from seqport.generation.rules import NO_TOKEN
 
 WIDTHS = (1, 2, 4, 8)  # tokens fed to each row in a step: its last, and the guesses
 STEP_COST = 50  # of a step with no tokens, as the number of tokens that would double its time
@@ -18,8 +19,8 @@ STEP_COST = 50  # of a step with no tokens, as the number of tokens that would d
 class Draft:
     """A row's tokens so far, and where in its source it seems to be copying from."""
 
-    def __init__(self, source: np.ndarray, config: GenerationConfig) -> None:
-        self.tokens = [config.start_token]
+    def __init__(self, source: np.ndarray, prompt: np.ndarray, config: GenerationConfig) -> None:
+        self.tokens: list[int] = prompt.tolist()
         self.is_finished = False
         self._source = source
         self._config = config
@@ -41,7 +42,7 @@ class Draft:
 
 
 def copying_search(candidates: Candidates, config: GenerationConfig, sources: Sequence[np.ndarray]) -> list[np.ndarray]:
-    live = summaries = [Draft(source, config) for source in sources]
+    live = summaries = [Draft(*row, config) for row in zip(sources, candidates.prompts, strict=True)]
     width = 1
     hit_rate = 0.5
     while live:

@@ -13,11 +13,13 @@ def sample(candidates: Candidates, config: GenerationConfig, row_seeds: Sequence
     """`num_return_sequences` sequences for each row. Greedy search is sampling from the best token alone."""
     copies = config.num_return_sequences
     draws = np.stack([seeding.generator(seed).random((config.longest, copies)) for seed in row_seeds])
-    sequences = np.full((len(row_seeds), copies, config.longest), config.start_token)
+    given = candidates.prompts.shape[1]
+    sequences = np.zeros((len(row_seeds), copies, config.longest), np.int64)
+    sequences[:, :, :given] = candidates.prompts[:, None]
     lengths = np.full((len(row_seeds), copies), config.longest)
     live = np.arange(len(row_seeds))
 
-    for length in range(1, config.longest):
+    for length in range(given, config.longest):
         scores, tokens = candidates.best(sequences[live, :, :length], config.top_k if config.do_sample else 1)
         if config.do_sample:
             tokens = np.take_along_axis(tokens, _draw(scores, draws[live, length], config), 2)

@@ -10,7 +10,7 @@ from seqport import hub
 from seqport.errors import UsageError
 from seqport.files import read_json
 from seqport.generation import GenerationConfig
-from seqport.generation.config import SETTINGS
+from seqport.generation.config import settings_of
 from seqport.models.protocol import OptionalMembers
 
 logger = logging.getLogger(__name__)
@@ -21,7 +21,7 @@ def read(given: Any) -> dict[str, Any]:
     if isinstance(given, dict):
         return dict(given)
     if not isinstance(given, str | Path):
-        return {name: value for name, value in given.to_dict().items() if name in SETTINGS and value is not None}
+        return settings_of(given)
     path = Path(given) if Path(given).is_file() else hub.model_folder(given, weights=False) / "generation_config.json"
     settings = {name: value for name, value in read_json(path).items() if value is not None}
     return {name: x for name, x in settings.items() if not name.startswith("_") and name != "transformers_version"}
@@ -59,4 +59,4 @@ def hit_limit(ids: np.ndarray, config: GenerationConfig, pad: int) -> np.ndarray
 def _one_summary_a_row(own: GenerationConfig, settings: dict[str, Any]) -> GenerationConfig:
     if settings.get("num_return_sequences") not in (None, 1):
         raise UsageError("This writes one summary a row. For `num_return_sequences`, call model.generate.")
-    return own.updated(**settings | {"num_return_sequences": 1})
+    return own.updated(**settings | {"num_return_sequences": 1, "return_dict_in_generate": False})

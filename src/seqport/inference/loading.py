@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from seqport import hub
+from seqport import hub, upstream
 from seqport.adapters.folders import SavedAdapter, find_adapter
-from seqport.backends import Backend, get_backend
+from seqport.backends import Backend, device_named, get_backend
 from seqport.errors import UsageError
 from seqport.files import read_json
-from seqport.generation.config import SETTINGS
+from seqport.generation.config import SETTINGS, GenerationConfig, settings_of
 from seqport.models import families, native
-from seqport.models.config import ModelConfig, read_config, read_generation_config
+from seqport.models.config import ModelConfig, read_config
 from seqport.models.encoder_decoder import EncoderDecoder
 from seqport.tokenization import AutoTokenizer
 from seqport.weights import read_weights
@@ -30,7 +30,7 @@ class SavedModel:
     name_or_path: str
     hub_options: Mapping[str, Any] = field(default_factory=dict)  # those of `hub.model_folder`
     source: str = "builtin"  # whose implementation to use
-    config_name: str | Path | None = None
+    config_name: Any = None  # another config.json, a model that has it, or a configuration object
     trust_remote_code: bool = False
 
     @functools.cached_property
@@ -59,7 +59,11 @@ class SavedModel:
 
     def load_tokenizer(self, **options: Any) -> Any:
         has_own = (self.folder / "tokenizer_config.json").exists()
-        folder = self.adapter.base_folder if not has_own and self.adapter else self.folder
+        if self.trust_remote_code and has_own:  # its code is fetched by the model's name
+            folder: str | Path = self.name_or_path
+            options |= self.hub_options
+        else:
+            folder = self.adapter.base_folder if not has_own and self.adapter else self.folder
         return AutoTokenizer.from_pretrained(folder, trust_remote_code=self.trust_remote_code, **options)
 
     def load(self, backend: Backend, **overrides: Any) -> Any:
@@ -79,15 +83,18 @@ class SavedModel:
     @functools.cached_property
     def _base_config(self) -> dict[str, Any]:
         own = self.adapter.base_folder if self.adapter else self.folder
-        values = read_config(self.config_name or own, **self.hub_options)
+        given = self.config_name or own
+        values = given.to_dict() if hasattr(given, "to_dict") else read_config(given, **self.hub_options)
         family = families.FAMILIES.get(values.get("model_type", "")) if self.source == "builtin" else None
         return dict(family.defaults if family else {}) | values
 
     def _build(self, name: str, folder: Path, backend: Backend, overrides: dict[str, Any]) -> EncoderDecoder:
         values = self._base_config | overrides
+        if "feed_forward_proj" in overrides:  # the saved two were derived from the old value
+            values = {name: value for name, value in values.items() if name not in ("dense_act_fn", "is_gated_act")}
         model = families.build(values, backend, read_weights(folder))
         generation = {name: value for name, value in overrides.items() if name in SETTINGS}
-        model.generation_config = read_generation_config(folder, values).updated(**generation)
+        model.generation_config = GenerationConfig.of_model(folder, values).updated(**generation)
         model.name_or_path = name
         return model
 
@@ -99,7 +106,7 @@ class AutoModelForSeq2SeqLM:
         *,
         backend: str | Backend = "auto",
         device: str = "auto",
-        config: str | Path | None = None,
+        config: Any = None,
         cache_dir: str | Path | None = None,
         revision: str | None = None,
         token: str | None = None,
@@ -110,10 +117,21 @@ class AutoModelForSeq2SeqLM:
 
         `overrides` replace values of its configuration, such as `dropout_rate`.
         """
-        where = {"cache_dir": cache_dir, "revision": revision, "token": token, "local_files_only": local_files_only}
-        saved = SavedModel(str(pretrained_model_name_or_path), where, config_name=config)
+        for name in overrides.keys() & {"dtype", "torch_dtype"}:  # a name, or a framework's object
+            overrides[name] = overrides[name] and str(overrides[name]).rpartition(".")[2].lower()
+        lacking = upstream.FROM_PRETRAINED
+        lacking.check({name: overrides.pop(name) for name in lacking.names if name in overrides})
+        token = overrides.pop("use_auth_token", None) or token
+        where: dict[str, Any] = {"cache_dir": cache_dir, "revision": revision, "token": token}
+        where["local_files_only"] = local_files_only
+        name_or_path = pretrained_model_name_or_path
+        if subfolder := overrides.pop("subfolder", None):
+            name_or_path = hub.model_folder(name_or_path, subfolder=subfolder, **where)
+        generation = settings_of(overrides.pop("generation_config", None) or GenerationConfig())
+        device = device_named(overrides.pop("device_map", None) or device)
+        saved = SavedModel(str(name_or_path), where, config_name=config)
         saved.check_supported()  # before a framework takes its time to start
-        return saved.load(get_backend(backend, device), **overrides)
+        return saved.load(get_backend(backend, device), **generation | overrides)
 
     @staticmethod
     def from_config(

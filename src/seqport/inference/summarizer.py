@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, overload
 
@@ -13,16 +13,20 @@ from seqport.backends import Backend, get_backend, on_host
 from seqport.collators import DataCollatorForSeq2Seq
 from seqport.data import DataArguments, Example, TokenizedDataset
 from seqport.data.cells import as_text
+from seqport.data.templates import Template
 from seqport.errors import UsageError, check_counts
 from seqport.generation import GenerationConfig
-from seqport.inference import batches, generation_settings, inputs
+from seqport.inference import agreement, batches, generation_settings, inputs
 from seqport.inference.loading import SavedModel
 from seqport.models import native
 from seqport.models.protocol import OptionalMembers
 from seqport.tokenization import decode_summaries
 
 # A backend serves the whole process, and neither the frameworks nor the tokenizers promise to bear two callers.
-_TURN = threading.RLock()
+TURN = threading.RLock()
+
+
+Document = str | Mapping[str, Any]  # a text, or the fields of the model's template
 
 
 class Summary(NamedTuple):
@@ -49,6 +53,7 @@ class Summarizer:
         device: str = "auto",
         tokenizer: Any = None,
         source_prefix: str | None = None,
+        source_template: str | None = None,
         max_source_length: int | None = None,
         batch_size: int = 8,
         seed: int = 42,
@@ -77,33 +82,35 @@ class Summarizer:
         self.model = native.adopt(model, device)
         self.tokenizer = tokenizer
         self.batch_size = batch_size
+        agreement.reconcile(self.model, tokenizer)
         self.generation_config: GenerationConfig = generation_settings.resolve(self.model, settings)
         self._source_prefix = source_prefix
+        self._source_template = source_template
         self._max_source_length = max_source_length
         self._settings = settings | {"max_length": self.generation_config.longest, "seed": seed}
         self._settings.pop("max_new_tokens", None)
 
     @overload
-    def __call__(self, texts: str) -> str: ...  # type: ignore[overload-overlap]
+    def __call__(self, texts: Document) -> str: ...  # type: ignore[overload-overlap]
     @overload
-    def __call__(self, texts: Iterable[str]) -> list[str]: ...
-    def __call__(self, texts: str | Iterable[str]) -> str | list[str]:
+    def __call__(self, texts: Iterable[Document]) -> list[str]: ...
+    def __call__(self, texts: Document | Iterable[Document]) -> str | list[str]:
         """The summary of a text, or those of several, in their order."""
-        if isinstance(texts, str):
+        if isinstance(texts, str | Mapping):
             return self.summarize([texts])[0].text
         return [summary.text for summary in self.summarize(texts)]
 
-    def summarize(self, texts: Iterable[str]) -> list[Summary]:
+    def summarize(self, texts: Iterable[Document]) -> list[Summary]:
         if self.tokenizer is None:
             raise UsageError("A model that is loaded already needs its tokenizer. Pass `tokenizer`.")
-        documents = _documents(texts)
+        documents = _documents(texts, self.template)
         collate = DataCollatorForSeq2Seq(self.tokenizer)
         found: dict[int, Summary] = {}
-        with _TURN:
+        with TURN:
             rows = TokenizedDataset(documents, self.tokenizer, **self._reading)
         planned = batches.longest_first(rows.source_lengths, self.batch_size)
         for places in tqdm(planned, "Summarizing", unit=" batches", delay=2, leave=False, disable=None):
-            with _TURN:
+            with TURN:
                 batch = collate([rows[place] for place in places])
                 ids = self.generate(batch["input_ids"], batch["attention_mask"])
                 found.update(zip(places, as_summaries(ids, self.tokenizer, self.generation_config), strict=True))
@@ -113,11 +120,23 @@ class Summarizer:
         """The summaries of one padded batch, as token ids."""
         batch = {"input_ids": input_ids, "attention_mask": attention_mask}
         full = batches.filled(batch, self.batch_size, self.model.backend)
-        with _TURN:
-            ids = self.model.generate(full["input_ids"], full["attention_mask"], **self._settings, **self._prepared)
+        ids = self.search(full["input_ids"], full["attention_mask"], **self._settings)
         if len(ids) != len(full["input_ids"]):
             raise UsageError(f"The model wrote {len(ids)} summaries for {len(full['input_ids'])} rows.")
-        return on_host(ids)[: len(input_ids)]
+        return ids[: len(input_ids)]
+
+    def search(self, input_ids: np.ndarray, attention_mask: np.ndarray | None, **settings: Any) -> np.ndarray:
+        """The model's own `generate`, on the prepared weights and in its turn."""
+        with TURN:
+            input_ids = agreement.readable(on_host(input_ids), self.model, self.tokenizer)
+            generated = self.model.generate(input_ids, attention_mask, **settings, **self._prepared)
+        return on_host(getattr(generated, "sequences", generated))
+
+    @functools.cached_property
+    def template(self) -> Template | None:
+        given = self._source_template
+        text = inputs.default_template(inputs.config_of(self.model)) if given is None else given
+        return Template(text) if text else None
 
     @functools.cached_property
     def _prepared(self) -> dict[str, Any]:
@@ -127,8 +146,7 @@ class Summarizer:
     @functools.cached_property
     def _reading(self) -> dict[str, Any]:
         """How texts become rows, as `TokenizedDataset` takes it."""
-        own = OptionalMembers.of(self.model).config
-        config = own.to_dict() if hasattr(own, "to_dict") else {}
+        config = inputs.config_of(self.model)
         usual = config.get("max_position_embeddings") or DataArguments.max_source_length
         length = self._max_source_length or self._run_settings.get("max_source_length", usual)
         prefix = self._source_prefix
@@ -139,12 +157,14 @@ class Summarizer:
         }
 
 
-def _documents(texts: Iterable[str]) -> list[Example]:
+def _documents(texts: Iterable[Document], template: Template | None) -> list[Example]:
     """Tidied as a file's cells are, so that a text gets the summary that it would get in a file."""
     if isinstance(texts, bytes | dict | Path) or not isinstance(texts, Iterable):
         raise UsageError(f"A summarizer takes a text or a list of texts, not {type(texts).__name__}.")
     documents = []
     for place, text in enumerate(texts):
+        if template and isinstance(text, str | Mapping):
+            text = template.fill(text)
         if not isinstance(text, str):
             raise UsageError(f"A summarizer takes texts, but item {place} is {text!r:.60}. Remove or replace it.")
         documents.append(Example(place, as_text(text).encode(errors="replace").decode()))

@@ -1,4 +1,4 @@
-"""BART, and the layers that Pegasus shares with it."""
+"""BART, and mBART, and the layers that Pegasus shares with them."""
 
 import logging
 from typing import ClassVar
@@ -8,12 +8,14 @@ import numpy as np
 from seqport.backends import Tensor
 from seqport.models.encoder_decoder import EncoderDecoder
 from seqport.models.layers import Attention, Context, Linear, activation_named
+from seqport.models.parameters import LOGITS_BIAS
 
 logger = logging.getLogger(__name__)
 
 
 class Bart(EncoderDecoder):
     architecture = "BartForConditionalGeneration"
+    other_names: ClassVar = {"hidden_size": "d_model", "num_attention_heads": "encoder_attention_heads"}
     defaults: ClassVar = {
         "vocab_size": 50265,
         "max_position_embeddings": 1024,
@@ -39,7 +41,8 @@ class Bart(EncoderDecoder):
         "decoder_start_token_id": 2,
         "forced_eos_token_id": 2,
     }
-    normalises_first = False  # before each sublayer and at the end, rather than at the start and after each
+    normalises_embeddings = True
+    normalises_first = False  # before each sublayer and at the end, rather than after each
     position_offset = 2  # fairseq kept the first two rows of the table for padding
 
     encoder: "BartStack"
@@ -57,7 +60,7 @@ class Bart(EncoderDecoder):
         self.encoder = BartStack(self, "encoder", source)
         self.decoder = BartStack(self, "decoder", target)
         config.tie_word_embeddings = head is target
-        bias = self.parameters.load_constant("final_logits_bias", np.zeros((1, config.vocab_size), np.float32))
+        bias = self.parameters.load_constant(LOGITS_BIAS, np.zeros((1, config.vocab_size), np.float32))
         has_bias = self.backend.to_numpy(bias).any()  # few checkpoints do, and adding it is a pass over the logits
         self.lm_head = Linear("lm_head", head, self.backend.reshape(bias, (-1,)) if has_bias else None)
 
@@ -76,25 +79,31 @@ class Bart(EncoderDecoder):
         return self.new_linear(name, inputs, outputs, std=self.config.init_std, bias=True)
 
 
+class MBart(Bart):
+    architecture = "MBartForConditionalGeneration"
+    defaults: ClassVar = Bart.defaults | {"decoder_start_token_id": None}  # the language decides it
+    normalises_first = True
+
+
 class BartStack:
     def __init__(self, model: Bart, side: str, embeddings: Tensor) -> None:
         self.name = f"model.{side}"
         self.embeddings = embeddings
         self.backend = model.backend
         self.config = model.config
-        self.normalises_first = model.normalises_first
         self.position_offset = model.position_offset
         self.positions = model.load_positions(f"{self.name}.embed_positions.weight")
         depth = getattr(self.config, f"{side}_layers")
         self.layers = [BartLayer(model, f"{self.name}.layers.{index}", side) for index in range(depth)]
-        self.norm = LayerNorm(model, f"{self.name}.{'layer_norm' if self.normalises_first else 'layernorm_embedding'}")
+        self.first_norm = LayerNorm(model, f"{self.name}.layernorm_embedding") if model.normalises_embeddings else None
+        self.last_norm = LayerNorm(model, f"{self.name}.layer_norm") if model.normalises_first else None
 
     def __call__(self, ids: np.ndarray, context: Context) -> Tensor:
         x = self._embed(ids) + self.backend.take(self.positions, context.positions + self.position_offset)
-        x = context.drop(x if self.normalises_first else self.norm(x), self.config.dropout, f"{self.name}.input")
+        x = context.drop(self.first_norm(x) if self.first_norm else x, self.config.dropout, f"{self.name}.input")
         for layer in self.layers:
             x = context.run(layer, x, layer.name)
-        return self.norm(x) if self.normalises_first else x
+        return self.last_norm(x) if self.last_norm else x
 
     def position_bias(self, queries: np.ndarray, keys: np.ndarray) -> None:
         return None
@@ -145,6 +154,7 @@ class BartFeedForward:
         self.activation = activation_named(model.config.activation_function)
         self.input = model.dense(f"{name}.fc1", model.config.d_model, inner)
         self.output = model.dense(f"{name}.fc2", inner, model.config.d_model)
+        self.output.overflows_float16 = model.normalises_first  # no norm follows, and Pegasus's come near 65504
 
     def __call__(self, x: Tensor, context: Context) -> Tensor:
         hidden = context.backend.activation(self.input(x, context), self.activation)  # [tokens, ffn_dim]

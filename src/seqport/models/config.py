@@ -1,4 +1,4 @@
-"""config.json and generation_config.json."""
+"""config.json."""
 
 import copy
 from collections.abc import Mapping
@@ -8,7 +8,6 @@ from typing import Any
 
 from seqport import hub
 from seqport.files import read_json
-from seqport.generation import GenerationConfig
 from seqport.generation.config import SEARCH_SETTINGS
 
 
@@ -27,12 +26,3 @@ def read_config(name_or_path: str | Path, **where: Any) -> dict[str, Any]:
     if Path(name_or_path).is_file():
         return read_json(Path(name_or_path))
     return read_json(hub.model_folder(name_or_path, weights=False, **where) / "config.json")
-
-
-def read_generation_config(folder: Path | None, config: Mapping[str, Any]) -> GenerationConfig:
-    """generation_config.json or, where there is none, the settings that older checkpoints keep in config.json."""
-    if folder is not None and (folder / "generation_config.json").exists():
-        token_ids = {name: value for name, value in config.items() if name not in SEARCH_SETTINGS}
-        return GenerationConfig.from_dict(token_ids | read_json(folder / "generation_config.json"))
-    # Old releases of transformers wrote their default of 20 into every file.
-    return GenerationConfig.from_dict({k: v for k, v in config.items() if (k, v) != ("max_length", 20)})

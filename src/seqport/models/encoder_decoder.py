@@ -2,25 +2,25 @@
 
 import functools
 import logging
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
-from seqport import generation
+from seqport import generation, upstream
 from seqport.backends import IGNORED_LABEL, Tensor, on_host
-from seqport.collators import shift_right
-from seqport.errors import UsageError
+from seqport.collators import decoder_inputs_for
+from seqport.errors import UsageError, check_counts
 from seqport.files import write_json
-from seqport.generation import GenerationConfig
+from seqport.generation.config import GenerationConfig, settings_of
 from seqport.models.config import ModelConfig
 from seqport.models.decoding import Decoding, PreparedWeights
 from seqport.models.dropout import Dropout
 from seqport.models.layers import Context, Linear, Stack
-from seqport.models.parameters import HostView, Parameters
+from seqport.models.module import Module, Seq2SeqOutput
+from seqport.models.parameters import LOGITS_BIAS, HostView, Parameters
 from seqport.models.protocol import Batch
 from seqport.models.sequences import Sequences
 from seqport.weights import write_safetensors
@@ -28,19 +28,15 @@ from seqport.weights import write_safetensors
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Seq2SeqOutput:
-    logits: Tensor  # [rows, target length, vocabulary]
-    loss: Tensor | None  # the mean over the target tokens
-
-
-class EncoderDecoder(ABC):
+class EncoderDecoder(Module):
     architecture: ClassVar[str]  # the class that opens it in transformers
     defaults: ClassVar[dict[str, Any]]  # of config.json, as in transformers
+    other_names: ClassVar[dict[str, str]] = {}  # that transformers also reads there, each with its usual one
     saves_parameters_by_name = True
 
     encoder: Stack
     decoder: Stack
+    lm_head: Linear
 
     def __init__(self, config: ModelConfig, generation_config: GenerationConfig, parameters: Parameters) -> None:
         self.config = config
@@ -62,6 +58,17 @@ class EncoderDecoder(ABC):
         """The decoder's [tokens, width] output to [tokens, vocabulary] logits."""
 
     @property
+    def generation_config(self) -> GenerationConfig:
+        return self._generation_config
+
+    @generation_config.setter
+    def generation_config(self, given: Any) -> None:
+        """Takes transformers' class too. Token ids that it leaves unset are the model's."""
+        config = given if isinstance(given, GenerationConfig) else GenerationConfig(**settings_of(given))
+        config.update(**settings_of(GenerationConfig.from_dict(self.config.to_dict())) | settings_of(config))
+        self._generation_config = config
+
+    @property
     def max_positions(self) -> int | None:
         """The longest source or target, for a family with a position table."""
         return None
@@ -72,12 +79,21 @@ class EncoderDecoder(ABC):
         return self.linears[name]
 
     def __call__(
-        self, input_ids: Any, attention_mask: Any = None, decoder_input_ids: Any = None, labels: Any = None
+        self,
+        input_ids: Any,
+        attention_mask: Any = None,
+        decoder_input_ids: Any = None,
+        labels: Any = None,
+        *,
+        dropout: Dropout | None = None,
+        **lacking: Any,
     ) -> Seq2SeqOutput:
-        """Logits for every decoder position, with dropout off."""
+        """Logits for every decoder position. Dropout is off unless it is given, or `train` was called."""
+        upstream.FORWARD.check(lacking, ("attention_mask", "decoder_input_ids", "labels"))
+        dropout = dropout or self._next_dropout()
         labels = None if labels is None else on_host(labels)
         decoder_inputs = self._decoder_inputs(decoder_input_ids, labels)
-        target = self._run(self._sources(input_ids, attention_mask), list(decoder_inputs), None)
+        target = self._run(self._sources(input_ids, attention_mask), list(decoder_inputs), dropout)
         hidden = self.backend.take(target.output, target.layout.places(decoder_inputs.shape[1]).ravel())
         logits = self.head(hidden, target)
         loss = None
@@ -104,49 +120,74 @@ class EncoderDecoder(ABC):
 
     def generate(
         self,
-        input_ids: Any,
+        input_ids: Any = None,
         attention_mask: Any = None,
         *,
-        generation_config: GenerationConfig | None = None,
+        decoder_input_ids: Any = None,
+        generation_config: Any = None,
         seed: int | None = None,
         prepared: PreparedWeights | None = None,
         **settings: Any,
-    ) -> np.ndarray:
-        """Token ids, padded on the right. `settings` override the generation config for this call."""
+    ) -> Any:
+        """Token ids, padded on the right. `settings` go over `generation_config`, and that over the model's own."""
+        sources = self._sources(settings.pop("inputs", input_ids), attention_mask)
         settings.pop("token_type_ids", None)  # a BERT tokenizer's, as in generate(**tokenizer(...))
-        config = (generation_config or self.generation_config).updated(**settings)
+        settings.pop("labels", None)  # a collator's
+        config = self.generation_config.updated(**settings_of(generation_config or GenerationConfig()))
+        config.update(**settings)
+        prompts = generation.prompts_for(len(sources), config, decoder_input_ids)
+        self._check_ids(list(prompts))
+        config = config.after_prompt(prompts.shape[1])
         if self.max_positions is not None and config.longest > self.max_positions:
             _notice_once(f"Summaries end at {self.max_positions} tokens, the model's number of positions.")
             config = config.updated(max_length=self.max_positions)
         start = functools.partial(self._decoding, prepared or self.prepare_weights())
         with self.backend.no_grad():
-            return generation.generate(start, self._sources(input_ids, attention_mask), config, seed)
+            generated = generation.generate(start, sources, prompts, config, seed)
+        return generated if config.return_dict_in_generate else generated.sequences
 
     def prepare_weights(self) -> PreparedWeights:
         """For `generate(prepared=...)`, which then packs the weights only once. Ask again after they change."""
         return PreparedWeights(self.backend)
 
-    def trainable_parameters(self) -> dict[str, Tensor]:
-        frozen = self.parameters.frozen
-        return {name: tensor for name, tensor in self.parameters.tensors.items() if name not in frozen}
+    def named_parameters(self) -> Iterator[tuple[str, Tensor]]:
+        return self.parameters.named()
 
     def state_dict(self) -> dict[str, np.ndarray]:
         """A copy of every tensor, under its name in model.safetensors."""
         return {name: array.copy() for name, array in HostView(self.backend, self.parameters.tensors).items()}
 
-    def gradient_checkpointing_enable(self) -> None:
+    def gradient_checkpointing_enable(self, gradient_checkpointing_kwargs: Any = None) -> None:
         self._recompute = True
+
+    def resize_token_embeddings(
+        self, new_num_tokens: int | None = None, pad_to_multiple_of: int | None = None, mean_resizing: bool = True
+    ) -> Tensor:
+        """Returns the source's table. New rows are the mean of the old ones, whatever `mean_resizing` says."""
+        check_counts(new_num_tokens=new_num_tokens, pad_to_multiple_of=pad_to_multiple_of)
+        size = new_num_tokens or self.config.vocab_size
+        size += -size % (pad_to_multiple_of or 1)
+        if size != self.config.vocab_size:
+            tables = self.parameters.resize_tokens(size)
+            self.config.vocab_size = size
+            for stack in (self.encoder, self.decoder):
+                stack.embeddings = tables[id(stack.embeddings)]
+            self.lm_head.weight = tables[id(self.lm_head.weight)]
+            if self.lm_head.bias is not None:
+                self.lm_head.bias = self.backend.reshape(self.parameters.tensors[LOGITS_BIAS], (-1,))
+        return self.encoder.embeddings
 
     def resize_position_embeddings(self, new_num_position_embeddings: int) -> None:
         raise UsageError(f"Only Pegasus can resize its positions, and this is {self.config.model_type}.")
 
-    def save_pretrained(self, save_directory: str | Path) -> None:
+    def save_pretrained(self, save_directory: str | Path, **lacking: Any) -> None:
         """Write a folder that opens here on any backend, and in transformers."""
+        upstream.SAVE_PRETRAINED.check(lacking)
         folder = Path(save_directory)
         folder.mkdir(parents=True, exist_ok=True)
         config = {k: v for k, v in self.config.to_dict().items() if k not in ("_name_or_path", "torch_dtype")}
         write_json(folder / "config.json", config | {"architectures": [self.architecture], "dtype": "float32"})
-        write_json(folder / "generation_config.json", self.generation_config.to_dict())
+        self.generation_config.save_pretrained(folder)
         write_safetensors(folder / "model.safetensors", HostView(self.backend, self.parameters.tensors))
 
     def _run(self, sources: Sequence[np.ndarray], targets: Sequence[np.ndarray], dropout: Dropout | None) -> Sequences:
@@ -161,7 +202,7 @@ class EncoderDecoder(ABC):
 
     def _sources(self, input_ids: Any, attention_mask: Any) -> list[np.ndarray]:
         """Each row's real tokens, so that nothing depends on how much padding it had, or on which side."""
-        if len(input_ids) == 0 or np.ndim(on_host(input_ids[0])) != 1:
+        if input_ids is None or len(input_ids) == 0 or np.ndim(on_host(input_ids[0])) != 1:
             raise UsageError("input_ids must be a batch: one row of token ids for each text.")
         rows = [np.asarray(row) for row in (input_ids if isinstance(input_ids, list) else on_host(input_ids))]
         if attention_mask is None:
@@ -178,7 +219,7 @@ class EncoderDecoder(ABC):
             return on_host(decoder_input_ids)
         if labels is None:
             raise UsageError("The model needs labels or decoder_input_ids. To write summaries, call generate.")
-        return shift_right(labels, self.config.pad_token_id, self.config.decoder_start_token_id)
+        return decoder_inputs_for(labels, self.config.pad_token_id, self.config.decoder_start_token_id, self.config)
 
     def _check_rows(self, rows: Sequence[np.ndarray], side: str) -> None:
         self._check_ids(rows)

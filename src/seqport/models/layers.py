@@ -56,6 +56,8 @@ class Context(ABC):
 class Stack(Protocol):
     """An encoder or a decoder."""
 
+    embeddings: Tensor  # [vocabulary, width]
+
     def __call__(self, ids: np.ndarray, context: Context) -> Tensor: ...
 
     def position_bias(self, queries: np.ndarray, keys: np.ndarray) -> Tensor | None:

@@ -1,7 +1,7 @@
 """A model's tensors by their Hugging Face names, read from a checkpoint or made anew."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -13,6 +13,8 @@ from seqport.weights.lazy import LazyArrays
 
 logger = logging.getLogger(__name__)
 
+LOGITS_BIAS = "final_logits_bias"  # saved with the parameters, but not one of them
+TOKEN_TABLES = ("shared.weight", "embed_tokens.weight", "lm_head.weight")
 # Old checkpoints hold these, and no version of the models reads them.
 _LEFTOVERS = (".version", "EncDecAttention.relative_attention_bias.weight")
 
@@ -23,11 +25,17 @@ class Parameters:
     def __init__(self, backend: Backend, saved: Mapping[str, np.ndarray] | None, seed: int = 0) -> None:
         self.backend = backend
         self.tensors: dict[str, Tensor] = {}
-        self.frozen: set[str] = set()
         self._saved = saved
         self._seed = seed
         self._unread = set(saved or ())
         self._missing: list[str] = []
+
+    def __call__(self) -> Iterator[Tensor]:
+        """`model.parameters()`, as in torch."""
+        return (tensor for _, tensor in self.named())
+
+    def named(self) -> Iterator[tuple[str, Tensor]]:
+        return ((name, tensor) for name, tensor in self.tensors.items() if name != LOGITS_BIAS)
 
     def load(self, name: str, shape: Sequence[int], *, mean: float = 0.0, std: float = 0.0) -> Tensor:
         """`mean` and `std` describe a new tensor."""
@@ -77,8 +85,21 @@ class Parameters:
         self.tensors[name] = self.backend.parameter(array)  # widened on the host: a device may lack bfloat16
         return self.tensors[name]
 
+    def resize_tokens(self, size: int) -> dict[int, Tensor]:
+        """Cut or grow what has a place for each token. Returns each new table, by the `id` of the one it replaces."""
+        replacements = {}
+        for name, old in list(self.tensors.items()):
+            if name.endswith(TOKEN_TABLES):
+                table = self.backend.to_numpy(old)
+                # At the mean, a new token is no likelier than the old ones and leaves their scores almost as they are.
+                rows = np.tile(table.mean(0, dtype=np.float64).astype(np.float32), (max(0, size - len(table)), 1))
+                replacements[id(old)] = self.add(name, np.vstack([table[:size], rows]))
+            elif name == LOGITS_BIAS:
+                self.add(name, np.pad(self.backend.to_numpy(old), [(0, 0), (0, size)])[:, :size])
+            self.backend.set_trainable(self.tensors[name], self.backend.is_trainable(old))
+        return replacements
+
     def freeze(self, name: str) -> None:
-        self.frozen.add(name)
         self.backend.set_trainable(self.tensors[name], False)
 
     def read(self, name: str, shape: Sequence[int]) -> np.ndarray | None:

@@ -15,6 +15,7 @@ class Pegasus(Bart):
         | {"bos_token_id": None, "pad_token_id": 0, "eos_token_id": 1}
         | {"decoder_start_token_id": 0, "forced_eos_token_id": 1}
     )
+    normalises_embeddings = False
     normalises_first = True
     position_offset = 0
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -44,6 +45,9 @@ class OptionalMembers:
     saves_parameters_by_name: bool = False
     gradient_checkpointing_enable: Callable[[], None] | None = None
     prepare_weights: Callable[[], Any] | None = None  # its result is handed to many calls of `generate`, as `prepared`
+    # A context that gives the object for hooks in transformers' form to call, with dropout on or off.
+    as_module: Callable[[Dropout | None], AbstractContextManager[Any]] | None = None
+    resize_token_embeddings: Callable[[int], Any] | None = None  # for data with tokens that the tokenizer has gained
 
     @classmethod
     def of(cls, model: object) -> "OptionalMembers":

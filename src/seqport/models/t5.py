@@ -13,6 +13,12 @@ from seqport.models.layers import Attention, Context, Linear, activation_named
 
 class T5(EncoderDecoder):
     architecture = "T5ForConditionalGeneration"
+    other_names: ClassVar = {
+        "hidden_size": "d_model",
+        "head_dim": "d_kv",
+        "num_attention_heads": "num_heads",
+        "num_hidden_layers": "num_layers",
+    }
     defaults: ClassVar = {
         "vocab_size": 32128,
         "d_model": 512,
@@ -153,8 +159,11 @@ class T5FeedForward:
         config = model.config
         self.name = name
         self.dropout_rate = config.dropout_rate
-        gated, _, kind = config.feed_forward_proj.rpartition("-")
-        self.activation = activation_named("gelu_new" if config.feed_forward_proj == "gated-gelu" else kind)
+        gating, _, kind = config.feed_forward_proj.rpartition("-")
+        kind = "gelu_new" if config.feed_forward_proj == "gated-gelu" else kind
+        # transformers derives these two from that, saves them, and then obeys what it finds saved.
+        gated = getattr(config, "is_gated_act", gating == "gated")
+        self.activation = activation_named(getattr(config, "dense_act_fn", kind))
         self.inputs = [
             model.new_linear(f"{name}.{part}", config.d_model, config.d_ff, std=config.d_model**-0.5, bias=False)
             for part in (("wi_0", "wi_1") if gated else ("wi",))

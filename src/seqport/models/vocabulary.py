@@ -14,11 +14,11 @@ from seqport import seeding
 from seqport.errors import UsageError
 from seqport.files import check_unused, read_json, staged, write_json
 from seqport.hub import model_folder
+from seqport.models.parameters import TOKEN_TABLES
 from seqport.tokenization import AutoTokenizer
 from seqport.tokenization.extension import extend_tokenizer
 from seqport.weights import read_weights, write_safetensors
 
-_TABLES = ("shared.weight", "embed_tokens.weight", "lm_head.weight")
 _BIASES = ("final_logits_bias", "lm_head.bias")
 _DONORS_PER_ROW = 32
 _TEXTS_MEASURED = 1000
@@ -82,7 +82,7 @@ def extend_vocabulary(
         donors = np.setdiff1d(np.arange(new.first_id // 2, new.first_id), tokenizer.all_special_ids)
         grown = _grow_weights(weights, new.first_id, size, donors, seed)
         write_safetensors(target / "model.safetensors", grown)
-        config["vocab_size"] = next(len(array) for name, array in grown.items() if name.endswith(_TABLES))
+        config["vocab_size"] = next(len(array) for name, array in grown.items() if name.endswith(TOKEN_TABLES))
         write_json(target / "config.json", config)
         if (source / "generation_config.json").exists():
             shutil.copyfile(source / "generation_config.json", target / "generation_config.json")
@@ -99,13 +99,13 @@ def extend_vocabulary(
 def _grow_weights(
     weights: Mapping[str, np.ndarray], first_id: int, size: int, donors: np.ndarray, seed: int
 ) -> dict[str, np.ndarray]:
-    if not any(name.endswith(_TABLES) for name in weights):
+    if not any(name.endswith(TOKEN_TABLES) for name in weights):
         raise UsageError(
-            f"The weights have no token embedding ({' or '.join(_TABLES)}). Give a T5, Pegasus or BART model."
+            f"The weights have no token embedding ({' or '.join(TOKEN_TABLES)}). Give a T5, Pegasus or BART model."
         )
     grown = dict(weights)
     for name, array in grown.items():
-        if name.endswith(_TABLES):
+        if name.endswith(TOKEN_TABLES):
             grown[name] = _grow_table(array, first_id, size, donors, seed)
         elif name.endswith(_BIASES):
             column = _grow_table(array.reshape(-1, 1), first_id, size, donors, seed)

@@ -12,6 +12,7 @@ from seqport.data.cells import as_references, as_text
 from seqport.data.columns import ColumnRequest, Columns, is_by_place, listed
 from seqport.data.encodings import DAMAGE
 from seqport.data.formats import read_table
+from seqport.data.sentence_marks import as_lines
 from seqport.data.sources import Source, find_sources
 from seqport.data.tables import Row, is_blank
 from seqport.errors import UsageError
@@ -114,9 +115,9 @@ def _read_file(source: Source, request: PairRequest, encoding: str | None, delim
 
 def _convert(row: Row, columns: Columns, request: PairRequest, place: str) -> Prediction:
     identifier = as_text(row.cells.get(columns.id)) if columns.id else ""
-    text = as_text(row.cells.get(columns.text)) if request.need_predictions else ""
+    text = as_lines(as_text(row.cells.get(columns.text))) if request.need_predictions else ""
     summaries = columns.summaries if request.need_references else ()
-    references = tuple(each for name in summaries for each in as_references(row.cells.get(name)))
+    references = tuple(each for name in summaries for each in as_references(row.cells.get(name), request.summary_lists))
     if any(map(DAMAGE.search, (text, *references))):
         raise UsageError(f"{place} has characters that do not decode. Name the encoding with `encoding`.")
     return Prediction(identifier or None, text, references)

@@ -36,6 +36,11 @@ class Checkpoint:
     @classmethod
     def open(cls, folder: Path) -> "Checkpoint":
         """The checkpoint, once every file has the size and checksum that it was written with."""
+        if _is_another_trainers(folder):
+            raise DamagedCheckpointError(
+                f"{folder} was written by transformers' Trainer or its like, whose runs cannot be resumed here. "
+                "To train on from its weights, pass it as `model_name_or_path`, with another `output_dir`."
+            )
         try:
             manifest = files.read_json(folder / MANIFEST)
             version, listed, _, _ = (manifest[key] for key in ("format_version", "files", "run", "progress"))
@@ -81,6 +86,8 @@ def newest_first(output_dir: Path) -> list[Path]:
 def newest_resumable(output_dir: Path) -> Checkpoint | None:
     """None if there are no checkpoints. If there are some and none can resume, that is an error."""
     folders = newest_first(output_dir)
+    if folders and all(map(_is_another_trainers, folders)):
+        return Checkpoint.open(folders[0])  # which says so
     for folder in folders:
         try:
             if (checkpoint := Checkpoint.open(folder)).is_resumable:
@@ -135,6 +142,11 @@ def set_aside_after(output_dir: Path, step: int) -> None:
 
 def step_of(folder: Path) -> int:
     return int(folder.name.rpartition("-")[2])
+
+
+def _is_another_trainers(folder: Path) -> bool:
+    signs = ("training_args.bin", "optimizer.pt", "scheduler.pt", "optimizer.pdopt")
+    return not (folder / MANIFEST).exists() and any((folder / name).exists() for name in signs)
 
 
 def _describe(path: Path) -> dict[str, int]:

@@ -11,6 +11,7 @@ from seqport.version import __version__
 
 # Predictions and the report quote the user's data, and the settings name their files.
 _PRIVATE = [".*", "checkpoint-*", "*predictions.*", "report.html", "run_settings.json", "runs/*"]
+_AS_THE_HUB_NAMES_THEM = {"finetuned_from": "base_model", "dataset_tags": "datasets"}  # transformers' arguments
 
 
 def model_card(
@@ -26,7 +27,8 @@ def model_card(
     if scores := {key: x for key, x in results.items() if any(word in key for word in ("loss", "rouge", "gen_len"))}:
         lines += _table("Scores", scores)
     lines += _table("Settings", settings)
-    return f"---\n{yaml.safe_dump(header | dict(metadata), allow_unicode=True)}---\n\n" + "\n".join(lines) + "\n"
+    given = {_AS_THE_HUB_NAMES_THEM.get(key, key): value for key, value in metadata.items() if value is not None}
+    return f"---\n{yaml.safe_dump(header | given, allow_unicode=True)}---\n\n" + "\n".join(lines) + "\n"
 
 
 def _table(title: str, values: Mapping[str, Any]) -> list[str]:

@@ -24,7 +24,8 @@ def with_flags(message: str, flags: Collection[str]) -> str:
         name = argument[1] if argument[1] in flags else _FLAG_FOR.get(argument[1])
         if name not in flags:
             return argument[0]
-        value = (argument[2] or "True").strip("\"'")
+        value = (argument[2] or "True").strip("\"'") or "''"
+        value = f"'{value}'" if " " in value else value
         return f"--{name}" if value == "True" else f"--{name} {'false' if value == 'False' else value}"
 
     return _ARGUMENT.sub(spell, message)

@@ -10,8 +10,9 @@ from typing import Any, TypeVar
 from seqport.backends import IGNORED_LABEL
 from seqport.collators import DataCollatorForSeq2Seq
 from seqport.data import DataArguments, Example, TokenizedDataset, inspect_data
+from seqport.data.splits import check_splits
 from seqport.errors import UsageError
-from seqport.inference import SavedModel, generation_settings, inputs
+from seqport.inference import SavedModel, agreement, generation_settings, inputs
 from seqport.inference.loading import RUN_SETTINGS
 from seqport.inference.summarizer import as_summaries
 from seqport.metrics import Rouge
@@ -65,7 +66,9 @@ class Job:
         owner = self._saved
         if args.tokenizer_name:
             owner = dataclasses.replace(owner, name_or_path=args.tokenizer_name)
-        return owner.load_tokenizer(use_fast=args.use_fast_tokenizer)
+        tokenizer = owner.load_tokenizer(use_fast=args.use_fast_tokenizer)
+        agreement.choose_language(tokenizer, self._settings.data.lang)
+        return tokenizer
 
     def load_model(self) -> Any:
         """The model to run, with the adapter and the frozen parameters that the flags ask for."""
@@ -80,19 +83,21 @@ class Job:
         model = self._saved.load(self.backend)
         if positions is not None:
             model.resize_position_embeddings(positions)
+        self._choose_first_tokens(model)
         if self.training_args.predict_with_generate and self.model_args.model_source == "builtin":
             # Now, and not after training.
             generation_settings.check(self.training_args.generation_settings(), model.generation_config)
-        inputs.store_prefix(model.config, self.data_args.source_prefix or "")
+        inputs.store(model.config, self.data_args.source_prefix or "", self.data_args.source_template or "")
         logger.info("Running %s with %s on %s.", self._saved.name_or_path, self.backend.name, self.backend.device)
         return model
 
     def read_splits(self, *splits: str) -> dict[str, Sequence[Example]]:
         """The rows of these splits, by default of all that the run needs: "train", "eval" and "predict"."""
-        rows = self._settings.read(splits or self._settings.splits)
-        self._saved.check_supported()  # now, and not after tokenizing
-        self._positions = self._settings.fit_to(self._saved)  # changes nothing, unless the script has edited data_args
-        return rows
+        wanted = splits or self._settings.splits
+        check_splits(self._settings.data, wanted)
+        self._saved.check_supported()  # now, and not after reading
+        self._positions = self._settings.fit_to(self._saved)  # which settles the template
+        return self._settings.read(wanted)
 
     # The usual steps, for a script that has no need to show them
 
@@ -173,6 +178,14 @@ class Job:
     def _positions(self) -> int | None:
         """The one place where the settings meet the model."""
         return self._settings.fit_to(self._saved)
+
+    def _choose_first_tokens(self, model: Any) -> None:
+        data = self.data_args
+        if data.lang and agreement.is_multilingual(self.tokenizer):
+            agreement.set_language(model, self.tokenizer)
+        if data.forced_bos_token:
+            forced = agreement.token_id(self.tokenizer, "forced_bos_token", data.forced_bos_token)
+            model.generation_config.forced_bos_token_id = forced
 
     def _save_predictions(self, trainer: Seq2SeqTrainer, split: str, output: PredictionOutput, dataset: Any) -> None:
         ids: Any = output.predictions

@@ -31,7 +31,7 @@ def launch(
     """
     parser = parsing.Parser([*FLAG_GROUPS, *extra_flags])
     script = _Script(main, load_data or Job.tokenize_splits)
-    with console.user_facing(parser.fields):
+    with console.user_facing(parser.flags):
         flags = parser.from_command_line(sys.argv[1:] if argv is None else argv)
         recipe = parsing.read_recipe(flags["recipe"]) if "recipe" in flags else {}
         if "stages" in recipe:

@@ -11,22 +11,12 @@ from typing import Any, NoReturn
 
 import yaml
 
+from seqport import upstream
 from seqport.errors import UsageError
 from seqport.models import native
 from seqport.training.arguments import OLDER_SPELLINGS
 
 _SYNONYMS = OLDER_SPELLINGS | {"num_beams": "generation_num_beams", "use_auth_token": "token"}
-_REFUSED = {
-    "it belongs to one framework": (
-        *("deepspeed", "fsdp", "fsdp_config", "torch_compile", "tf32", "dataloader_pin_memory", "use_mps_device"),
-        *("jit_mode_eval", "fp16_opt_level", "fp16_backend", "half_precision_backend", "torchdynamo", "ddp_backend"),
-    ),
-    "it is for mBART, which is not built in": ("lang", "forced_bos_token"),
-    "lower --per_device_train_batch_size and raise --gradient_accumulation_steps, for the same result": (
-        "auto_find_batch_size",
-    ),
-    "generation always uses a cache, and training never does": ("use_cache",),
-}
 
 
 class Parser:
@@ -35,6 +25,8 @@ class Parser:
     def __init__(self, groups: Sequence[type]) -> None:
         self._groups = groups
         self.fields = {field.name: field for group in groups for field in dataclasses.fields(group)}
+        self._lacking = [name for name in upstream.TRAINING_ARGUMENTS.names if name not in self.fields]
+        self.flags = [*self.fields, *self._lacking]
 
     @functools.cached_property
     def _parser(self) -> argparse.ArgumentParser:
@@ -45,7 +37,11 @@ class Parser:
                 raise UsageError(f"{message[0].upper()}{message[1:]}. See --help.")
 
         description = "Fine-tune, evaluate and run a summarizer. With no model and no data, run the demo."
-        return Refusing(self._groups, allow_abbrev=False, usage="%(prog)s [RECIPE] [flags]", description=description)
+        parser = Refusing(self._groups, allow_abbrev=False, usage="%(prog)s [RECIPE] [flags]", description=description)
+        for name in self._lacking:
+            spellings = {f"--{name}", f"--{name.replace('_', '-')}"}
+            parser.add_argument(*spellings, dest=name, nargs="*", help=argparse.SUPPRESS)
+        return parser
 
     def from_command_line(self, words: Sequence[str]) -> dict[str, Any]:
         if words and not words[0].startswith("-"):
@@ -58,6 +54,8 @@ class Parser:
             raise _refusal(flags[0].removeprefix("--").partition("=")[0], self.fields)
         if strays:
             raise UsageError(f"{strays[0]!r} belongs to no flag. Put a value with spaces in quotes.")
+        lacking = {name: getattr(given, name) for name in self._lacking}
+        upstream.TRAINING_ARGUMENTS.check({name: _value(x) for name, x in lacking.items() if x is not None})
         return {name: value for name, value in vars(given).items() if name in self.fields and value is not unset}
 
     def from_mapping(self, settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -65,7 +63,7 @@ class Parser:
         return self.from_command_line([word for item in settings.items() for word in self._words(*item)])
 
     def _words(self, name: str, value: Any) -> Iterator[str]:
-        if name not in self.fields:
+        if name not in self.flags:
             raise _refusal(str(name), self.fields)
         if isinstance(value, list):
             yield from [f"--{name}", *map(str, value)] if value else []
@@ -110,9 +108,12 @@ def _import_library_first(words: Sequence[str]) -> None:
         native.prepare("mindnlp", settings.get("backend") or "auto")
 
 
+def _value(words: Sequence[str]) -> Any:
+    """Of a flag that has no type here."""
+    text = " ".join(words) if words else "true"
+    return int(text) if text.isdigit() else {"true": True, "false": False}.get(text.lower(), text)
+
+
 def _refusal(name: str, known: Collection[str]) -> UsageError:
-    for reason, names in _REFUSED.items():
-        if name.replace("-", "_") in names:
-            return UsageError(f"--{name} is not supported: {reason}. Leave it out.")
     nearest = difflib.get_close_matches(name.lower().replace("-", "_"), known, 1)
     return UsageError(f"--{name} is not supported. " + (f"Did you mean --{nearest[0]}?" if nearest else "See --help."))

@@ -73,10 +73,12 @@ class Settings:
         return load_splits(self.data, splits, seed=seed, cache_dir=self.model.cache_dir, token=self.model.token)
 
     def fit_to(self, saved: SavedModel) -> int | None:
-        """Settle the prefix and the lengths. Returns the number of positions that the model must grow to, if any."""
+        """Settle the prefix, the template and the lengths. Returns the positions that the model must grow to."""
         data, config = self.data, saved.config
         if data.source_prefix is None:
             data.source_prefix = inputs.default_prefix(config, saved.run_settings)
+        if data.source_template is None:
+            data.source_template = inputs.default_template(config)
         positions = self._fit_lengths(config)
         if self._default_limit and self.training.generation_max_length == self._default_limit:
             self._default_limit = self.training.generation_max_length = data.val_max_target_length

@@ -10,7 +10,7 @@ from typing import Any
 
 from seqport import files
 from seqport.data import DataArguments
-from seqport.data.sources import find_sources
+from seqport.data.sources import find_files
 from seqport.errors import UsageError
 from seqport.models.vocabulary import extend_vocabulary
 from seqport.runs import RunFolder, resuming
@@ -183,7 +183,7 @@ def _check_inputs(stage: Stage) -> None:
                 if Path(path).is_fifo():
                     raise UsageError(f"{path} is a pipe, which only one stage could read. Save it to a file.")
                 if not Path(path).resolve().is_relative_to(stage.folder.parent.resolve()):  # a stage may write it
-                    find_sources(path)
+                    find_files(path)
     except UsageError as mistake:
         raise UsageError(f"In the stage {stage.name}: {mistake}") from None
 

@@ -2,24 +2,28 @@
 
 import logging
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from seqport import hub
+from seqport.chinese import IDEOGRAPHS
 from seqport.errors import UsageError, explained
 from seqport.files import read_json
-from seqport.hub import model_folder
 from seqport.tokenization.decoding import is_bert, with_clean_decoding
+from seqport.tokenization.sentencepiece_rules import match_sentencepiece
 
-_HUB_OPTIONS = ("cache_dir", "revision", "token", "local_files_only")
-
+_SETTINGS = "tokenizer_config.json"
 _RANDENG = "RandengPegasusTokenizer"
+_T5_PEGASUS = "T5PegasusTokenizer"
 _CLASS_OF_MODEL_TYPE = {
     "t5": "T5Tokenizer",
     "mt5": "T5Tokenizer",
     "pegasus": "PegasusTokenizer",
     "bart": "BartTokenizer",
+    "mbart": "MBartTokenizer",
 }
 # What each class needs where there is no tokenizer.json.
 _VOCABULARY_FILES = {
@@ -28,6 +32,8 @@ _VOCABULARY_FILES = {
     "BartTokenizer": ("vocab.json", "merges.txt"),
     "RobertaTokenizer": ("vocab.json", "merges.txt"),
     "BertTokenizer": ("vocab.txt",),
+    "MBartTokenizer": ("sentencepiece.bpe.model",),
+    "MBart50Tokenizer": ("sentencepiece.bpe.model",),
 }
 
 
@@ -37,34 +43,41 @@ class AutoTokenizer:
     @staticmethod
     def from_pretrained(name_or_path: str | os.PathLike[str], **kwargs: Any) -> Any:
         """A transformers tokenizer. Takes the arguments of `transformers.AutoTokenizer.from_pretrained`."""
-        hub_options = {name: kwargs.pop(name) for name in _HUB_OPTIONS if name in kwargs}
-        folder = model_folder(name_or_path, weights=False, **hub_options) / kwargs.pop("subfolder", "")
+        where = {name: kwargs.pop(name) for name in hub.OPTIONS if name in kwargs}
+        folder = hub.model_folder(name_or_path, weights=False, **where)
         cure = "Download or copy its files again, or give another with `tokenizer_name`."
         with explained(f"The tokenizer in {folder} cannot be opened", cure), _no_warning_about_the_class():
-            return with_clean_decoding(_load(folder, kwargs))
+            if kwargs.get("trust_remote_code") and "auto_map" in read_json(folder / _SETTINGS, missing_ok=True):
+                import transformers  # which fetches the code, and whichever files that reads
+
+                tokenizer = transformers.AutoTokenizer.from_pretrained(os.fspath(name_or_path), **where, **kwargs)
+            else:
+                tokenizer = _load(folder, kwargs)
+        match_sentencepiece(tokenizer)
+        return with_clean_decoding(tokenizer)
 
 
 def _load(folder: Path, options: dict[str, Any]) -> Any:
     import transformers
 
     settings = read_json(folder / "special_tokens_map.json", missing_ok=True)
-    settings |= read_json(folder / "tokenizer_config.json", missing_ok=True)
+    settings |= read_json(folder / _SETTINGS, missing_ok=True)
     name = _class_name(folder, settings)
     if transformers.__version__.startswith("4.") and isinstance(settings.get("extra_special_tokens"), list):
         # Saved by transformers 5, which reused this name for the list.
         extra = {"extra_special_tokens": {}, "additional_special_tokens": settings["extra_special_tokens"]}
         options = extra | options
 
-    if name != _RANDENG and (name not in _VOCABULARY_FILES or "auto_map" in settings):
+    if name not in (_RANDENG, _T5_PEGASUS) and (name not in _VOCABULARY_FILES or "auto_map" in settings):
         return transformers.AutoTokenizer.from_pretrained(str(folder), **options)
 
     # The classes are used directly because transformers' AutoTokenizer imports torch if it is installed.
     options.pop("trust_remote_code", None)
     use_fast = options.pop("use_fast", True)
-    if name == _RANDENG:
-        from seqport.tokenization.randeng import RandengPegasusTokenizer
+    if name in (_RANDENG, _T5_PEGASUS):
+        from seqport.tokenization import jieba_words
 
-        return RandengPegasusTokenizer.from_pretrained(str(folder), **options)
+        return getattr(jieba_words, name).from_pretrained(str(folder), **options)
 
     has_vocabulary = all((folder / file).is_file() for file in _VOCABULARY_FILES[name])
     if not (has_vocabulary or (folder / "tokenizer.json").is_file()):
@@ -78,7 +91,7 @@ def _load(folder: Path, options: dict[str, Any]) -> Any:
     # transformers 5 has the fast classes alone, under the plain names.
     suffix = "Fast" if transformers.__version__.startswith("4.") and (use_fast or not has_vocabulary) else ""
     tokenizer = getattr(transformers, name + suffix).from_pretrained(str(folder), **options)
-    if is_bert(tokenizer) and tokenizer.eos_token is None:
+    if is_bert(tokenizer):  # whatever its settings name, these are the tokens that it puts around a text
         tokenizer.bos_token = tokenizer.cls_token
         tokenizer.eos_token = tokenizer.sep_token
     return tokenizer
@@ -91,13 +104,21 @@ def _class_name(folder: Path, settings: dict[str, Any]) -> str:
     name = (declared or _CLASS_OF_MODEL_TYPE.get(config.get("model_type", ""), "")).removesuffix("Fast")
     present = {entry.name for entry in folder.iterdir()}
     if "vocab.txt" in present and not present & {"spiece.model", "vocab.json"}:
-        if "Pegasus" in name and "tokenizer.json" not in present:
-            return _RANDENG
+        if "tokenizer.json" not in present:
+            if name == _T5_PEGASUS or (config.get("model_type") in ("t5", "mt5") and _has_chinese_words(folder)):
+                return _T5_PEGASUS
+            if "Pegasus" in name:
+                return _RANDENG
         if name in _VOCABULARY_FILES:
             return "BertTokenizer"
     if not (name or config):
         raise _no_tokenizer(folder, "a vocabulary, with a config.json or tokenizer_config.json beside it")
     return name
+
+
+def _has_chinese_words(folder: Path) -> bool:
+    """BERT's tokenizer cuts Chinese into characters first, so it could never give these."""
+    return bool(re.search(f"^[{IDEOGRAPHS}]{{2,}}$", (folder / "vocab.txt").read_text("utf-8"), re.MULTILINE))
 
 
 def _no_tokenizer(folder: Path, expected: str) -> UsageError:

@@ -9,6 +9,8 @@ from seqport.chinese import remove_stray_spaces
 from seqport.tokenization.wordpiece import close_up_punctuation
 
 _PEGASUS_LINE_BREAK = "<n>"
+# The blanks of pretraining, where they are ordinary pieces and not special tokens: one of them, and their pattern.
+_SENTINELS = {"▁<extra_id_0>": re.compile(r" ?<extra_id_\d+>"), "extra99": re.compile(r" ?\bextra\d{1,2}\b")}
 
 
 def decode_summaries(tokenizer: Any, rows: Iterable[Sequence[int]]) -> list[str]:
@@ -58,11 +60,18 @@ def _real_ids(tokenizer: Any, ids: Iterable[int]) -> list[int]:
 
 
 def _clean(tokenizer: Any, text: str) -> str:
-    if tokenizer.convert_tokens_to_ids(_PEGASUS_LINE_BREAK) not in (None, tokenizer.unk_token_id):
+    for piece, sentinel in _SENTINELS.items():
+        if sentinel.search(text) and _knows(tokenizer, piece):
+            text = sentinel.sub("", text).lstrip()
+    if _knows(tokenizer, _PEGASUS_LINE_BREAK):
         text = re.sub(f" *{_PEGASUS_LINE_BREAK} *", "\n", text)
     if is_bert(tokenizer):
         text = close_up_punctuation(text)
     return remove_stray_spaces(text)
+
+
+def _knows(tokenizer: Any, token: str) -> bool:
+    return tokenizer.convert_tokens_to_ids(token) not in (None, tokenizer.unk_token_id)
 
 
 def is_bert(tokenizer: Any) -> bool:

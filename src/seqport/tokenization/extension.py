@@ -133,7 +133,7 @@ class _WordPiece(_Vocabulary):
                 model["vocab"] |= {token: index for index, token in enumerate(tokens, first)}
 
 
-class _Randeng(_WordPiece):
+class _JiebaWords(_WordPiece):
     def normalize(self, text: str) -> str:
         return text.lower() if self.tokenizer.do_lower_case else text
 
@@ -158,10 +158,10 @@ class _ByteLevel(_Vocabulary):
 
 
 def _vocabulary_of(tokenizer: Any) -> _Vocabulary:
-    from seqport.tokenization.randeng import RandengPegasusTokenizer
+    from seqport.tokenization.jieba_words import JiebaTokenizer
 
-    if isinstance(tokenizer, RandengPegasusTokenizer):
-        return _Randeng(tokenizer)
+    if isinstance(tokenizer, JiebaTokenizer):
+        return _JiebaWords(tokenizer)
     if tokenizer.is_fast:
         backend = tokenizer.backend_tokenizer
         if is_bert(tokenizer):

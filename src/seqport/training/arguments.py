@@ -1,13 +1,16 @@
 """Seq2SeqTrainingArguments, under the names and defaults of transformers, in its 4.x and 5.x spellings."""
 
 import dataclasses
+import inspect
 import json
 import math
+from abc import ABCMeta
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from seqport import upstream
 from seqport.backends import Backend
 from seqport.errors import UsageError
 from seqport.flags import as_list, flag
@@ -30,11 +33,26 @@ OLDER_SPELLINGS = {
     "push_to_hub_token": "hub_token",
 }
 SECRETS = ("token", "hub_token", "push_to_hub_token", "use_auth_token")
+TRACKERS = ("tensorboard", "wandb", "mlflow")
 _INTERVALS = ("no", "steps", "epoch")
 
 
+class _TakesUpstreamArguments(ABCMeta):
+    """A metaclass, because a subclass that is a dataclass gets a new __init__."""
+
+    def __call__(cls, *values: Any, **named: Any) -> Any:
+        own = inspect.getfullargspec(cls.__init__)  # type: ignore[misc]
+        known = own.args + own.kwonlyargs
+        others = named.keys() & upstream.TRAINING_ARGUMENTS.names if own.varkw else named.keys()
+        lacking = {name: named.pop(name) for name in sorted(others) if name not in known}
+        upstream.TRAINING_ARGUMENTS.check(lacking, known)
+        arguments = super().__call__(*values, **named)
+        vars(arguments).update(lacking)
+        return arguments
+
+
 @dataclass
-class Seq2SeqTrainingArguments:
+class Seq2SeqTrainingArguments(metaclass=_TakesUpstreamArguments):
     output_dir: str | None = flag(None, "Where results go. Default: trainer_output; the demo's is in outputs/.")
     overwrite_output_dir: bool = flag(False, "Train over a finished run, or one that cannot be resumed.")
     resume_from_checkpoint: str | None = flag(
@@ -99,9 +117,9 @@ class Seq2SeqTrainingArguments:
     logging_first_step: bool = flag(False, "Log the first update too.")
     log_level: str = flag("passive", "debug, info, warning, error, critical, or passive for the default.")
     disable_tqdm: bool | None = flag(None, "Hide progress bars. Default: shown on a terminal.")
-    report_to: list[str] | None = flag(None, "tensorboard or none.")
+    report_to: list[str] | None = flag(None, "tensorboard, wandb, mlflow, all (that are installed) or none.")
     logging_dir: str | None = flag(None, "Where TensorBoard's files go. Default: runs/ in the output folder.")
-    run_name: str | None = flag(None, "Names the run in the model card and in TensorBoard.")
+    run_name: str | None = flag(None, "Names the run in the model card and for --report_to.")
     push_to_hub: bool = flag(False, "Upload the model, its scores and its card to the Hugging Face Hub.")
     hub_model_id: str | None = flag(None, "The repository. Default: the output folder's name.")
     hub_token: str | None = flag(None, "A token with write access. Default: the one you logged in with.")
@@ -121,6 +139,8 @@ class Seq2SeqTrainingArguments:
     push_to_hub_token: str | None = flag(None, "The same as --hub_token.")
     save_safetensors: bool = flag(True, "Always met: nothing is saved as a pickle.")
     local_rank: int = flag(-1, "Passed by older launchers. The rank is read from their environment.")
+    prediction_loss_only: bool = flag(False, "The same as --predict_with_generate false.")
+    remove_unused_columns: bool = flag(True, "Keep other fields of a row from a hook in transformers' form.")
 
     def __post_init__(self) -> None:
         self._translate_older_spellings()
@@ -184,6 +204,7 @@ class Seq2SeqTrainingArguments:
         for name in ("eval_strategy", "save_strategy", "logging_strategy", "lr_scheduler_type", "optim"):
             setattr(self, name, getattr(getattr(self, name), "value", getattr(self, name)))  # transformers' enums
         self.report_to = [name for name in as_list(self.report_to) if name != "none"]
+        self.predict_with_generate = self.predict_with_generate and not self.prediction_loss_only
         self.include_for_metrics = as_list(self.include_for_metrics)
         if isinstance(self.lr_scheduler_kwargs, str):
             self.lr_scheduler_kwargs = _json_object("lr_scheduler_kwargs", self.lr_scheduler_kwargs)
@@ -203,7 +224,7 @@ class Seq2SeqTrainingArguments:
             "optim": ("adamw", "adamw_torch", "adamw_torch_fused", "adamw_torch_npu_fused", "adafactor"),
             "lr_scheduler_type": SCHEDULES,
             "log_level": ("passive", "debug", "info", "warning", "error", "critical"),
-            "report_to": ("tensorboard",),
+            "report_to": (*TRACKERS, "all"),
             "include_for_metrics": ("inputs",),
         }
         for name, allowed in choices.items():

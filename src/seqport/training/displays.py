@@ -1,4 +1,4 @@
-"""The callbacks that show a run: progress bars with log lines, and TensorBoard."""
+"""How a run shows on a terminal: progress bars with log lines."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,7 +13,11 @@ _NOT_SHOWN = ("_per_second", "_signature", "total_flos", "step")
 
 
 def wanted(args: Arguments) -> list[TrainerCallback]:
-    return [ProgressCallback(), TensorBoardCallback()] if args.report_to else [ProgressCallback()]
+    if not args.report_to:
+        return [ProgressCallback()]
+    from seqport.training import trackers
+
+    return [ProgressCallback(), *trackers.wanted(args.report_to)]
 
 
 def metrics_table(split: str, metrics: Mapping[str, Any]) -> str:
@@ -57,31 +61,3 @@ class ProgressCallback(TrainerCallback):
 
 def _bar(args: Arguments, title: str, **options: Any) -> tqdm:
     return tqdm(desc=title, disable=args.disable_tqdm, dynamic_ncols=True, **options)
-
-
-class TensorBoardCallback(TrainerCallback):
-    def __init__(self) -> None:
-        self._writer: Any = None
-
-    def on_train_begin(self, args: Arguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
-        # Hides what a killed or overwritten run logged beyond the step that this one starts from.
-        self._open(args, purge_step=state.global_step + 1)
-
-    def on_log(self, args: Arguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
-        writer = self._writer or self._open(args, purge_step=None)
-        for name, value in kwargs["logs"].items():
-            if isinstance(value, int | float):
-                tag = name.replace("_", "/", 1) if name.startswith("eval_") else f"train/{name}"
-                writer.add_scalar(tag, value, state.global_step)
-        writer.flush()
-
-    def on_train_end(self, args: Arguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
-        self._writer.close()
-        self._writer = None
-
-    def _open(self, args: Arguments, purge_step: int | None) -> Any:
-        from tensorboardX import SummaryWriter
-
-        folder = args.logging_dir or args.output_path / "runs" / (args.run_name or "")
-        self._writer = SummaryWriter(str(folder), purge_step=purge_step)
-        return self._writer

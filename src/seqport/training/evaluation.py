@@ -1,5 +1,6 @@
 """One pass over a data set for its loss and its summaries. Only token ids and two sums outlive a batch."""
 
+import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ import numpy as np
 
 from seqport.backends import IGNORED_LABEL, Tensor
 from seqport.backends.ranks import Ranks
-from seqport.errors import UsageError
+from seqport.errors import NotFiniteError, UsageError
 from seqport.inference import Summarizer, batches, generation_settings
 from seqport.models.protocol import Batch, Seq2SeqModel
 from seqport.training import datasets
@@ -65,11 +66,12 @@ class Evaluator:
     collate: datasets.Collator
     notify: Callable[..., None]
     should_stop: Callable[[], bool]
+    # In place of the usual step: a batch's mean loss, generated ids and labels.
+    predict_batch: Callable[[Batch], tuple[float | None, np.ndarray | None, np.ndarray | None]] | None = None
 
-    def run(self, dataset: Any, prefix: str) -> PredictionOutput:
-        """The results of all ranks, in the data set's order."""
+    def run(self, dataset: Any, prefix: str, original: Any) -> PredictionOutput:
+        """The results of all ranks, in the data set's order. `original` is the one that a hook made it from."""
         started = time.perf_counter()
-        datasets.check(dataset, "The data to evaluate")
         config = self.summarizer.generation_config
         pad = generation_settings.pad_token_id(config, self.summarizer.tokenizer, self.collate)
         with self.summarizer.model.backend.autocast(self.args.compute_dtype):
@@ -78,15 +80,25 @@ class Evaluator:
         labels = self._gathered(tally, "labels", IGNORED_LABEL)
         inputs = self._gathered(tally, "inputs", pad)
 
+        if not math.isfinite(tally.loss):
+            raise NotFiniteError.of("The model's output", self.args.compute_dtype)
         found: dict[str, Any] = {"loss": tally.loss / tally.tokens} if tally.tokens else {}
         if predictions is not None:
             found["gen_len"] = (predictions != pad).sum(1).mean()
             found["hit_limit_share"] = generation_settings.hit_limit(predictions, config, pad).mean()
             if labels is not None and self.compute_metrics is not None:
-                found |= self.compute_metrics(EvalPrediction(predictions, labels, inputs, dataset))
+                found |= self.compute_metrics(EvalPrediction(predictions, labels, inputs, original))
         metrics = {f"{prefix}_{name.removeprefix(f'{prefix}_')}": _scalar(value) for name, value in found.items()}
         metrics |= speed_metrics(prefix, started, tally.rows, tally.batches)
         return PredictionOutput(predictions, labels, metrics)
+
+    def loss_of(self, batch: Batch) -> tuple[float, int]:
+        """Summed over the target tokens, and their number."""
+        model = self.summarizer.model
+        full = batches.filled(batch, self.args.per_device_eval_batch_size, model.backend)
+        with model.backend.no_grad():
+            loss, tokens = self.compute_loss(model, full, None)
+        return float(model.backend.to_numpy(loss)), tokens
 
     @property
     def _ranks(self) -> Ranks:
@@ -98,7 +110,11 @@ class Evaluator:
         for places, batch in own:
             if self.should_stop():
                 break
-            self._score(batch, places, tally)
+            try:
+                self._score(batch, places, tally)
+            except NotFiniteError:  # every rank must hear of it
+                tally.loss = math.nan
+                break
             self.notify("on_prediction_step", batches=count)
 
         own_sums = [self.should_stop(), tally.loss, tally.tokens, tally.rows, tally.batches]
@@ -112,18 +128,22 @@ class Evaluator:
         return tally
 
     def _score(self, batch: Batch, places: Sequence[int], tally: Tally) -> None:
-        model = self.summarizer.model
         tally.rows += len(places)
         tally.batches += 1
-        if "labels" in batch:
-            full = batches.filled(batch, self.args.per_device_eval_batch_size, model.backend)
-            with model.backend.no_grad():
-                loss, tokens = self.compute_loss(model, full, None)
-            tally.loss += float(model.backend.to_numpy(loss))
-            tally.tokens += tokens
-            tally.keep("labels", places, batch["labels"])
-        if self.args.predict_with_generate:
-            tally.keep("predictions", places, self.summarizer.generate(batch["input_ids"], batch.get("attention_mask")))
+        if self.predict_batch:
+            mean, predictions, labels = self.predict_batch(batch)
+            tokens = 0 if mean is None else int(np.sum(batch.get("labels", 0) != IGNORED_LABEL))
+            loss = (mean or 0.0) * tokens
+        else:
+            loss, tokens = self.loss_of(batch) if "labels" in batch else (0.0, 0)
+            sources = (batch["input_ids"], batch.get("attention_mask"))
+            predictions = self.summarizer.generate(*sources) if self.args.predict_with_generate else None
+            labels = batch.get("labels")
+        tally.loss += loss
+        tally.tokens += tokens
+        for name, rows in {"predictions": predictions, "labels": labels}.items():
+            if rows is not None:
+                tally.keep(name, places, rows)
         if self.args.include_for_metrics:
             tally.keep("inputs", places, batch["input_ids"])
 

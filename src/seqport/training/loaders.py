@@ -3,7 +3,7 @@
 import collections
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from seqport import seeding
+from seqport.backends import set_seed
 from seqport.backends.ranks import Ranks
 from seqport.errors import UsageError
 from seqport.inference.batches import chunks
@@ -49,11 +50,17 @@ class Loader(ABC):
 
 
 class RowLoader(Loader):
-    def __init__(self, dataset: Any, collate: datasets.Collator, args: Seq2SeqTrainingArguments, ranks: Ranks) -> None:
+    def __init__(
+        self, dataset: Any, collate: datasets.Collator, args: Seq2SeqTrainingArguments, ranks: Ranks, sampler: Any
+    ) -> None:
+        """`sampler`, if there is one, gives the places of each epoch's rows."""
         super().__init__(dataset, collate, args, ranks)
-        whole, rest = divmod(len(dataset), self.rows_per_update)
+        if sampler is not None and not (isinstance(sampler, Sized) and isinstance(sampler, Iterable)):
+            raise UsageError("`_get_train_sampler` must return the rows' places, with a length. Return a list.")
+        self._sampler: Any = sampler
+        whole, rest = divmod(len(dataset if sampler is None else sampler), self.rows_per_update)
         self.steps_per_epoch: int = whole + (rest > 0 and not args.dataloader_drop_last)
-        grouped = args.train_sampling_strategy == "group_by_length"
+        grouped = args.train_sampling_strategy == "group_by_length" and sampler is None
         self._lengths = datasets.source_lengths(dataset) if grouped else None
 
     def epoch(self, number: int, skip: int) -> Iterator[UpdateBatches]:
@@ -73,7 +80,9 @@ class RowLoader(Loader):
     def _updates(self, epoch: int) -> list[list[int]]:
         seed = self.args.row_seed
         order = np.arange(len(self.dataset))
-        if self.args.train_sampling_strategy != "sequential":
+        if self._sampler is not None:
+            order = self._sampled(epoch)
+        elif self.args.train_sampling_strategy != "sequential":
             order = seeding.permutation(len(order), seed, epoch, "rows")
         order = order[: self.steps_per_epoch * self.rows_per_update]
         if self._lengths is None:
@@ -86,6 +95,13 @@ class RowLoader(Loader):
         # The longest goes first, so that a run that will not fit in memory fails at once.
         longest = int(np.argmax([self._lengths[rows[0]] for rows in updates]))
         return [updates.pop(longest), *updates]
+
+    def _sampled(self, epoch: int) -> np.ndarray:
+        # Samplers draw from the global generators. Seeded, they give every rank, and a resumed run, the same order.
+        set_seed(seeding.derive_seed(self.args.row_seed, epoch, "sampler") % 2**31)
+        if hasattr(self._sampler, "set_epoch"):
+            self._sampler.set_epoch(epoch)
+        return np.array([int(place) for place in self._sampler])
 
 
 class StreamLoader(Loader):
@@ -115,11 +131,15 @@ class StreamLoader(Loader):
                 yield batches
 
 
-def loader_for(dataset: Any, collate: datasets.Collator, args: Seq2SeqTrainingArguments, ranks: Ranks) -> Loader:
+def loader_for(
+    dataset: Any, collate: datasets.Collator, args: Seq2SeqTrainingArguments, ranks: Ranks, sampler: Any = None
+) -> Loader:
     if dataset is None:
         raise UsageError("There is nothing to train on. Pass `train_dataset`.")
     datasets.check(dataset, "`train_dataset`")
-    return (RowLoader if datasets.is_indexed(dataset) else StreamLoader)(dataset, collate, args, ranks)
+    if datasets.is_indexed(dataset):
+        return RowLoader(dataset, collate, args, ranks, sampler)
+    return StreamLoader(dataset, collate, args, ranks)
 
 
 def _ahead(build: Callable[[int], T], steps: Iterable[int], workers: int) -> Iterator[T]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from seqport.errors import UsageError
+from seqport.errors import NotFiniteError, UsageError
 from seqport.runs.requests import Interrupted, Requests
 from seqport.training import callbacks
 from seqport.training.arguments import Seq2SeqTrainingArguments, in_steps
@@ -141,8 +141,12 @@ class TrainingLoop:
             metrics = self.evaluate()
         except EvaluationStoppedError:
             return
+        except NotFiniteError as problem:  # the run may yet recover, and its checkpoint must still be written
+            logger.warning("The evaluation at step %d is left out. %s", state.global_step, problem)
+            metrics = {}
         self.progress.evaluation_due = False
-        if args.metric_for_best_model and callbacks.improvement(args, state, metrics) > 0 and state.global_step:
+        is_better = metrics and args.metric_for_best_model and callbacks.improvement(args, state, metrics) > 0
+        if is_better and state.global_step:
             state.best_metric = callbacks.watched_metric(args, metrics)
             state.best_global_step = state.global_step
             # Saved whatever the schedule says, or there might be no best model to load.

@@ -1,31 +1,37 @@
 """Seq2SeqTrainer, with the interface of the transformers class. It puts the parts together, and they do the work."""
 
 import dataclasses
+import inspect
+import logging
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from seqport import upstream
 from seqport.backends import Backend, Tensor
 from seqport.collators import DataCollatorForSeq2Seq
 from seqport.errors import UsageError
 from seqport.generation import GenerationConfig
-from seqport.inference import Summarizer, generation_settings
+from seqport.inference import Summarizer, agreement, generation_settings
 from seqport.models import native
-from seqport.models.dropout import Dropout
-from seqport.models.protocol import Batch, OptionalMembers
+from seqport.models.protocol import OptionalMembers
 from seqport.runs import RunFolder, publishing, resuming
 from seqport.runs.requests import Requests
-from seqport.training import datasets, displays
+from seqport.training import datasets, displays, labels
 from seqport.training.arguments import Seq2SeqTrainingArguments
 from seqport.training.callbacks import Callbacks, EarlyStoppingCallback
 from seqport.training.checkpointing import Checkpointer, describe_run, weight_summary
 from seqport.training.evaluation import EvalPrediction, Evaluator, PredictionOutput
+from seqport.training.hooks import Hooks
 from seqport.training.loaders import loader_for
 from seqport.training.loop import TrainingLoop, planned_state
 from seqport.training.optimizers import Optimizer, create_optimizer
 from seqport.training.state import TrainerControl, TrainerState
 from seqport.training.updates import Updater
+
+logger = logging.getLogger(__name__)
 
 _IN_THE_CARD = (
     *("optim", "learning_rate", "lr_scheduler_type", "warmup_steps", "weight_decay", "max_grad_norm"),
@@ -39,8 +45,8 @@ class TrainOutput(NamedTuple):
     metrics: dict[str, Any]
 
 
-class Seq2SeqTrainer:
-    """Trains and evaluates any `Seq2SeqModel`. Override `compute_loss` or `get_train_dataloader` to change how."""
+class Seq2SeqTrainer(Hooks):
+    """Trains and evaluates any `Seq2SeqModel`. Override its hooks to change how."""
 
     def __init__(
         self,
@@ -55,7 +61,10 @@ class Seq2SeqTrainer:
         compute_metrics: Callable[[EvalPrediction], Mapping[str, Any]] | None = None,
         callbacks: Sequence[Any] | None = None,
         tokenizer: Any = None,
+        compute_loss_func: Callable[..., Tensor] | None = None,
+        **lacking: Any,
     ) -> None:
+        upstream.TRAINER.check(lacking, inspect.signature(Seq2SeqTrainer).parameters)
         self.args = args = args or Seq2SeqTrainingArguments()
         if not isinstance(args, Seq2SeqTrainingArguments):
             raise UsageError("`args` must be seqport's Seq2SeqTrainingArguments. Import it from seqport.")
@@ -63,18 +72,23 @@ class Seq2SeqTrainer:
             raise UsageError("Give the trainer either `model` or `model_init`.")
         self._model_init = model_init
         self._generation = args.generation_settings()
-        self._adopt(model_init() if model_init else model)
         self.processing_class = self.tokenizer = tokenizer if processing_class is None else processing_class
+        self._adopt(model_init() if model_init else model)
         self.data_collator = data_collator or DataCollatorForSeq2Seq(self.processing_class, self.model)
         self.train_dataset = train_dataset
         self.eval_dataset = eval_dataset
         self.compute_metrics = compute_metrics
+        self.compute_loss_func = compute_loss_func
+        self._check_hooks()
         self._check_setup()
 
         self.output_dir = args.output_path
         self._ranks = self.backend.ranks
         self._folder = RunFolder.at(self.output_dir, self._ranks)
         self._requests = Requests(self._folder)
+        self._warnings: set[str] = set()
+        self._is_training = False
+        self._evaluator_with = lambda **more: self._evaluator(more)
         self._results: dict[str, Any] = {}
         self._repository: publishing.Repository | None = None
         self._first_weights: list[float] | None = None
@@ -89,26 +103,19 @@ class Seq2SeqTrainer:
             self._ranks.on_first(self._open_repository)
         self._notify("on_init_end")
 
-    # Hooks
-
-    def compute_loss(self, model: Any, inputs: Batch, dropout: Dropout | None = None) -> tuple[Tensor, int]:
-        """A batch's loss summed over its target tokens, and their number. `dropout` is None in evaluation."""
-        return model.loss(inputs, label_smoothing=self.args.label_smoothing_factor, dropout=dropout)
-
-    def get_train_dataloader(self) -> Any:
-        """An override may return any data set, or an iterable of batches with `set_epoch` if it shuffles."""
-        return self.train_dataset
-
     # Running
 
-    def train(self, resume_from_checkpoint: str | Path | bool | None = None) -> TrainOutput:
+    def train(self, resume_from_checkpoint: str | Path | bool | None = None, **lacking: Any) -> TrainOutput:
         """Train, continuing an unfinished run in the output folder if there is one."""
+        upstream.TRAINER.check(lacking, ["resume_from_checkpoint"])
         started = time.perf_counter()
         args = self.args
         resume = args.resume_from_checkpoint if resume_from_checkpoint is None else resume_from_checkpoint
         if self._model_init is not None and self.optimizer is not None:  # an earlier call has trained this one
             self._adopt(self._model_init())
-        loader = loader_for(self.get_train_dataloader(), self.data_collator, args, self._ranks)
+        dataset = self.get_train_dataloader()
+        loader = loader_for(dataset, self.data_collator, args, self._ranks, self._sampler_for(dataset))
+        self._fit_to(dataset, *_by_suffix(self.eval_dataset).values())
         run = describe_run(self.model, loader, args) | {"first_weights": self._starting_weights()}
         self.state = planned_state(args, loader.steps_per_epoch, self._ranks.is_first)
         self.control = TrainerControl()
@@ -116,14 +123,14 @@ class Seq2SeqTrainer:
         checkpointer = Checkpointer(
             self._folder, args, run, self.model, self._write_model, self.optimizer, self.state, self.callbacks
         )
-        with self._folder.running(), self._requests.listening():
+        with self._folder.running(), self._requests.listening(), self._training():
             metrics = TrainingLoop(
                 args=args,
                 state=self.state,
                 control=self.control,
                 progress=checkpointer.start(resuming.parse_resume(resume)),
                 loader=loader,
-                updater=Updater(self.model, self.compute_loss, self.optimizer, self.state.max_steps, self._notify),
+                updater=Updater(self.model, self._loss, self.optimizer, self.state.max_steps, self._notify),
                 checkpointer=checkpointer,
                 requests=self._requests,
                 notify=self._notify,
@@ -136,30 +143,32 @@ class Seq2SeqTrainer:
         return TrainOutput(self.state.global_step, metrics["train_loss"], metrics)
 
     def evaluate(
-        self, eval_dataset: Any = None, *, metric_key_prefix: str = "eval", **gen_kwargs: Any
+        self, eval_dataset: Any = None, ignore_keys: Any = None, metric_key_prefix: str = "eval", **gen_kwargs: Any
     ) -> dict[str, Any]:
         """The loss and `compute_metrics` on a data set, or on each in a dict of them."""
         dataset = self.eval_dataset if eval_dataset is None else eval_dataset
         if dataset is None:
             raise UsageError("There is nothing to evaluate. Pass `eval_dataset`.")
-        named = {f"_{name}": x for name, x in dataset.items()} if isinstance(dataset, Mapping) else {"": dataset}
         metrics: dict[str, Any] = {}
-        for suffix, part in named.items():
-            metrics |= self._score(part, metric_key_prefix + suffix, gen_kwargs).metrics
+        for suffix, part in _by_suffix(dataset).items():
+            loaded = self.get_eval_dataloader(part)
+            metrics |= self._score(part, loaded, metric_key_prefix + suffix, gen_kwargs).metrics
         metrics["epoch"] = self.state.epoch
         self.log(metrics)
         self._notify("on_evaluate", metrics=metrics)
         return metrics
 
-    def predict(self, test_dataset: Any, *, metric_key_prefix: str = "test", **gen_kwargs: Any) -> PredictionOutput:
+    def predict(
+        self, test_dataset: Any, ignore_keys: Any = None, metric_key_prefix: str = "test", **gen_kwargs: Any
+    ) -> PredictionOutput:
         """Generated ids for every row, in order, with the loss and metrics if the rows have labels."""
-        output = self._score(test_dataset, metric_key_prefix, gen_kwargs)
+        output = self._score(test_dataset, self.get_test_dataloader(test_dataset), metric_key_prefix, gen_kwargs)
         self._notify("on_predict", metrics=output.metrics)
         return output
 
     # Saving
 
-    def save_model(self, output_dir: str | Path | None = None) -> None:
+    def save_model(self, output_dir: str | Path | None = None, _internal_call: bool = False) -> None:
         folder = RunFolder.at(Path(output_dir), self._ranks) if output_dir else self._folder
         (self._folder if folder.path == self.output_dir else folder).save_model(self._write_model)
         if self.args.push_to_hub and output_dir is None:
@@ -187,12 +196,13 @@ class Seq2SeqTrainer:
 
     def push_to_hub(self, commit_message: str = "End of training", **metadata: Any) -> str | None:
         """Upload the model, its results and its card. The first rank gets the commit's address."""
+        upstream.TRAINER.check({name: metadata.pop(name) for name in upstream.TRAINER.names if name in metadata})
         self.save_model(self.output_dir)
         return self._upload(commit_message, **metadata)
 
     # Logs and callbacks
 
-    def log(self, logs: Mapping[str, Any]) -> None:
+    def log(self, logs: Mapping[str, Any], start_time: float | None = None) -> None:
         logs = {**logs, "epoch": self.state.epoch}
         self.state.log_history.append({**logs, "step": self.state.global_step})
         self._notify("on_log", logs=logs)
@@ -207,8 +217,16 @@ class Seq2SeqTrainer:
     def remove_callback(self, callback: Any) -> None:
         self.callbacks[:] = [other for other in self.callbacks if callback not in (other, type(other))]
 
+    def pop_callback(self, callback: Any) -> Any:
+        found = next((other for other in self.callbacks if callback in (other, type(other))), None)
+        self.remove_callback(found)
+        return found
+
     def is_world_process_zero(self) -> bool:
         return self._ranks.is_first
+
+    def is_local_process_zero(self) -> bool:
+        return self.is_world_process_zero()
 
     def _notify(self, event: str, **details: Any) -> None:
         details |= {"model": self.model, "processing_class": self.processing_class, "optimizer": self.optimizer}
@@ -217,6 +235,7 @@ class Seq2SeqTrainer:
     def _adopt(self, model: Any) -> None:
         self.model: Any = native.adopt(model, "cpu" if self.args.use_cpu else "auto")
         self.backend: Backend = self.model.backend
+        agreement.reconcile(self.model, self.processing_class)
         members = OptionalMembers.of(self.model)
         self.generation_config = generation_settings.resolve(self.model, self._generation)
         if isinstance(members.generation_config, GenerationConfig):  # so that the run's settings are saved with it
@@ -233,7 +252,7 @@ class Seq2SeqTrainer:
             raise UsageError(f"`use_cpu` is set, but the model is on the {device}. Load it with `device='cpu'`.")
         if self.eval_dataset is None and (args.eval_strategy != "no" or args.eval_on_start):
             raise UsageError("Evaluation in training needs an `eval_dataset`. Pass one, or set `eval_strategy='no'`.")
-        if self.compute_metrics is not None and not args.predict_with_generate:
+        if self.compute_metrics is not None and not (args.predict_with_generate or args.prediction_loss_only):
             raise UsageError("`compute_metrics` gets generated ids, never logits. Set `predict_with_generate=True`.")
 
     def _starting_weights(self) -> list[float] | None:
@@ -241,25 +260,53 @@ class Seq2SeqTrainer:
             self._first_weights = weight_summary(self.backend, self.model.trainable_parameters())
         return self._first_weights
 
-    def _score(self, dataset: Any, prefix: str, overrides: Mapping[str, Any]) -> PredictionOutput:
+    @contextmanager
+    def _training(self) -> Iterator[None]:
+        self._is_training = True
+        try:
+            yield
+        finally:
+            self._is_training = False
+
+    def _fit_to(self, dataset: Any, *to_evaluate: Any) -> None:
+        for part in to_evaluate:
+            datasets.check(part, "The data to evaluate")
+        if not self._is_training:  # the optimizer holds the tables as they are
+            agreement.grow_for(self.model, self.processing_class, labels.largest_ids(dataset, *to_evaluate))
+        for problem in labels.problems(dataset, self.generation_config, self.processing_class):
+            if problem not in self._warnings:
+                self._warnings.add(problem)
+                logger.warning("%s", problem)
+
+    def _score(self, dataset: Any, loaded: Any, prefix: str, overrides: Mapping[str, Any]) -> PredictionOutput:
+        datasets.check(loaded, "The data to evaluate")
+        self._fit_to(loaded)
+        evaluator = self._evaluator(overrides)
+        outside = self._evaluator_with
+        self._evaluator_with = lambda **more: self._evaluator({**overrides, **more}) if more else evaluator
+        try:
+            output = evaluator.run(loaded, prefix, dataset)
+        finally:
+            self._evaluator_with = outside  # which lets the prepared weights go
+        self._results |= output.metrics
+        return output
+
+    def _evaluator(self, overrides: Mapping[str, Any]) -> Evaluator:
+        """A new one each time, because it prepares the weights as they are now."""
         args = self.args
         settings: dict[str, Any] = {"seed": args.seed, "batch_size": args.per_device_eval_batch_size}
         settings |= self._generation | {"max_length": self.generation_config.longest, "max_new_tokens": None}
         settings |= {name: value for name, value in overrides.items() if value is not None}
-        # A new one each time, because it prepares the weights as they are now.
-        summarizer = Summarizer(self.model, tokenizer=self.processing_class, **settings)
-        evaluator = Evaluator(
+        return Evaluator(
             args=args,
-            summarizer=summarizer,
-            compute_loss=self.compute_loss,
+            summarizer=Summarizer(self.model, tokenizer=self.processing_class, **settings),
+            compute_loss=self._loss,
             compute_metrics=self.compute_metrics,
             collate=self.data_collator,
             notify=self._notify,
             should_stop=lambda: self._requests.signal > 0,
+            predict_batch=self._predicted if self._is_overridden("prediction_step") else None,
         )
-        output = evaluator.run(dataset, prefix)
-        self._results |= output.metrics
-        return output
 
     def _write_model(self, folder: Path) -> None:
         self.model.save_pretrained(folder)
@@ -276,3 +323,10 @@ class Seq2SeqTrainer:
             name = self.args.hub_model_id or self.output_dir.resolve().name
             self._repository = publishing.Repository(name, self.args.hub_token, self.args.hub_private_repo)
         return self._repository
+
+
+def _by_suffix(dataset: Any) -> dict[str, Any]:
+    """The data sets to evaluate, each under what its metrics' names gain."""
+    if isinstance(dataset, Mapping):
+        return {f"_{name}": part for name, part in dataset.items()}
+    return {} if dataset is None else {"": dataset}

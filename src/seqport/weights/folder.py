@@ -1,6 +1,8 @@
 """Find the weights in a model's folder, whichever format they are in, whole or sharded."""
 
 import json
+import logging
+import re
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -14,8 +16,11 @@ from seqport.weights.pdparams import read_pdparams
 from seqport.weights.safetensors_file import read_safetensors
 from seqport.weights.torch_bin import read_torch_bin
 
+logger = logging.getLogger(__name__)
+
 Reader = Callable[[Path], Mapping[str, np.ndarray]]
 
+_FIRST_LAYER = re.compile(r"((?:\w+\.)*?)(?:encoder\.block|(?:model\.)?encoder\.layers)\.0\.")
 # In order of preference.
 _READERS: dict[str, Reader] = {
     "model.safetensors": read_safetensors,
@@ -27,11 +32,26 @@ _READERS: dict[str, Reader] = {
 def read_weights(folder: Path) -> Mapping[str, np.ndarray]:
     """A model's tensors in Hugging Face's names and layout, each read when it is asked for, in its dtype on disk."""
     stored, by_paddlenlp = _read_stored(folder)
-    return paddlenlp_layout.converted(stored) if by_paddlenlp else stored
+    return paddlenlp_layout.converted(stored) if by_paddlenlp else _unwrapped(stored, folder)
 
 
 def is_saved_by_paddlenlp(folder: Path) -> bool:
     return _read_stored(folder)[1]
+
+
+def _unwrapped(stored: Mapping[str, np.ndarray], folder: Path) -> Mapping[str, np.ndarray]:
+    """Without the name under which Lightning, DataParallel or torch.compile held the model."""
+    prefixes = {found[1] for name in stored if (found := _FIRST_LAYER.match(name))}
+    if len(prefixes) > 1:
+        raise UsageError(
+            f"The weights in {folder} hold several models, under {' and '.join(map(repr, sorted(prefixes)))}. "
+            "Save the one that you want by itself."
+        )
+    if not (prefix := "".join(prefixes)):
+        return stored
+    logger.info("The names of the weights begin with %r, which is left out.", prefix)
+    names = sorted(stored, key=lambda name: name.startswith(prefix))  # the model's own win over its wrapper's
+    return LazyArrays({name.removeprefix(prefix): partial(stored.__getitem__, name) for name in names})
 
 
 def _read_stored(folder: Path) -> tuple[Mapping[str, np.ndarray], bool]:

@@ -113,6 +113,9 @@ def _read_state_dict(file: BinaryIO) -> dict[str, _Tensor]:
     state_dict = inert_pickle.load(file, _ALLOWED)
     if not isinstance(state_dict, dict):
         raise Refused("something other than a dictionary of tensors")
+    for key in ("state_dict", "model_state_dict", "model"):  # a training loop's checkpoint, with the weights inside
+        if isinstance(state_dict.get(key), dict):
+            return {str(name): _tensor(name, value) for name, value in state_dict[key].items()}
     return {str(name): _tensor(name, value) for name, value in state_dict.items()}
 
 

@@ -7,7 +7,9 @@ from seqport.data.encodings import choose_encoding
 from seqport.data.formats.delimited import detect_dialect, read_delimited
 from seqport.data.formats.excel import read_workbook
 from seqport.data.formats.json_rows import read_json
+from seqport.data.formats.pairs import read_pairs, targets_beside
 from seqport.data.formats.parquet import read_parquet
+from seqport.data.formats.tagged import RECORD_START, read_tagged
 from seqport.data.sources import Source
 from seqport.data.tables import Row, Table
 from seqport.errors import UsageError
@@ -16,6 +18,7 @@ _UNSUPPORTED = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Office file. Save it as plain xlsx or CSV",
     b"version https://git-lfs": "a Git LFS pointer, not the data. Run `git lfs pull`",
     b"```": "Markdown. Remove the lines with ``` around the data",
+    b"<?xml": "XML. Export its records as CSV or JSON Lines",
     b"%PDF-": "a PDF file. Export its text, one document a line",
     b"BZh91AY": "compressed with bzip2. Unpack it first",
     b"\xfd7zXZ": "compressed with xz. Unpack it first",
@@ -34,21 +37,27 @@ def read_table(source: Source, request: ColumnRequest, encoding: str | None, del
     if first_bytes.startswith(b"PAR1\x15") or source.suffix == ".parquet":
         return read_parquet(source)
 
+    requested = encoding
     with source.open() as stream:
-        encoding = choose_encoding(stream, source.name, encoding)
+        encoding = choose_encoding(stream, source.name, requested)
     with source.open_text(encoding) as text:
         start = text.read(4096).lstrip("\ufeff").lstrip()
     if source.suffix in (".json", ".jsonl", ".ndjson") or _JSON_START.match(start):
         return read_json(source, encoding, request)
+    if RECORD_START.match(start):
+        return read_tagged(source, encoding)
     dialect = detect_dialect(source, encoding, request, delimiter)
     is_called_a_table = source.suffix in (".csv", ".tsv", ".tab") or request.names_by_place
     if is_called_a_table or dialect.is_plainly_a_table:
         return read_delimited(source, encoding, request, dialect)
+    if targets := targets_beside(source):
+        return read_pairs(source, targets, encoding, requested, request.need_summaries) or read_lines(source, encoding)
     if request.need_summaries and start:
         raise UsageError(
             f"{source.name} has no header, so it reads as one document a line, without summaries. "
             "If it is a table, name its columns with `text_column` and `summary_column` "
-            "(column1, column2 and so on where it has no header), and pass `delimiter` if need be."
+            "(column1, column2 and so on where it has no header), and pass `delimiter` if need be. "
+            "Summaries in a file of their own are found if the two are named like train.source and train.target."
         )
     return read_lines(source, encoding)
 

@@ -1,6 +1,5 @@
 """A paddlenlp model, on Paddle."""
 
-import dataclasses
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -14,13 +13,14 @@ from seqport.backends import Backend, Tensor, on_host
 from seqport.errors import UsageError
 from seqport.generation import GenerationConfig
 from seqport.models import families
-from seqport.models.config import read_generation_config
 from seqport.models.native.wrapper import NativeModel, is_formula, with_one_tying_flag
 from seqport.models.parameters import HostView
 from seqport.weights import paddlenlp_layout, read_weights
 from seqport.weights.folder import is_saved_by_paddlenlp
 
 _DEFAULT_NEW_TOKENS = 20
+_LACKING = ["bad_words_ids", "suppress_tokens", "begin_suppress_tokens"]
+_LACKING += ["encoder_no_repeat_ngram_size", "encoder_repetition_penalty"]
 _T5_MAX_DISTANCE = 128  # whatever the configuration says
 
 
@@ -102,8 +102,10 @@ class PaddleNLPModel(NativeModel):
 
 def _translated(config: GenerationConfig, own: Any = None) -> Any:
     """As paddlenlp's class, with the one setting of its own that we have no name for."""
-    settings = dataclasses.asdict(config)
-    settings |= settings.pop("unsupported") | {"diversity_rate": getattr(own, "diversity_rate", 0.0)}
+    if lacking := [name for name in _LACKING if getattr(config, name) != getattr(GenerationConfig, name)]:
+        raise UsageError(f"paddlenlp's search has no {', '.join(lacking)}. Use `model_source='builtin'`.")
+    settings = {name: value for name, value in config.in_full().items() if name not in _LACKING}
+    settings |= {"diversity_rate": getattr(own, "diversity_rate", 0.0)}
     settings |= {"max_length": 0, "max_new_tokens": config.longest - 1}
     settings |= {"min_length": 0, "min_new_tokens": max(config.shortest - 1, 0)}
     return generation.GenerationConfig(**settings)
@@ -138,7 +140,7 @@ def _converted(kind: Any, folder: Path, config: Mapping[str, Any], backend: Back
         theirs = paddlenlp_layout.hugging_face_name(name)
         is_alias = theirs not in weights and theirs.endswith(("embed_tokens.weight", "lm_head.weight"))
         tensor.set_value(paddlenlp_layout.flipped(name, weights[shared if is_alias else theirs]))
-    model.generation_config = _translated(read_generation_config(folder, {**source.defaults, **config}))
+    model.generation_config = _translated(GenerationConfig.of_model(folder, {**source.defaults, **config}))
     return model
 
 

@@ -1,6 +1,5 @@
 """The interface of transformers' PreTrainedModel, which mindnlp shares."""
 
-import dataclasses
 from abc import abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,7 +9,7 @@ import numpy as np
 import transformers
 
 from seqport.backends import Backend, Tensor, on_host
-from seqport.generation import GenerationConfig
+from seqport.generation.config import SUPPORTED, GenerationConfig
 from seqport.models.native.wrapper import NativeModel, is_formula, with_one_tying_flag
 
 _DEFAULT_MAX_LENGTH = 20
@@ -45,20 +44,13 @@ class PreTrainedWrapper(NativeModel):
     def logits(self, inputs: Mapping[str, Tensor]) -> Tensor:
         return self.wrapped(**inputs, use_cache=False, return_dict=True).logits
 
-    def decoder_inputs(self, labels: np.ndarray) -> np.ndarray:
-        # mBART has no start token: it moves the language's token to the front.
-        if self.config.model_type in ("mbart", "plbart"):
-            return on_host(self.wrapped.prepare_decoder_input_ids_from_labels(self.tensor(labels)))
-        return super().decoder_inputs(labels)
-
     def own_generation_settings(self) -> dict[str, Any]:
         settings = self.wrapped.generation_config.to_diff_dict()
         return {name: x for name, x in settings.items() if (name, x) != ("max_length", _DEFAULT_MAX_LENGTH)}
 
     def search(self, inputs: Mapping[str, Tensor], config: GenerationConfig) -> np.ndarray:
-        settings = dataclasses.asdict(config)
-        settings |= settings.pop("unsupported")  # only seqport's own search lacks these settings
-        settings |= {"max_length": config.longest, "max_new_tokens": None, "return_dict_in_generate": False}
+        settings = config.in_full()  # the unsupported too: only seqport's own search lacks those
+        settings |= {"return_dict_in_generate": False, "output_scores": False}
         return on_host(self.wrapped.generate(**inputs, **settings))
 
     def save_weights(self, folder: Path) -> dict[str, Any]:
@@ -69,7 +61,7 @@ class PreTrainedWrapper(NativeModel):
             self.wrapped.save_pretrained(str(folder))
         finally:
             self.wrapped.generation_config = own
-        known_here = {field.name for field in dataclasses.fields(GenerationConfig)} | {"_from_model_config"}
+        known_here = {*SUPPORTED, "_from_model_config"}
         others = {name: value for name, value in own.to_diff_dict().items() if name not in known_here}
         return others | self.generation_config.to_dict()
 

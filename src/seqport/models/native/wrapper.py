@@ -2,8 +2,8 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -11,15 +11,17 @@ import numpy as np
 
 from seqport import hub
 from seqport.backends import IGNORED_LABEL, Backend, Tensor, on_host
-from seqport.collators import shift_right
+from seqport.collators import decoder_inputs_for
 from seqport.errors import UsageError, explained
 from seqport.files import write_json
 from seqport.flags import first_set
-from seqport.generation import GenerationConfig
+from seqport.generation import prompts_for
+from seqport.generation.config import GenerationConfig, settings_of
 from seqport.models.config import read_config
 from seqport.models.dropout import Dropout
 from seqport.models.protocol import Batch
 
+_FORWARDED = ("to", "train", "eval", "training", "device", "parameters", "named_parameters", "num_parameters")
 _SIDES = {
     "encoder": ("input_ids", "attention_mask", "global_attention_mask"),
     "decoder": ("decoder_input_ids", "decoder_attention_mask", "labels"),
@@ -116,7 +118,24 @@ class NativeModel(ABC):
     def tensor(self, array: np.ndarray) -> Tensor:
         return self.backend.asarray(array)
 
+    def __getattr__(self, name: str) -> Any:
+        if name not in _FORWARDED:
+            raise AttributeError(f"This wrapper has no {name}. The library's own model is `.wrapped`.")
+        return getattr(self.wrapped, name)
+
     # The protocol
+
+    @contextmanager
+    def as_module(self, dropout: Dropout | None) -> Iterator[Any]:
+        self._set_mode(training=dropout is not None)
+        with self.running():
+            yield self.wrapped
+
+    def resize_token_embeddings(self, *arguments: Any, **options: Any) -> Any:
+        self.backend.seed(0)  # the library draws the new rows, and a resumed run must start from the same
+        table = self.wrapped.resize_token_embeddings(*arguments, **options)
+        self.settle()
+        return table
 
     @property
     def max_positions(self) -> int | None:
@@ -143,7 +162,13 @@ class NativeModel(ABC):
         given = {"input_ids": input_ids, "attention_mask": attention_mask}
         given["global_attention_mask"] = settings.pop("global_attention_mask", None)
         arrays = self._ready({name: on_host(values) for name, values in given.items() if values is not None})
-        config = self.generation_config.updated(**settings)
+        prompts = settings.pop("decoder_input_ids", None)
+        chosen = settings.pop("generation_config", None) or GenerationConfig()
+        config = self.generation_config.updated(**settings_of(chosen))
+        config.update(**settings)
+        if prompts is not None:
+            arrays["decoder_input_ids"] = prompts_for(len(arrays["input_ids"]), config, prompts)
+        config = config.after_prompt(1 if prompts is None else arrays["decoder_input_ids"].shape[1])
         if self.max_positions is not None and config.longest > self.max_positions:
             config = config.updated(max_length=self.max_positions)
         if config.do_sample and seed is not None:
@@ -164,7 +189,8 @@ class NativeModel(ABC):
         raise UsageError(f"{self.library} cannot resize this model's positions. Use `model_source='builtin'`.")
 
     def decoder_inputs(self, labels: np.ndarray) -> np.ndarray:
-        return shift_right(labels, self.generation_config.pad_token_id or 0, self.generation_config.start_token)
+        generation = self.generation_config
+        return decoder_inputs_for(labels, generation.pad_token_id or 0, generation.start_token, self.config)
 
     def _set_mode(self, training: bool) -> None:
         if self.backend.compute_dtype != "float32" and not self.has_autocast:
@@ -179,6 +205,10 @@ class NativeModel(ABC):
         """With a mask, within the model's positions and as wide as the shape policy asks."""
         pad = self.generation_config.pad_token_id
         arrays.setdefault("attention_mask", (arrays["input_ids"] != pad).astype(np.int64))
+        if "global_attention_mask" in self._inputs and "global_attention_mask" not in arrays:
+            # LED summarizes with the first token attending to all, and all to it.
+            arrays["global_attention_mask"] = np.zeros_like(arrays["input_ids"])
+            arrays["global_attention_mask"][:, 0] = 1
         fills = {"input_ids": pad, "decoder_input_ids": pad, "labels": IGNORED_LABEL}
         for side, names in _SIDES.items():
             positions = self._positions(side)

@@ -1,4 +1,4 @@
-"""The tokenizer of the Randeng-Pegasus models: WordPiece behind jieba. This module imports transformers."""
+"""The tokenizers of Randeng-Pegasus and T5-PEGASUS: WordPiece behind jieba. This module imports transformers."""
 
 import os
 from pathlib import Path
@@ -12,44 +12,41 @@ from seqport.errors import UsageError
 from seqport.tokenization import wordpiece
 from seqport.tokenization.decoding import CleanDecoding
 
-# vocab.txt is BERT's, and lends five of its entries to Pegasus.
-_PEGASUS_NAMES = {
-    "[PAD]": "<pad>",
-    "[unused1]": "</s>",
-    "[unused2]": "<mask_1>",
-    "[unused3]": "<mask_2>",
-    "[UNK]": "<unk>",
-}
-_FILE_NAMES = {ours: theirs for theirs, ours in _PEGASUS_NAMES.items()}
-_REQUIRED_TOKENS = {"pad_token": "<pad>", "eos_token": "</s>", "unk_token": "<unk>"}
-_OPTIONAL_TOKENS = {"mask_token": "<mask_2>", "cls_token": "[CLS]", "sep_token": "[SEP]"}
 
-
-class RandengPegasusTokenizer(CleanDecoding, PreTrainedTokenizer):
+class JiebaTokenizer(CleanDecoding, PreTrainedTokenizer):
     vocab_files_names: ClassVar = {"vocab_file": "vocab.txt"}
     model_input_names: ClassVar = ["input_ids", "attention_mask"]
+    renamed: ClassVar[dict[str, str]] = {}  # entries of vocab.txt, which is BERT's, that go by other names
+    required_tokens: ClassVar[dict[str, str]]
+    optional_tokens: ClassVar[dict[str, str]]
 
     def __init__(self, vocab_file: str | os.PathLike[str], do_lower_case: bool = True, **kwargs: Any) -> None:
         # Not `splitlines`: U+2028 and its like are tokens.
-        lines = Path(vocab_file).read_text(encoding="utf-8-sig").removesuffix("\n").split("\n")
-        self._tokens = [_PEGASUS_NAMES.get(line, line) for line in lines]
+        self._lines = Path(vocab_file).read_text(encoding="utf-8-sig").removesuffix("\n").split("\n")
+        self._tokens = [self.renamed.get(line, line) for line in self._lines]
         self._ids = {token: index for index, token in enumerate(self._tokens)}
-        if absent := [_FILE_NAMES[token] for token in _REQUIRED_TOKENS.values() if token not in self._ids]:
+        if absent := [token for token in self.required_tokens.values() if token not in self._ids]:
+            in_the_file = {ours: theirs for theirs, ours in self.renamed.items()}
             raise UsageError(
-                f"{vocab_file} lacks {', '.join(absent)}, which Randeng-Pegasus needs. If it is a plain BERT "
-                'vocabulary, set "tokenizer_class" to "BertTokenizer" in tokenizer_config.json.'
+                f"{vocab_file} lacks {', '.join(in_the_file.get(token, token) for token in absent)}, which "
+                f"{type(self).__name__} needs. If it is a plain BERT vocabulary, set "
+                '"tokenizer_class" to "BertTokenizer" in tokenizer_config.json.'
             )
-        self._pieces = WordPiece(self._ids, unk_token="<unk>")
+        self._pieces = WordPiece(self._ids, unk_token=self.required_tokens["unk_token"])
         self.do_lower_case = do_lower_case
         defaults: dict[str, Any] = {
-            **_REQUIRED_TOKENS,
-            **{role: token for role, token in _OPTIONAL_TOKENS.items() if token in self._ids},
+            **self.required_tokens,
+            **{role: token for role, token in self.optional_tokens.items() if token in self._ids},
             "model_max_length": 1024,
             "clean_up_tokenization_spaces": False,
         }
         super().__init__(do_lower_case=do_lower_case, **(defaults | kwargs))
         if "<mask_1>" in self._ids and "<mask_1>" not in self.all_special_tokens:
             self.add_tokens(["<mask_1>"], special_tokens=True)
+
+    @property
+    def _leading(self) -> list[int]:
+        return [self.bos_token_id] if "bos_token" in self.required_tokens else []
 
     @property
     def vocab_size(self) -> int:
@@ -72,7 +69,7 @@ class RandengPegasusTokenizer(CleanDecoding, PreTrainedTokenizer):
         return tokens
 
     def _convert_token_to_id(self, token: str) -> int:
-        return self._ids.get(token, self._ids["<unk>"])
+        return self._ids.get(token, self._ids[self.required_tokens["unk_token"]])
 
     def _convert_id_to_token(self, index: int) -> str:
         return self._tokens[index] if 0 <= index < len(self._tokens) else self.unk_token
@@ -84,7 +81,7 @@ class RandengPegasusTokenizer(CleanDecoding, PreTrainedTokenizer):
     def build_inputs_with_special_tokens(
         self, token_ids_0: list[int], token_ids_1: list[int] | None = None
     ) -> list[int]:
-        return [*token_ids_0, *(token_ids_1 or ()), self.eos_token_id]
+        return [*self._leading, *token_ids_0, *(token_ids_1 or ()), self.eos_token_id]
 
     def create_token_type_ids_from_sequences(
         self, token_ids_0: list[int], token_ids_1: list[int] | None = None
@@ -99,11 +96,27 @@ class RandengPegasusTokenizer(CleanDecoding, PreTrainedTokenizer):
     ) -> list[int]:
         if already_has_special_tokens:
             return super().get_special_tokens_mask(token_ids_0, token_ids_1, already_has_special_tokens=True)
-        return [0] * (len(token_ids_0) + len(token_ids_1 or ())) + [1]
+        return [1] * len(self._leading) + [0] * (len(token_ids_0) + len(token_ids_1 or ())) + [1]
 
     def save_vocabulary(self, save_directory: str, filename_prefix: str | None = None) -> tuple[str]:
         """Write BERT's names back, which the models' other tokenizers insist on."""
         path = Path(save_directory, f"{filename_prefix}-vocab.txt" if filename_prefix else "vocab.txt")
-        lines = "".join(f"{_FILE_NAMES.get(token, token)}\n" for token in self._tokens)
-        path.write_text(lines, encoding="utf-8", newline="\n")
+        path.write_text("".join(f"{line}\n" for line in self._lines), encoding="utf-8", newline="\n")
         return (str(path),)
+
+
+class RandengPegasusTokenizer(JiebaTokenizer):
+    renamed: ClassVar = {
+        "[PAD]": "<pad>",
+        "[unused1]": "</s>",
+        "[unused2]": "<mask_1>",
+        "[unused3]": "<mask_2>",
+        "[UNK]": "<unk>",
+    }
+    required_tokens: ClassVar = {"pad_token": "<pad>", "eos_token": "</s>", "unk_token": "<unk>"}
+    optional_tokens: ClassVar = {"mask_token": "<mask_2>", "cls_token": "[CLS]", "sep_token": "[SEP]"}
+
+
+class T5PegasusTokenizer(JiebaTokenizer):
+    required_tokens: ClassVar = {"pad_token": "[PAD]", "bos_token": "[CLS]", "eos_token": "[SEP]", "unk_token": "[UNK]"}
+    optional_tokens: ClassVar = {"mask_token": "[MASK]", "cls_token": "[CLS]", "sep_token": "[SEP]"}

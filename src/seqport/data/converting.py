@@ -1,0 +1,106 @@
+"""From a row's cells to an example, with a warning where its table could also be read in another way."""
+
+import functools
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from seqport.data import limits
+from seqport.data.cells import as_list_of_texts, as_references, as_text
+from seqport.data.columns import ColumnRequest, Columns, questions_among
+from seqport.data.encodings import DAMAGE
+from seqport.data.examples import Example
+from seqport.data.sentence_marks import as_lines
+from seqport.data.tables import Row
+from seqport.data.templates import Template
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class RowRequest(ColumnRequest):
+    source_template: str | None = None
+
+    @functools.cached_property
+    def template(self) -> Template | None:
+        return Template(self.source_template) if self.source_template else None
+
+    @property
+    def fields(self) -> list[str]:
+        return self.template.fields if self.template else []
+
+
+class Converter:
+    def __init__(self, request: RowRequest, columns: Columns, names: Sequence[str], source: str) -> None:
+        self.columns = columns
+        self._request = request
+        self._source = source
+        is_chosen = request.text or request.template
+        self._unread = [] if is_chosen else questions_among([name for name in names if name != columns.text])
+        self._has_lists = False
+        self._has_marks = False
+
+    def convert(self, row: Row, place: int, where: str) -> tuple[Example, str | None]:
+        """What can be made of a row, and what is wrong with it."""
+        columns = self.columns
+        identifier = row.cells.get(columns.id) if columns.id else None
+        if type(identifier) is not int:
+            identifier = _mended(as_text(identifier)) or place
+        if row.fault:
+            return Example(identifier, ""), row.fault
+        fields = [self._document(row)]
+        fields += [text for name in columns.summaries for text in self._references(row.cells.get(name))]
+        limits.check_field_size(where, max(map(len, fields)))
+        text, *references = map(_mended, fields)
+        itself = None if columns.fields else columns.text  # The same object, so that it is stored once.
+        cells = {name: text if name == itself else _as_column(cell) for name, cell in row.cells.items()}
+        example = Example(identifier, text, tuple(references), cells)
+        if [text, *references] != fields:
+            return example, "characters that do not decode (is `encoding` needed?)"
+        return example, None if text else "no text"
+
+    def warn(self) -> None:
+        if self._has_marks:
+            logger.warning("%s has marks between its sentences, such as <s> or <q>. They end lines.", self._source)
+        if self._has_lists and self._request.summary_lists is None:
+            logger.warning(
+                "%s has lists as summaries. Each item is taken for a reference, and only the first is trained on. "
+                "If they are the sentences of one summary, pass `summary_lists='sentences'`; "
+                "`summary_lists='references'` silences this.",
+                self._source,
+            )
+        for name in self._unread:
+            both = f"{{{name}}} {{{self.columns.text}}}"
+            logger.warning(
+                "%s: the model will not see the column %r. To read it too, pass `source_template=%r`; "
+                "naming `text_column` silences this.",
+                *(self._source, name, both),
+            )
+
+    def _document(self, row: Row) -> str:
+        parts = [self._unmarked(as_text(row.cells.get(name))) for name in self.columns.fields or [self.columns.text]]
+        if (template := self._request.template) and any(parts):
+            return template.fill(dict(zip(template.fields, parts, strict=True)))
+        return parts[0]
+
+    def _references(self, cell: object) -> list[str]:
+        items = as_list_of_texts(cell)
+        self._has_lists |= len(items) > 1
+        return as_references(list(map(self._unmarked, items)), self._request.summary_lists)
+
+    def _unmarked(self, text: str) -> str:
+        lines = as_lines(text)
+        self._has_marks |= lines != text
+        return lines
+
+
+def _as_column(cell: object) -> object:
+    return cell if isinstance(cell, list) else _mended(as_text(cell))
+
+
+def _mended(text: str) -> str:
+    try:
+        text.encode()  # Many times faster than a search for surrogates.
+    except UnicodeEncodeError:
+        return DAMAGE.sub("\ufffd", text)
+    return text

@@ -1,0 +1,123 @@
+"""The callbacks behind `report_to`. Each library is imported only when it is asked for."""
+
+import importlib.util
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+from seqport.errors import UsageError, explained
+from seqport.training.arguments import Seq2SeqTrainingArguments as Arguments
+from seqport.training.callbacks import TrainerCallback
+from seqport.training.state import TrainerControl, TrainerState
+
+
+class Tracker(TrainerCallback, ABC):
+    """Opens its run when training begins, or at the first log. Evaluations after training go to the same run."""
+
+    package: ClassVar[str]
+    _run: Any = None
+
+    @abstractmethod
+    def open(self, args: Arguments, first_step: int | None) -> Any: ...
+
+    @abstractmethod
+    def write(self, figures: Mapping[str, float], step: int) -> None: ...
+
+    def on_train_begin(self, args: Arguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        self._open(args, state.global_step + 1)
+
+    def on_log(self, args: Arguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        if self._run is None:
+            self._open(args, None)
+        self.write({name: x for name, x in kwargs["logs"].items() if isinstance(x, int | float)}, state.global_step)
+
+    def _open(self, args: Arguments, first_step: int | None) -> None:
+        with explained(f"{self.package} could not start a run", "Check its login and settings, or change `report_to`."):
+            self._run = self.open(args, first_step)
+
+
+class TensorBoard(Tracker):
+    package = "tensorboardX"
+
+    def open(self, args: Arguments, first_step: int | None) -> Any:
+        from tensorboardX import SummaryWriter
+
+        folder = args.logging_dir or args.output_path / "runs" / (args.run_name or "")
+        # Purging hides what a killed or overwritten run logged beyond the step that this one starts from.
+        return SummaryWriter(str(folder), purge_step=first_step)
+
+    def write(self, figures: Mapping[str, float], step: int) -> None:
+        for name, value in _by_section(figures).items():
+            self._run.add_scalar(name, value, step)
+        self._run.flush()
+
+    def on_train_end(self, args: Arguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        self._run.close()
+        self._run = None
+
+
+class WeightsAndBiases(Tracker):
+    package = "wandb"
+    _started_here: ClassVar[Any] = None
+
+    def open(self, args: Arguments, first_step: int | None) -> Any:
+        import wandb
+
+        if wandb.run is not None and wandb.run is WeightsAndBiases._started_here:  # by an earlier stage or trainer
+            wandb.finish()
+        if wandb.run is None:
+            project = os.environ.get("WANDB_PROJECT", "seqport")
+            WeightsAndBiases._started_here = wandb.init(project=project, name=args.run_name)
+        run: Any = wandb.run
+        run.config.update(args.to_dict(), allow_val_change=True)
+        run.define_metric("*", step_metric="train/global_step")
+        return run
+
+    def write(self, figures: Mapping[str, float], step: int) -> None:
+        self._run.log(_by_section(figures) | {"train/global_step": step})
+
+
+class MLflow(Tracker):
+    package = "mlflow"
+    _started_here = False
+
+    def open(self, args: Arguments, first_step: int | None) -> Any:
+        import mlflow
+
+        self._started_here = mlflow.active_run() is None
+        run = mlflow.active_run() or mlflow.start_run(run_name=args.run_name)
+        logged = mlflow.get_run(run.info.run_id).data.params  # it refuses to change one
+        mlflow.log_params({name: value for name, value in args.to_dict().items() if name not in logged})
+        if first_step is None:
+            self._end()
+        return run
+
+    def write(self, figures: Mapping[str, float], step: int) -> None:
+        import mlflow
+
+        mlflow.log_metrics(dict(figures), step=step, run_id=self._run.info.run_id)
+
+    def on_train_end(self, args: Arguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        self._end()
+
+    def _end(self) -> None:
+        """A run that has ended still takes metrics, and the next trainer then starts its own."""
+        import mlflow
+
+        if self._started_here:
+            mlflow.end_run()
+
+
+_TRACKERS: dict[str, type[Tracker]] = {"tensorboard": TensorBoard, "wandb": WeightsAndBiases, "mlflow": MLflow}
+
+
+def wanted(names: Sequence[str]) -> list[Tracker]:
+    installed = [name for name, tracker in _TRACKERS.items() if importlib.util.find_spec(tracker.package)]
+    if missing := [name for name in names if name not in (*installed, "all")]:
+        raise UsageError(f"`report_to={missing[0]!r}` needs its client. Run: pip install {missing[0]}")
+    return [_TRACKERS[name]() for name in installed if name in names or "all" in names]
+
+
+def _by_section(figures: Mapping[str, float]) -> dict[str, float]:
+    return {key.replace("_", "/", 1) if key.startswith("eval_") else f"train/{key}": x for key, x in figures.items()}

@@ -1,0 +1,128 @@
+"""Data laid out as the field's data sets are, and other toolkits' marks between sentences."""
+
+import json
+
+import pytest
+
+from seqport import UsageError
+from seqport.data import read_examples
+
+LCSTS = "".join(
+    f"<doc id={n}>\n    <human_label>5</human_label>\n    <summary>\n        第{n}条 A&B\n    </summary>\n"
+    f"    <short_text>\n        正文{n}，1<2\n    </short_text>\n</doc>\n"
+    for n in range(3)
+)
+
+
+@pytest.fixture
+def rows(tmp_path):
+    def read(content, name="rows.jsonl", **options):
+        text = content if isinstance(content, str) else "".join(json.dumps(row) + "\n" for row in content)
+        (tmp_path / name).write_text(text, encoding="utf-8")
+        return [(row.text, *row.references) for row in read_examples(tmp_path / name, **options)]
+
+    return read
+
+
+def warnings(caplog):
+    return " ".join(record.getMessage() for record in caplog.records if record.levelname == "WARNING")
+
+
+def test_a_list_of_summaries_may_be_the_sentences_of_one(rows, caplog):
+    paper = [{"article_text": ["a .", "b ."], "abstract_text": ["one .", "two ."]}]
+    assert rows(paper, summary_lists="sentences") == [("a . b .", "one .\ntwo .")]
+    assert rows(paper, summary_lists="references") == [("a . b .", "one .", "two .")]
+    assert warnings(caplog) == ""
+    assert rows(paper) == [("a . b .", "one .", "two .")]
+    assert "`summary_lists='sentences'`" in warnings(caplog)
+
+
+def test_an_instruction_that_is_not_read_is_warned_of_and_a_template_reads_it(rows, caplog):
+    alpaca = [{"instruction": "It rained.", "input": "Summarize.", "output": "Rain."}]
+    assert rows(alpaca, source_template="{input} {instruction}") == [("Summarize. It rained.", "Rain.")]
+    assert warnings(caplog) == ""
+    assert rows(alpaca) == [("Summarize.", "Rain.")]
+    assert "`source_template='{instruction} {input}'`" in warnings(caplog)
+
+
+@pytest.mark.parametrize(
+    ("template", "source"),
+    [
+        ("{Query}: {text}", "Why? {0}: It rained."),
+        ("{{{title}}} {page.body}", "{Weather} Wet"),
+        ("{text} | {text}", "It rained. | It rained."),
+    ],
+)
+def test_a_template_takes_any_columns_and_cells_stay_text(rows, template, source):
+    row = {"query": "Why? {0}", "article": "It rained.", "title": "Weather", "page": {"body": "Wet"}, "label": "Rain."}
+    assert rows([row], source_template=template, summary_column="label") == [(source, "Rain.")]
+
+
+def test_a_templates_column_is_not_taken_for_the_summary_and_empty_rows_are_bad(rows, caplog):
+    table = "title,notes,label\nWeather,It rained.,Rain.\n,,Nothing.\n"
+    assert rows(table, "a.csv", source_template="{title}: {notes}") == [("Weather: It rained.", "Rain.")]
+    assert "Line 3: no text" in warnings(caplog)
+
+
+def test_a_template_that_cannot_be_filled_is_explained(rows):
+    with pytest.raises(UsageError, match=r"no column 'query' for `source_template`\. Its columns are 'text'"):
+        rows([{"text": "a", "summary": "b"}], source_template="{query} {text}")
+    with pytest.raises(UsageError, match="needs the fields query, text"):
+        rows("One line.\n", "a.txt", source_template="{query} {text}", need_summaries=False)
+    assert rows("One line.\n", "a.txt", source_template="{text} TL;DR:", need_summaries=False) == [
+        ("One line. TL;DR:",)
+    ]
+
+
+def test_lcsts_and_gigaword_are_read_as_distributed(rows, tmp_path):
+    assert rows(LCSTS, "PART_I.txt") == [(f"正文{n}，1<2", f"第{n}条 A&B") for n in range(3)]
+    assert [row.id for row in read_examples(tmp_path / "PART_I.txt", need_summaries=False)] == ["0", "1", "2"]
+    story = '<DOC id="X_1" type="story">\n<HEADLINE>\nRain\n</HEADLINE>\n<TEXT>\n<P>\nOne.\n</P>\n<P>\nTwo.\n</P>\n'
+    assert rows(story + "</TEXT>\n</DOC>\n", "news") == [("One.\nTwo.", "Rain")]
+
+
+def test_a_record_that_is_cut_short_is_named_and_other_xml_is_refused(rows, caplog):
+    assert len(rows(LCSTS[:-30], "cut.txt")) == 2
+    assert "Line 19: <short_text> is never closed" in warnings(caplog)
+    with pytest.raises(UsageError, match="is XML"):
+        rows('<?xml version="1.0"?>\n<news>\n</news>\n', "a.xml", need_summaries=False)
+
+
+@pytest.mark.parametrize(
+    "names", [("train.source", "train.target"), ("a.src.txt", "a.tgt.txt"), ("valid.article.txt", "valid.title.txt")]
+)
+def test_two_files_are_read_as_pairs(rows, tmp_path, names, caplog):
+    (tmp_path / names[1]).write_bytes("One.\r\nTwo.\r\n三。\r\n\r\n".encode("utf-16"))
+    expected = [("First, then more.", "One."), ("Third.", "三。")]
+    assert rows("First, then more.\n\nThird.", names[0]) == expected
+    assert "Line 2: no text" in warnings(caplog)
+    assert [(row.text, *row.references) for row in read_examples(tmp_path / "*")] == expected
+
+
+def test_files_that_do_not_line_up_are_never_paired(rows, tmp_path, caplog):
+    (tmp_path / "a.target").write_text("One.\n", encoding="utf-8")
+    with pytest.raises(UsageError, match=r"a.source has 2 lines but .*a.target has 1"):
+        rows("First.\nSecond.\n", "a.source")
+    assert rows("First.\nSecond.\n", "a.source", need_summaries=False) == [("First.",), ("Second.",)]
+    assert "Going on without references" in warnings(caplog)
+
+
+@pytest.mark.parametrize(
+    "marked",
+    [
+        "<s> one . </s> <s> two . </s>",
+        "<S> one . </S><S> two . </S>",
+        "<t> one . </t>\n<t> two . </t>",
+        "one .<q>two .",
+        "one . [X_SEP] two .",
+        ["<S> one . </S>", "<S> two . </S>"],
+    ],
+)
+def test_marks_between_sentences_become_line_ends(rows, marked, caplog):
+    assert rows([{"text": marked, "summary": marked}], summary_lists="sentences") == [("one .\ntwo .",) * 2]
+    assert "marks between its sentences" in warnings(caplog)
+
+
+@pytest.mark.parametrize("text", ["Now <s>10</s> 8 euros.", "<s>10</s> 8 euros.", "He said <q>no</q>.", "<s>" * 9000])
+def test_html_stays_as_it_was_typed(rows, text):
+    assert rows([{"text": text, "summary": text}]) == [(text, text)]
