@@ -43,7 +43,7 @@ MEMBERS = {
     "seqport.adapters": "register_adapter",
     "seqport.adapters:AdaptedModel": "merge_and_unload",
 }
-TITLES = ["Model", "Adapters", "Data", "Script", "Training"]
+TITLES = ["Model", "Adapters", "Data", "Script", "Training", "Generation"]
 
 
 def public_names():

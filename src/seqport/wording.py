@@ -9,12 +9,24 @@ def counted(number: int, noun: str) -> str:
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+    widths = [max(map(width_of, column)) for column in zip(*rows, strict=True)]
     for row in rows:
-        cells = (cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True))
+        cells = (cell + " " * (width - width_of(cell)) for cell, width in zip(row, widths, strict=True))
         yield "   ".join(cells).rstrip()
 
 
-def _width(text: str) -> int:
+def width_of(text: str) -> int:
     """A Chinese character fills two cells of a terminal."""
     return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in text)
+
+
+def wrapped(line: str, most: int) -> Iterator[str]:
+    """textwrap counts characters, and would let Chinese run to twice the width."""
+    indent = " " * (len(line) - len(line.lstrip()) + 4)
+    while width_of(line[: most + 1]) > most:
+        end = next(end for end in range(most, 0, -1) if width_of(line[:end]) <= most)
+        space = line.rfind(" ", most // 2, end + 1)
+        end = end if space < 0 else space
+        yield line[:end].rstrip()
+        line = indent + line[end:].lstrip()
+    yield line

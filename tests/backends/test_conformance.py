@@ -239,6 +239,21 @@ def test_gradients_skip_stopped_and_unused_parameters(backend):
     assert_close(backend, gradients[1], [0, 0, 0])
 
 
+def test_a_loss_that_raises_leaves_nothing_behind(backend):
+    x, scale, shift = (backend.parameter(normal(*shape)) for shape in [(2, 4), (4,), (4,)])
+
+    def loss(fails=False):
+        total = backend.sum(backend.layer_norm(x, scale, shift, 1e-5))
+        if fails:
+            raise KeyError
+        return total
+
+    with pytest.raises(KeyError):
+        backend.value_and_grad(lambda: loss(fails=True), [shift])
+    assert_close(backend, backend.value_and_grad(loss, [shift])[1][0], [2, 2, 2, 2])
+    assert_close(backend, backend.asarray(np.eye(2, dtype=np.float32))[0], [1, 0])
+
+
 def test_gradients_pass_through_frozen_parameters_and_do_not_pile_up(backend):
     x, frozen = backend.parameter(normal(2, 3)), backend.parameter(normal(4, 3, seed=1))
     backend.set_trainable(frozen, False)

@@ -22,7 +22,8 @@ def run(program, *words, release="4.57.1"):
         built(CACHE / f"transformers-{release}", install) / "packages",
         *os.environ.get("PYTHONPATH", "").split(":"),
     ]
-    check = f"import transformers\nassert transformers.__version__ == {release!r}\n"
+    check = "import sys\nsys.modules['kernels'] = None\n"  # where it is installed, it needs a newer huggingface_hub
+    check += f"import transformers\nassert transformers.__version__ == {release!r}\n"
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, filter(None, paths)))}
     command = [sys.executable, "-c", check + program, *map(str, words)]
     ended = subprocess.run(command, env=environment, capture_output=True, text=True)

@@ -1,15 +1,18 @@
 import math
+import re
 
 import pytest
 
 from seqport.cli import compare
 from seqport.errors import UsageError
+from seqport.wording import width_of
+from tests.reports.test_report import Page
 
 
 @pytest.fixture
 def compared(command):
     """What the command prints, with runs of spaces made single."""
-    return lambda a, b: " ".join(command(compare, a, b).split())
+    return lambda *words: " ".join(command(compare, *words).split())
 
 
 def summaries(*texts, reference="a b"):
@@ -90,3 +93,41 @@ def test_a_folder_that_is_not_a_sound_run_is_refused(make_run, compared):
     (run / "predictions.jsonl").write_text('{"id": 0, "prediction": "a"}\n{"id": 1, "pre', encoding="utf-8")
     with pytest.raises(UsageError, match=r"predictions\.jsonl, line 2 .* not valid JSON"):
         compared(run, run)
+
+
+def test_several_runs_show_cut_off_shares_and_lengths_beside_rouge(make_run, compared):
+    cut = [row | {"hit_limit": row["id"] < 4} for row in summaries(*["a x y z"] * 10)]
+    runs = [
+        make_run(name, predictions=rows) for name, rows in zip("abc", [summaries(*["a b"] * 10), cut, cut], strict=True)
+    ]
+    printed = compared(*runs)
+    assert "A 100.00 100.00 100.00 100.00 0.0% 2.0 10 of 10 B 33.33 0.00 33.33 33.33 40.0% 4.0 0 of 10" in printed
+    assert "C - A -66.67 -66.67 to -66.67 A is higher" in printed
+    assert "Cut off 0.0% 40.0% +40.0% Words 2.0 4.0 +2.0" in compared(*runs[:2])
+
+
+@pytest.mark.parametrize("count", [2, 3, 30])
+def test_it_fits_a_hundred_columns(make_run, command, count):
+    def run(n):
+        settings = {"train_file": f"/a/long/way/{n}" * 20, "seed": n, "source_prefix": "请概括" * 30 * n}
+        return make_run(
+            f"{n}-{'run' * 40}", run_settings=settings, predictions=summaries("下雨了。" * 40 * n, "b " * 99)
+        )
+
+    lines = command(compare, *map(run, range(count))).splitlines()
+    assert 90 < max(map(width_of, lines)) <= 100
+
+
+def test_the_page_overlays_curves_and_shows_the_largest_gains_and_losses(make_run, compared, tmp_path):
+    a = make_run("a", trainer_state=history(s1=3.0, s2=2.0), predictions=summaries("x", "a b", "a x", "a"))
+    b = make_run("b", trainer_state=history(s1=3.0, s2=1.0), predictions=summaries("a b", "<img>", "a b", "a"))
+    compared(a, b, "--html", tmp_path / "pages" / "both.html")
+    page = Page((tmp_path / "pages" / "both.html").read_text("utf-8"))
+    first, second = page.lines()
+    assert first[0] == second[0]
+    assert first[1][1] < second[1][1]
+    gains, losses = page.text.split("largest gains")[1].split("largest losses")
+    assert re.findall(r"id (\d) ROUGE-L (\S+)", gains) == [("0", "+100.0"), ("2", "+50.0")]
+    assert "id 1 ROUGE-L -100.0 A a b B <img>" in losses
+    with pytest.raises(UsageError, match="Name the runs before the flag"):
+        compared(a, b, "--html", a)

@@ -56,8 +56,8 @@ def test_scores_stand_beside_the_lead_baseline(make_run):
 
 
 def test_the_baseline_is_as_long_as_the_references_and_a_better_one_is_pointed_out(make_run):
-    run = make_run(eval_predictions=[row(0, "下雪", "下雨。降温。")])
-    text = report(run, eval=[Example(0, "下雨。降温。刮风。")]).text
+    run = make_run(eval_predictions=[row(n, "下雪", "下雨。降温。") for n in range(10)])
+    text = report(run, eval=[Example(n, "下雨。降温。刮风。") for n in range(10)]).text
     assert "Baseline: first 2 sentences 100.00" in text
     assert "Validation set: copying the start of each document gets a higher ROUGE-L" in text
 
@@ -123,6 +123,53 @@ def test_curves_follow_the_log_and_a_diverged_run_says_so(make_run):
 )
 def test_any_one_file_makes_a_report(make_run, files, expected):
     assert expected in report(make_run(**files)).text
+
+
+def test_a_lead_that_wins_inside_its_interval_brings_no_advice(make_run):
+    rows = [row(n, "a b" if n % 2 else "x", "a b") for n in range(11)]
+    text = report(make_run(predictions=rows), predict=[Example(n, "X." if n % 2 else "A b.") for n in range(11)]).text
+    assert "Model 45.45 45.45 45.45 45.45 Baseline: first sentence 54.55" in text
+    assert "copying the start" not in text
+
+
+@pytest.mark.parametrize(("reference", "is_advised"), [("a b c d e", True), ("a b c", False), ("a", False)])
+def test_a_higher_limit_is_advised_only_for_summaries_that_fall_short(make_run, reference, is_advised):
+    text = report(make_run(predictions=[row(0, "a b c", reference, hit_limit=True)])).text
+    assert f"Words a summary 3.0 Words a reference {len(reference.split())}.0" in text
+    assert ("raise --generation_max_length" in text) == is_advised
+
+
+def test_the_untuned_model_is_paired_on_the_rows_of_its_sample(make_run):
+    rows = [row(n, "a b" if n < 10 else "x", "a b") for n in range(20)]
+    sample = [row(n, "a x", "a b") | {"place": n} for n in range(10, 20)]
+    text = report(make_run(predictions=rows, untuned_predictions=sample)).text
+    assert "Untuned, on a sample of 10 rows 50.00 0.00 50.00 50.00 Model, on that sample 0.00" in text
+    assert "the untuned model gets a higher ROUGE-L" in text
+    other_rows = [row(n, "a b", "c") for n in range(20)]
+    assert "Untuned" not in report(make_run("again", predictions=other_rows, untuned_predictions=sample)).text
+
+
+@pytest.mark.parametrize(
+    ("earlier", "expected"),
+    [
+        (99.0, "better at step 5: 99.00, against 50.00 at the end. --load_best_model_at_end"),
+        (55.0, "better at step 5: 55.00, against 50.00 at the end. That lies inside"),
+        (45.0, None),
+    ],
+)
+def test_an_earlier_step_that_scored_better_is_named(make_run, earlier, expected):
+    history = [{"step": 5, "eval_rougeL": earlier}, {"step": 10, "eval_rougeL": 50.0}]
+    rows = [row(n, "a" if n % 2 else "x", "a") for n in range(20)]
+    text = report(make_run(trainer_state={"log_history": history}, eval_predictions=rows)).text
+    assert expected in text if expected else "better at step" not in text
+
+
+def test_own_metrics_warnings_and_whole_documents_are_shown(make_run):
+    document = " ".join(f"word{n}" for n in range(500))
+    results, warnings = {"predict_meteor": 0.3125}, {"warnings": ["<b>91%</b> of the tokens are unknown."]}
+    run = make_run(predictions=[row(0, "a", "a")], predict_results=results, run_warnings=warnings)
+    text = report(run, predict=[Example(0, document)]).text
+    assert all(part in text for part in ("meteor 0.3125", warnings["warnings"][0], document, "unfold all 3,889"))
 
 
 @given(st.dictionaries(st.integers(0, 10**7), st.floats(width=32), max_size=8))

@@ -67,7 +67,7 @@ def test_a_paddle_layer_keeps_its_names_and_layout(files):
     ("content", "message"),
     [
         ("module", "'torch.nn.modules.linear.Linear', which is refused"),
-        ("nested", "the entry 'model', not a tensor"),
+        ("nested", "the entry 'weights', not a tensor"),
         ("vast", "far larger than its storage"),
     ],
 )

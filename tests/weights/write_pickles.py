@@ -36,7 +36,7 @@ def write_with_torch(folder):
         torch.save(state, folder / f"{layout}.bin", **options)
         torch.save(state, folder / f"{layout}-protocol4.bin", pickle_protocol=4, **options)
         torch.save(torch.nn.Linear(1, 1), folder / f"{layout}-module.bin", **options)
-        torch.save({"model": state}, folder / f"{layout}-nested.bin", **options)
+        torch.save({"weights": state}, folder / f"{layout}-nested.bin", **options)
         torch.save({"a": grid[0, :1].expand(1 << 40)}, folder / f"{layout}-vast.bin", **options)
     index = {"weight_map": {name: "zip.bin" if name in DTYPES else "legacy.bin" for name in state}}
     (folder / "pytorch_model.bin.index.json").write_text(json.dumps(index), encoding="utf-8")

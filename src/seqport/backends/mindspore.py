@@ -222,7 +222,11 @@ class MindSporeBackend(Backend):
         )
 
     def value_and_grad(self, loss: Callable[[], Tensor], parameters: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
-        value, gradients = ms.value_and_grad(loss, None, list(parameters))()
+        try:
+            value, gradients = ms.value_and_grad(loss, None, list(parameters))()
+        except BaseException:
+            ms.common.api._pynative_executor.clear_res()  # or the tape stays open, and later gradients nest in it
+            raise
         return value, list(gradients)
 
     def set_trainable(self, parameter: Tensor, trainable: bool) -> None:

@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from seqport.cli import compare, doctor, extend_vocabulary, merge, rouge, summarize
+from seqport.cli import compare, doctor, export, extend_vocabulary, merge, rouge, summarize
 from seqport.summarization.console import user_facing
 from seqport.version import __version__
 
@@ -12,6 +12,7 @@ COMMANDS = {
     "summarize": summarize,
     "rouge": rouge,
     "compare": compare,
+    "export": export,
     "doctor": doctor,
     "merge": merge,
     "extend-vocabulary": extend_vocabulary,

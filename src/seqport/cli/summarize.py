@@ -1,49 +1,87 @@
-"""`seqport summarize`: files or standard input through a tuned model, with the settings that it was saved with."""
+"""`seqport summarize`: files, folders or standard input through a model, with the settings that it was saved with."""
 
 import argparse
+import dataclasses
 import sys
+from pathlib import Path
+from typing import Any, get_type_hints
 
 from seqport.backends import BACKENDS, DEVICES
 from seqport.cli.options import values
-from seqport.data import read_documents, read_examples
-from seqport.errors import UsageError
+from seqport.data import documents
+from seqport.data.converting import RowRequest
 from seqport.inference import SavedModel, Summarizer, inputs
-from seqport.summarization import summaries
+from seqport.summarization import outputs, summaries
+from seqport.summarization.generation_flags import GenerationArguments, overlaid
+from seqport.training.arguments import Seq2SeqTrainingArguments
 
-HELP = "Summarize files, or each line of standard input, with a tuned model."
+HELP = "Summarize files, a folder or standard input with a tuned model."
+
+_AS_ARGPARSE: dict[Any, dict[str, Any]] = {
+    int | None: {"type": int},
+    float | None: {"type": float},
+    str | None: {},
+    bool | None: {"action": argparse.BooleanOptionalAction},
+    list[int] | None: {"type": int, "nargs": "+"},
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="a run's output folder, or any model")
-    parser.add_argument("files", nargs="*", help="tables, or text with one document a line")
+    parser.add_argument("files", nargs="*", help="tables, text with one document a line, or folders of text files")
     parser.add_argument("--backend", default="auto", choices=["auto", *BACKENDS])
     parser.add_argument("--device", default="auto", choices=list(DEVICES))
     parser.add_argument("--portable_kernels", action="store_true", help="on a CPU, use only the framework's operators")
-    parser.add_argument("--jsonl", action="store_true", help="print an object with an id for each row")
     parser.add_argument("--batch_size", type=int, default=8)
-    for name in ("source_prefix", "max_source_length", "generation_max_length", "num_beams"):
-        parser.add_argument(f"--{name}", type=str if name == "source_prefix" else int, help="default: as saved")
-    parser.add_argument("--source_template", help="such as '{query} {text}'; default: as saved")
-    for name in ("text_column", "id_column", "encoding", "delimiter"):
-        parser.add_argument(f"--{name}", help="default: detected")
+    writing = parser.add_mutually_exclusive_group()
+    writing.add_argument("--jsonl", action="store_true", help="print an object with an id for each row")
+    writing.add_argument("--output", type=Path, metavar="FILE", help="write .jsonl, .csv, .tsv or .txt instead")
+
+    reading = parser.add_argument_group("reading (each is detected or as saved, unless given)")
+    unit = reading.add_mutually_exclusive_group()
+    unit.add_argument("--one_per_file", dest="unit", action="store_const", const="file", help="a file is a document")
+    unit.add_argument("--one_per_line", dest="unit", action="store_const", const="line", help="and never a table")
+    for name in ("text_column", "id_column", "encoding", "delimiter", "source_prefix", "source_template"):
+        reading.add_argument(f"--{name}")
+    reading.add_argument("--max_source_length", type=int)
+
+    search = parser.add_argument_group("generation (each is as saved, unless given)")
+    search.add_argument("--generation_max_length", type=int, help="The length limit of summaries, in tokens.")
+    search.add_argument("--num_beams", type=int)
+    search.add_argument("--whole_sentences", action=argparse.BooleanOptionalAction, help="Drop a cut last sentence.")
+    search.add_argument("--generation_config", help="Settings as JSON, their file or a model.")
+    search.add_argument("--seed", type=int, help="For sampling. Default: 42.")
+    types = get_type_hints(GenerationArguments)  # not the fields' own, which run.py's parser rewrites
+    for field in dataclasses.fields(GenerationArguments):
+        search.add_argument(f"--{field.name}", help=field.metadata["help"], **_AS_ARGPARSE[types[field.name]])
 
 
 def run(args: argparse.Namespace) -> None:
+    names = args.files or [documents.PIPE]
+    settings = _generation_settings(args)
+    input_files = [path for name in names for path in documents.files_of(name)]
+    if args.output:
+        outputs.check(args.output, input_files)
     template = args.source_template
     if template is None:
         template = inputs.default_template(SavedModel(args.model).config)
-    if args.files:
-        options = values(args, "text_column", "id_column", "encoding", "delimiter")
-        options["summary_lists"] = "references"  # they are only passed on
-        examples = read_examples(args.files, need_summaries=False, source_template=template, **options)
-    elif sys.stdin.isatty():
-        raise UsageError("There is nothing to summarize. Name some files, or pipe in one document a line.")
-    else:
-        examples = read_documents(sys.stdin.buffer.read(), encoding=args.encoding, source_template=template)
+    request = RowRequest(args.text_column, None, args.id_column, False, "references", template)
+    examples = documents.read_named(names, request, args.encoding, args.delimiter, args.unit)
 
-    names = ("backend", "device", "portable_kernels", "batch_size", "source_prefix", "max_source_length", "num_beams")
-    settings = values(args, *names) | {"max_length": args.generation_max_length}
-    settings["source_template"] = ""  # it was filled as the rows were read
-    summarizer = Summarizer(args.model, **{name: value for name, value in settings.items() if value is not None})
+    options = values(args, "backend", "device", "portable_kernels", "batch_size", "seed")
+    options |= values(args, "source_prefix", "max_source_length", "whole_sentences")
+    settings |= {name: value for name, value in options.items() if value is not None}
+    summarizer = Summarizer(args.model, source_template="", **settings)  # it was filled as the rows were read
     rows = summaries.prediction_rows(summarizer.summarize(example.text for example in examples), examples)
-    sys.stdout.buffer.write((summaries.as_json_lines(rows) if args.jsonl else summaries.as_lines(rows)).encode())
+    if args.output:
+        outputs.write(args.output, rows, examples)
+    else:
+        sys.stdout.buffer.write((summaries.as_json_lines(rows) if args.jsonl else summaries.as_lines(rows)).encode())
+
+
+def _generation_settings(args: argparse.Namespace) -> dict[str, Any]:
+    flags = GenerationArguments(**values(args, *(field.name for field in dataclasses.fields(GenerationArguments))))
+    as_in_a_run = Seq2SeqTrainingArguments(
+        generation_num_beams=args.num_beams, **values(args, "generation_config", "generation_max_length")
+    )
+    return overlaid(as_in_a_run.generation_settings(), flags.settings(args.generation_max_length))

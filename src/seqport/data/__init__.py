@@ -1,9 +1,10 @@
 """From people's files to token ids, with an account of what happened on the way."""
 
 from seqport.data.arguments import DataArguments
+from seqport.data.documents import read_documents
 from seqport.data.examples import Example
 from seqport.data.inspection import DataReport, inspect_data
-from seqport.data.reading import read_documents, read_examples
+from seqport.data.reading import read_examples
 from seqport.data.splits import load_splits
 from seqport.data.tokenized import TokenizedDataset
 

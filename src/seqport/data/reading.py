@@ -2,18 +2,19 @@
 
 import itertools
 import logging
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from seqport.data.cells import as_text
 from seqport.data.columns import Columns
 from seqport.data.converting import Converter, RowRequest
-from seqport.data.encodings import choose_encoding
 from seqport.data.examples import Example, ExampleList
-from seqport.data.formats import read_lines, read_table
+from seqport.data.formats import read_table
 from seqport.data.formats.pairs import without_their_targets
-from seqport.data.sources import Paths, Source, find_sources
-from seqport.data.tables import Table, is_blank
+from seqport.data.sources import Paths, find_sources
+from seqport.data.tables import Row, Table, is_blank
 from seqport.errors import UsageError
 from seqport.wording import counted
 
@@ -21,6 +22,7 @@ logger = logging.getLogger(__name__)
 
 _COLUMN_SEARCH_ROWS = 1000  # JSON rows need not all have the same fields.
 _PLACES_SHOWN = 10
+_SOME_ID = re.compile(r"(?:[\W_](?i:id)|[a-z]I[dD]|编号|編號)$")
 
 _Faults = defaultdict[str, list[int]]  # The numbers of the bad rows, by reason.
 
@@ -44,16 +46,6 @@ def read_examples(
     """
     request = RowRequest(text_column, summary_column, id_column, need_summaries, summary_lists, source_template)
     return collect_examples(read_tables(paths, request, encoding, delimiter), request)
-
-
-def read_documents(
-    content: bytes, *, encoding: str | None = None, source_template: str | None = None
-) -> Sequence[Example]:
-    """One example for each line of standard input that is not blank."""
-    source = Source("standard input", content)
-    with source.open() as stream:
-        table = read_lines(source, choose_encoding(stream, source.name, encoding))
-    return collect_examples([table], RowRequest(need_summaries=False, source_template=source_template))
 
 
 def read_tables(paths: Paths, request: RowRequest, encoding: str | None, delimiter: str | None) -> Iterator[Table]:
@@ -89,7 +81,7 @@ def _read(table: Table, request: RowRequest, places: Iterator[int], most: int | 
             faults[str(row.fault)].append(row.number)
         raise _no_usable_row(table, faults)
     names = list(dict.fromkeys(name for row in head for name in row.cells))
-    converter = Converter(request, _columns(table, request, names), names, table.name)
+    converter = Converter(request, _columns(table, request, names, head), names, table.name)
 
     def usable() -> Iterator[Example]:
         for row in itertools.chain(head, rows):
@@ -112,12 +104,22 @@ def _read(table: Table, request: RowRequest, places: Iterator[int], most: int | 
     return examples
 
 
-def _columns(table: Table, request: RowRequest, names: Sequence[str]) -> Columns:
+def _columns(table: Table, request: RowRequest, names: Sequence[str], head: Sequence[Row]) -> Columns:
     if table.columns is None:
-        return request.choose(names, table.name)
+        columns = request.choose(names, table.name)
+        return columns if columns.id else replace(columns, id=_other_id(names, head))
     if request.template:
         request.template.fill("")  # Refuses one that a line of text cannot fill.
     return replace(table.columns, fields=(table.columns.text,) * len(request.fields))
+
+
+def _other_id(names: Sequence[str], head: Sequence[Row]) -> str | None:
+    """The first column such as ticket_id that tells the rows apart. A customer_id may not."""
+    for name in filter(_SOME_ID.search, names):
+        values = [as_text(row.cells.get(name)) for row in head if not row.fault]
+        if all(values) and len(set(values)) == len(values):
+            return name
+    return None
 
 
 def _no_usable_row(table: Table, faults: _Faults) -> UsageError:

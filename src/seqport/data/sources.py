@@ -5,7 +5,7 @@ import gzip
 import io
 import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, cast
@@ -13,6 +13,8 @@ from typing import IO, cast
 from seqport.data import limits
 from seqport.data.encodings import MARK_DAMAGE
 from seqport.errors import UsageError
+
+STANDARD_INPUT = "standard input"
 
 Paths = str | Path | Sequence[str | Path]
 
@@ -103,4 +105,8 @@ def _expand(pattern: str) -> list[Path]:
     files = [match for match in matches if match.is_file() and not match.name.startswith("~$")]
     if not files:
         raise UsageError(f"No file matches {pattern}. Check the path; the working folder is {Path.cwd()}.")
+    return in_natural_order(files)
+
+
+def in_natural_order(files: Iterable[Path]) -> list[Path]:
     return sorted(files, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)))

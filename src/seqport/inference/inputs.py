@@ -1,9 +1,10 @@
-"""What a model's configuration says about its input: the prefix, the template, and how many tokens it can take."""
+"""What a model's configuration says about its use: the prefix, the template, its lengths and its search."""
 
 import logging
 from collections.abc import Mapping
 from typing import Any
 
+from seqport.generation.config import SEARCH_SETTINGS, SETTINGS, GenerationConfig
 from seqport.models.protocol import OptionalMembers
 
 logger = logging.getLogger(__name__)
@@ -22,13 +23,27 @@ def default_template(config: Mapping[str, Any]) -> str:
     return str(task_settings(config).get("source_template") or "")
 
 
-def store(config: Any, prefix: str, template: str) -> None:
+def store(config: Any, prefix: str, template: str, max_source_length: int) -> None:
     """Put them where they are saved with the model, and where transformers' pipelines look for the prefix."""
-    tasks = getattr(config, "task_specific_params", None) or {}
-    if prefix or template or "summarization" in tasks or getattr(config, "prefix", None):
-        kept = {name: value for name, value in tasks.get("summarization", {}).items() if name != "source_template"}
-        given = {"prefix": prefix} | ({"source_template": template} if template else {})
-        config.task_specific_params = tasks | {"summarization": kept | given}
+    kept = {name: value for name, value in _task_of(config).items() if name != "source_template"}
+    given = {"prefix": prefix, "max_source_length": max_source_length}
+    _set_task(config, kept | given | ({"source_template": template} if template else {}))
+
+
+def store_generation(config: Any, generation: GenerationConfig, whole_sentences: bool) -> None:
+    """A pipeline obeys these before the model's own, and fills in beams and a length where neither has them."""
+    kept = {name: value for name, value in _task_of(config).items() if name not in (*SETTINGS, "whole_sentences")}
+    search = {name: value for name, value in generation.to_dict().items() if name in SEARCH_SETTINGS}
+    search |= {"num_beams": generation.num_beams, "max_length": generation.longest, "max_new_tokens": None}
+    _set_task(config, kept | search | ({"whole_sentences": True} if whole_sentences else {}))
+
+
+def _task_of(config: Any) -> dict[str, Any]:
+    return task_settings({"task_specific_params": getattr(config, "task_specific_params", None)})
+
+
+def _set_task(config: Any, settings: dict[str, Any]) -> None:
+    config.task_specific_params = (getattr(config, "task_specific_params", None) or {}) | {"summarization": settings}
 
 
 def config_of(model: Any) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from seqport.errors import UsageError, check_counts
 from seqport.generation import GenerationConfig
 from seqport.inference import agreement, batches, generation_settings, inputs
 from seqport.inference.loading import SavedModel
+from seqport.inference.trimming import to_whole_sentences
 from seqport.models import native
 from seqport.models.protocol import OptionalMembers
 from seqport.tokenization import decode_summaries
@@ -55,6 +56,7 @@ class Summarizer:
         source_prefix: str | None = None,
         source_template: str | None = None,
         max_source_length: int | None = None,
+        whole_sentences: bool | None = None,
         batch_size: int = 8,
         seed: int = 42,
         model_source: str | None = None,
@@ -86,6 +88,10 @@ class Summarizer:
         self.generation_config: GenerationConfig = generation_settings.resolve(self.model, settings)
         self._source_prefix = source_prefix
         self._source_template = source_template
+        saved_choice = inputs.task_settings(inputs.config_of(self.model)).get("whole_sentences")
+        self._trims = saved_choice if whole_sentences is None else whole_sentences
+        if self._trims and tokenizer is None:
+            raise UsageError("`whole_sentences` needs the tokenizer. Pass it too.")
         self._max_source_length = max_source_length
         self._settings = settings | {"max_length": self.generation_config.longest, "seed": seed}
         self._settings.pop("max_new_tokens", None)
@@ -123,6 +129,9 @@ class Summarizer:
         ids = self.search(full["input_ids"], full["attention_mask"], **self._settings)
         if len(ids) != len(full["input_ids"]):
             raise UsageError(f"The model wrote {len(ids)} summaries for {len(full['input_ids'])} rows.")
+        if self._trims:
+            with TURN:
+                ids = to_whole_sentences(ids, self.tokenizer, self.generation_config)
         return ids[: len(input_ids)]
 
     def search(self, input_ids: np.ndarray, attention_mask: np.ndarray | None, **settings: Any) -> np.ndarray:
@@ -148,6 +157,7 @@ class Summarizer:
         """How texts become rows, as `TokenizedDataset` takes it."""
         config = inputs.config_of(self.model)
         usual = config.get("max_position_embeddings") or DataArguments.max_source_length
+        usual = inputs.task_settings(config).get("max_source_length", usual)
         length = self._max_source_length or self._run_settings.get("max_source_length", usual)
         prefix = self._source_prefix
         return {

@@ -1,21 +1,18 @@
-"""report.html: one page that says what a run did, with no scripts and nothing to fetch."""
+"""The pages of one run and of a comparison. They have no scripts, and fetch nothing."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from statistics import fmean
 
+from seqport import files
 from seqport.data import Example
-from seqport.metrics import paired_interval
 from seqport.reports.charts import line_chart
+from seqport.reports.comparison import Comparison
+from seqport.reports.findings import findings
 from seqport.reports.predictions import ROUGE_LABELS
 from seqport.reports.rendering import render
 from seqport.reports.runs import SPLIT_TITLES, Run
 from seqport.reports.splits import Split
-from seqport.version import __version__
 from seqport.wording import counted
-
-_NOTABLE_HIT_LIMIT_SHARE = 0.1
 
 
 def write_report(output_dir: Path, sources: Mapping[str, Sequence[Example]]) -> Path:
@@ -29,15 +26,24 @@ def write_report(output_dir: Path, sources: Mapping[str, Sequence[Example]]) -> 
         run=run,
         splits=splits,
         facts=list(_facts(run)),
-        notices=list(_notices(run, splits)),
+        notices=list(findings(run, splits)),
         charts=list(_charts(run)),
-        version=__version__,
-        ROUGE_LABELS=ROUGE_LABELS,
-        fmean=fmean,
-        paired_interval=paired_interval,
     )
     path = output_dir / "report.html"
     path.write_text(page, "utf-8", errors="replace")
+    return path
+
+
+def write_comparison(folders: Sequence[Path], path: Path) -> Path:
+    comparison = Comparison(folders)
+    runs = comparison.runs
+    charts = [line_chart("Training loss", {label: run.loss_curve for label, run in runs.items()})]
+    for title, key in {"Validation loss": "eval_loss", "Validation ROUGE-L": "eval_rougeL"}.items():
+        charts.append(line_chart(title, {label: run.curve(key) for label, run in runs.items()}))
+    splits = {title: entries for split, title in SPLIT_TITLES.items() if (entries := comparison.entries(split))}
+    page = render("comparison.html", name=f"{len(runs)} runs", comparison=comparison, splits=splits, charts=charts)
+    with files.staged(path.parent, path.name) as scratch:
+        (scratch / path.name).write_text(page, "utf-8", errors="replace")
     return path
 
 
@@ -53,27 +59,8 @@ def _facts(run: Run) -> Iterator[str]:
         yield f"trained in {seconds:.0f} s" if seconds < 180 else f"trained in {seconds / 60:,.0f} min"
 
 
-def _notices(run: Run, splits: Sequence[Split]) -> Iterator[str]:
-    if (step := run.results.get("aborted_at_step")) is not None:
-        yield f"Training was ended early, at step {step:,}."
-    if broken := [step for step, loss in run.curve("loss").items() if not math.isfinite(loss)]:
-        yield (
-            f"The training loss was not finite at {counted(len(broken), 'logged step')}, first at step "
-            f"{broken[0]:,}. Lower --learning_rate, or leave out --fp16."
-        )
-    for split in splits:
-        if (split.hit_limit_share or 0) >= _NOTABLE_HIT_LIMIT_SHARE:
-            yield (
-                f"{split.title}: {split.hit_limit_share:.1%} of the summaries were cut off at the length "
-                "limit. Raise --generation_max_length if the references are that long."
-            )
-        if split.empty:
-            yield f"{split.title}: {split.empty:,} of the summaries came out empty."
-        if split.lead_scores and split.means["rougeL"] < fmean(split.lead_scores["rougeL"]):
-            yield f"{split.title}: copying the start of each document gets a higher ROUGE-L than the model."
-
-
 def _charts(run: Run) -> Iterator[str]:
-    yield line_chart("Loss", {"training": run.curve("loss"), "validation": run.curve("eval_loss")})
+    yield line_chart("Loss", {"training": run.loss_curve, "validation": run.curve("eval_loss")})
     yield line_chart("Learning rate", {"learning rate": run.curve("learning_rate")})
-    yield line_chart("Validation ROUGE", {label: run.curve(f"eval_{name}") for name, label in ROUGE_LABELS.items()})
+    if len(run.curve("eval_rougeL") or run.curve("eval_rouge1")) > 1:  # One point is the table's.
+        yield line_chart("Validation ROUGE", {label: run.curve(f"eval_{name}") for name, label in ROUGE_LABELS.items()})

@@ -1,12 +1,15 @@
 """Predictions with their references: how they are scored, and how two lists of them line up."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 from seqport.errors import UsageError
-from seqport.metrics import Rouge
+from seqport.metrics import Interval, Rouge
+from seqport.metrics.tokens import Tokenizer
 
 ROUGE_LABELS = {"rouge1": "ROUGE-1", "rouge2": "ROUGE-2", "rougeL": "ROUGE-L", "rougeLsum": "ROUGE-Lsum"}
+FEWEST_ROWS = 10  # A bootstrap of fewer is far too sure of itself: that of one row has no width.
 
 RowScores = dict[str, list[float]]
 
@@ -17,6 +20,7 @@ class Prediction:
     text: str
     references: tuple[str, ...] = ()
     hit_limit: bool = False
+    place: int | None = None  # In its split, for a row of a sample.
 
 
 def score_rows(rouge: Rouge, rows: Sequence[Prediction], use_stemmer: bool = True) -> RowScores:
@@ -25,6 +29,19 @@ def score_rows(rouge: Rouge, rows: Sequence[Prediction], use_stemmer: bool = Tru
     references = [row.references for row in rows]
     scores = rouge.compute(predictions=texts, references=references, use_stemmer=use_stemmer, use_aggregator=False)
     return {name: [100 * value for value in values] for name, values in scores.items()}
+
+
+def mean_words(texts: Iterable[str]) -> float:
+    """As ROUGE counts them, so each Chinese character is one."""
+    words = Tokenizer(chinese_words=False, stem=False)
+    return fmean(len(words.tokenize(text)) for text in texts)
+
+
+def verdict(gap: Interval, rows: int) -> int | None:
+    """1 if the second is clearly higher, -1 if the first is, 0 if neither, and None if the rows are too few to tell."""
+    if gap.low <= 0 <= gap.high:
+        return 0
+    return None if rows < FEWEST_ROWS else 1 if gap.low > 0 else -1
 
 
 def count_empty(rows: Sequence[Prediction]) -> int:

@@ -2,12 +2,15 @@
 
 import math
 import re
+from statistics import fmean
 from typing import Any
 
 import jinja2
 from markupsafe import Markup
 
+from seqport.reports.predictions import ROUGE_LABELS
 from seqport.reports.runs import show_setting
+from seqport.version import __version__
 
 
 def _language(text: str) -> str | None:
@@ -23,6 +26,7 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.filters |= {"language": _language, "show_setting": show_setting}
+_TEMPLATES.globals |= {"ROUGE_LABELS": ROUGE_LABELS, "fmean": fmean, "version": __version__}
 _TEMPLATES.tests["finite"] = math.isfinite
 
 

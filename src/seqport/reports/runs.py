@@ -10,6 +10,7 @@ from seqport.errors import UsageError
 from seqport.files import parse_json, read_json
 from seqport.metrics import Rouge
 from seqport.reports.predictions import Prediction
+from seqport.runs.folder import LOSS_CURVE, WARNINGS
 
 SPLIT_TITLES = {"eval": "Validation set", "predict": "Test set"}
 
@@ -24,6 +25,9 @@ class Run:
     results: dict[str, Any]
     history: list[dict[str, Any]]
     predictions: dict[str, list[Prediction]]  # By split, for the splits that have any.
+    untuned: dict[str, list[Prediction]]  # Likewise: the starting model's, of a sample.
+    warnings: list[str]
+    _own_curve: dict[int, float]
 
     @classmethod
     def load(cls, folder: Path) -> "Run":
@@ -41,7 +45,11 @@ class Run:
                 "predictions. Give the output folder of a run."
             )
         shareable = {name: value for name, value in settings.items() if name not in _SECRET_SETTINGS}
-        return cls(folder, shareable, results, history, {name: rows for name, rows in splits.items() if rows})
+        untuned = {split: _read_predictions(folder / f"untuned_{name}") for split, name in _PREDICTION_FILES.items()}
+        warnings = read_json(folder / WARNINGS, missing_ok=True).get("warnings", [])
+        curve = dict(read_json(folder / LOSS_CURVE, missing_ok=True).get("loss", []))
+        predictions = {name: rows for name, rows in splits.items() if rows}
+        return cls(folder, shareable, results, history, predictions, untuned, warnings, curve)
 
     @property
     def rouge(self) -> Rouge:
@@ -54,6 +62,11 @@ class Run:
     def curve(self, key: str) -> dict[int, float]:
         """A logged value by step, with NaN for null."""
         return {row["step"]: _number(row[key]) for row in self.history if key in row}
+
+    @property
+    def loss_curve(self) -> dict[int, float]:
+        """The log's, unless the trainer's own has more points."""
+        return max(self.curve("loss"), self._own_curve, key=len)
 
     def results_of(self, split: str) -> dict[str, Any]:
         return {key.removeprefix(f"{split}_"): x for key, x in self.results.items() if key.startswith(f"{split}_")}
@@ -81,5 +94,6 @@ def _read_predictions(path: Path) -> list[Prediction]:
             if "id" not in row or not isinstance(row.get("prediction"), str):
                 raise UsageError(f"{place} lacks an id or a prediction. Copy the file again, or repeat the run.")
             references = tuple(row.get("references") or ())
-            rows.append(Prediction(str(row["id"]), row["prediction"], references, bool(row.get("hit_limit"))))
+            details = (references, bool(row.get("hit_limit")), row.get("place"))
+            rows.append(Prediction(str(row["id"]), row["prediction"], *details))
     return rows

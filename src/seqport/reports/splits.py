@@ -1,15 +1,23 @@
-"""One split of a run, scored row by row beside the baseline that needs no model."""
+"""One split of a run, scored row by row beside the untuned model and the start of each document."""
 
 import logging
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from statistics import fmean, median_low
 
 from seqport.data import Example
-from seqport.metrics import lead_sentences
+from seqport.metrics import Interval, lead_sentences, paired_interval
 from seqport.metrics.sentences import split_sentences
-from seqport.reports.predictions import ROUGE_LABELS, Prediction, RowScores, count_empty, score_rows
+from seqport.reports.predictions import (
+    ROUGE_LABELS,
+    Prediction,
+    RowScores,
+    count_empty,
+    mean_words,
+    score_rows,
+    verdict,
+)
 from seqport.reports.runs import SPLIT_TITLES, Run
 
 logger = logging.getLogger(__name__)
@@ -17,6 +25,26 @@ logger = logging.getLogger(__name__)
 # A document without punctuation is one sentence, and ROUGE-L's cost grows with its length.
 _LEAD_CHARACTERS = 2000
 _EXAMPLES = 3
+_SHOWN = ["loss", "samples", "hit_limit_share", "empty_predictions", "rouge_signature"]  # In places of their own.
+_SHOWN += ["gen_len", "runtime", "samples_per_second", "steps_per_second"]
+
+
+@dataclass(frozen=True)
+class Baseline:
+    title: str
+    scores: RowScores
+    model_scores: RowScores  # On the same rows.
+
+    @property
+    def rows(self) -> int:
+        return len(self.scores["rougeL"])
+
+    def gain(self, name: str) -> Interval:
+        return paired_interval(self.scores[name], self.model_scores[name])
+
+    @property
+    def beats_the_model(self) -> bool:
+        return verdict(self.gain("rougeL"), self.rows) == -1
 
 
 class Split:
@@ -31,10 +59,11 @@ class Split:
         self.documents = documents if rows else []
         self.scored = [place for place, row in enumerate(rows) if row.references]  # The row scores follow these.
         self.scores = score_rows(run.rouge, [rows[place] for place in self.scored]) if self.scored else {}
-        self.lead_scores: RowScores = {}
-        if self.scored and documents:
-            self.lead_count = median_low(_sentence_count(rows[place].references[0]) for place in self.scored)
-            self.lead_scores = score_rows(run.rouge, [self._lead(place) for place in self.scored])
+        self.untuned = self._untuned(run, run.untuned[name])
+        self.lead = self._lead(run) if self.scored and documents else None
+        self.words = mean_words(rows[place].text for place in self.scored or range(len(rows))) if rows else None
+        references = [text for row in rows for text in row.references]
+        self.reference_words = mean_words(references) if references else None
 
         saved = run.results_of(name)
         saved_means = {key: saved[key] for key in ROUGE_LABELS if saved.get(key) is not None}
@@ -44,6 +73,7 @@ class Split:
         self.loss = run.result(f"{name}_loss")
         self.hit_limit_share = fmean(row.hit_limit for row in rows) if rows else saved.get("hit_limit_share")
         self.empty = count_empty(rows) if rows else saved.get("empty_predictions")
+        self.other_metrics = {key: value for key, value in saved.items() if key not in (*ROUGE_LABELS, *_SHOWN)}
 
     def examples(self) -> dict[str, Sequence[tuple[int, float | None]]]:
         """The places and ROUGE-L of the best and the worst rows, never one twice; without references, the first."""
@@ -53,9 +83,21 @@ class Split:
         best = ranked[: min(_EXAMPLES, math.ceil(len(ranked) / 2))]
         return {"best": best, "worst": ranked[len(best) :][::-1][:_EXAMPLES]}
 
-    def _lead(self, place: int) -> Prediction:
-        start = self.documents[place].text[:_LEAD_CHARACTERS]
-        return replace(self.rows[place], text=lead_sentences(start, self.lead_count))
+    def _lead(self, run: Run) -> Baseline:
+        count = median_low(_sentence_count(self.rows[place].references[0]) for place in self.scored)
+        starts = {place: self.documents[place].text[:_LEAD_CHARACTERS] for place in self.scored}
+        leads = [replace(self.rows[place], text=lead_sentences(start, count)) for place, start in starts.items()]
+        title = "Baseline: first sentence" if count == 1 else f"Baseline: first {count} sentences"
+        return Baseline(title, score_rows(run.rouge, leads), self.scores)
+
+    def _untuned(self, run: Run, sample: Sequence[Prediction]) -> Baseline | None:
+        """None also if the split has since been summarized again, on other rows."""
+        order = {(place, self.rows[place].id, self.rows[place].references): n for n, place in enumerate(self.scored)}
+        found = [order.get((row.place or 0, row.id, row.references)) for row in sample]
+        if not sample or None in found:
+            return None
+        tuned = {name: [scores[n] for n in found if n is not None] for name, scores in self.scores.items()}
+        return Baseline("Untuned", score_rows(run.rouge, sample), tuned)
 
 
 def _sentence_count(text: str) -> int:

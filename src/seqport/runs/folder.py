@@ -17,11 +17,14 @@ from seqport.runs import checkpoints
 
 Resume: TypeAlias = Path | bool | None  # a checkpoint, the newest or none; None leaves it to the folder
 
+WARNINGS = "run_warnings.json"
+LOSS_CURVE = "train_curve.json"
 _UNFINISHED = ".unfinished"
 _SIGNS_OF_A_MODEL = ("trainer_state.json", "config.json", "adapter_config.json", "model.safetensors")
 _RESULTS = (
     *(f"{split}_results.json" for split in ("train", "eval", "predict", "all")),
     *("predictions.jsonl", "eval_predictions.jsonl", "generated_predictions.txt", "report.html"),
+    *("untuned_predictions.jsonl", "untuned_eval_predictions.jsonl", LOSS_CURVE),
 )
 _held: ContextVar[tuple["RunFolder", ...]] = ContextVar("held run folders", default=())
 

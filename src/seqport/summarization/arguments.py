@@ -46,6 +46,9 @@ class ScriptArguments:
     rouge_chinese_tokens: str = flag("char", "How ROUGE counts Chinese.", choices=["char", "word"])
     preprocessing_num_workers: int | None = flag(None, "Threads of a fast tokenizer. Default: every core.")
     overwrite_cache: bool = flag(False, "Always met: the data is tokenized afresh in every run.")
+    score_untuned: bool = flag(True, "After training, score the starting model too, for the report.")
+    max_untuned_samples: int = flag(100, "Score it on a sample of so many rows of each split.")
 
     def __post_init__(self) -> None:
         check_counts(preprocessing_num_workers=self.preprocessing_num_workers)
+        check_counts(max_untuned_samples=self.max_untuned_samples)

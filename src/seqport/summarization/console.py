@@ -42,7 +42,13 @@ class _AboveProgressBars(logging.Handler):
 
 
 def set_log_level(level: str) -> None:
-    logging.getLogger("seqport").setLevel("INFO" if level == "passive" else level.upper())
+    """Warnings are always made, since the report carries them. The level decides which are shown."""
+    number = logging.INFO if level == "passive" else getattr(logging, level.upper())
+    logger = logging.getLogger("seqport")
+    logger.setLevel(min(number, logging.WARNING))
+    for handler in logger.handlers:
+        if isinstance(handler, _AboveProgressBars):
+            handler.setLevel(number)
 
 
 @contextmanager

@@ -18,7 +18,8 @@ from seqport.inference.summarizer import as_summaries
 from seqport.metrics import Rouge
 from seqport.reports import write_report
 from seqport.runs import RunFolder
-from seqport.summarization import demo, summaries, tuning
+from seqport.summarization import demo, summaries, tuning, untuned
+from seqport.summarization.notices import Notices
 from seqport.summarization.settings import Settings
 from seqport.training.evaluation import PredictionOutput
 from seqport.training.trainer import Seq2SeqTrainer, TrainOutput
@@ -31,7 +32,7 @@ T = TypeVar("T")
 class Job:
     """`launch` makes one from the flags. Its members may be used in any order."""
 
-    def __init__(self, settings: Settings, folder: RunFolder) -> None:
+    def __init__(self, settings: Settings, folder: RunFolder, notices: Notices) -> None:
         self.model_args = settings.model
         self.tuning_args = settings.tuning
         self.script_args = settings.script
@@ -40,6 +41,8 @@ class Job:
         self.output_dir = folder.path
         self._settings = settings
         self._folder = folder
+        self._notices = notices
+        self._summarized: dict[str, tuple[Any, Sequence[Example]]] = {}  # each split's data set and its rows
         self._documents: dict[str, Sequence[Example]] = {}  # of the splits that were summarized, for the report
         self._predictions: Sequence[dict[str, Any]] = ()
 
@@ -79,15 +82,13 @@ class Job:
 
     def load_pretrained(self) -> Any:
         """The model as it was saved, on the chosen backend."""
-        positions = self._positions
-        model = self._saved.load(self.backend)
-        if positions is not None:
-            model.resize_position_embeddings(positions)
-        self._choose_first_tokens(model)
+        model = self._load()
         if self.training_args.predict_with_generate and self.model_args.model_source == "builtin":
             # Now, and not after training.
             generation_settings.check(self.training_args.generation_settings(), model.generation_config)
-        inputs.store(model.config, self.data_args.source_prefix or "", self.data_args.source_template or "")
+        data = self.data_args
+        inputs.store(model.config, data.source_prefix or "", data.source_template or "", data.max_source_length)
+        self.tokenizer.model_max_length = data.max_source_length  # where truncation=True cuts, once it is saved
         logger.info("Running %s with %s on %s.", self._saved.name_or_path, self.backend.name, self.backend.device)
         return model
 
@@ -160,6 +161,8 @@ class Job:
     def finish(self, trainer: Seq2SeqTrainer) -> None:
         """Write the settings, the report and the model card, and upload the run if asked to."""
         self._save_settings(trainer)
+        self._folder.ranks.on_first(self._score_untuned, trainer)
+        self._notices.save()
         self._folder.ranks.on_first(write_report, self.output_dir, self._documents)
         if self.training_args.push_to_hub:
             logger.info("Uploaded: %s", trainer.push_to_hub())
@@ -179,13 +182,18 @@ class Job:
         """The one place where the settings meet the model."""
         return self._settings.fit_to(self._saved)
 
-    def _choose_first_tokens(self, model: Any) -> None:
+    def _load(self) -> Any:
         data = self.data_args
+        positions = self._positions
+        model = self._saved.load(self.backend)
+        if positions is not None:
+            model.resize_position_embeddings(positions)
         if data.lang and agreement.is_multilingual(self.tokenizer):
             agreement.set_language(model, self.tokenizer)
         if data.forced_bos_token:
             forced = agreement.token_id(self.tokenizer, "forced_bos_token", data.forced_bos_token)
             model.generation_config.forced_bos_token_id = forced
+        return model
 
     def _save_predictions(self, trainer: Seq2SeqTrainer, split: str, output: PredictionOutput, dataset: Any) -> None:
         ids: Any = output.predictions
@@ -195,10 +203,27 @@ class Job:
             self._documents[split] = [Example(row.id, row.text.removeprefix(prefix)) for row in examples]
         rows = summaries.prediction_rows(as_summaries(ids, self.tokenizer, trainer.generation_config), examples)
         self._predictions = rows
-        name = "predictions.jsonl" if split == "predict" else f"{split}_predictions.jsonl"
-        self._folder.write(name, summaries.as_json_lines(rows))
+        self._summarized[split] = (dataset, examples)
+        self._folder.write(_predictions_file(split), summaries.as_json_lines(rows))
         if split == "predict":
             self._folder.write("generated_predictions.txt", summaries.as_lines(rows))
+
+    def _score_untuned(self, trainer: Seq2SeqTrainer) -> None:
+        args = self.training_args
+        splits = {name: data for name, data in self._summarized.items() if untuned.can_score(*data)}
+        if not (args.do_train and self.script_args.score_untuned and splits) or self._settings.is_in_place:
+            return
+        logger.info("Scoring the untuned model for the report. --no_score_untuned skips this.")
+        trainer.optimizer = None  # its state makes room for a second model
+        try:
+            summarizer = untuned.as_in_the_run(self._load(), self.tokenizer, trainer)
+            with self.backend.autocast(args.compute_dtype):
+                for split, (dataset, examples) in splits.items():
+                    most = self.script_args.max_untuned_samples
+                    rows = untuned.prediction_rows(summarizer, dataset, examples, most, args.seed)
+                    self._folder.write(f"untuned_{_predictions_file(split)}", summaries.as_json_lines(rows))
+        except UsageError as problem:  # the run's own results must still be reported
+            logger.warning("The untuned model was not scored. %s", problem)
 
     def _save_settings(self, trainer: Seq2SeqTrainer) -> None:
         generation = trainer.generation_config
@@ -210,3 +235,7 @@ class Job:
             given = {name: values[name] for name in self._settings.given if name in values}
             values = trained_with | {"last_evaluated_with": given}
         self._folder.write_json(RUN_SETTINGS, values)
+
+
+def _predictions_file(split: str) -> str:
+    return "predictions.jsonl" if split == "predict" else f"{split}_predictions.jsonl"

@@ -6,11 +6,13 @@ import logging
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from seqport.data import TokenizedDataset, inspect_data
 from seqport.runs import RunFolder, resuming
-from seqport.summarization import console, parsing, stages
+from seqport.summarization import console, parsing, stages, sweeps
 from seqport.summarization.job import Job
+from seqport.summarization.notices import Notices
 from seqport.summarization.settings import FLAG_GROUPS, Settings
 
 logger = logging.getLogger(__name__)
@@ -30,12 +32,16 @@ def launch(
     the data sets of `load_data`, by default those of `job.datasets`, and does not call `main`.
     """
     parser = parsing.Parser([*FLAG_GROUPS, *extra_flags])
-    script = _Script(main, load_data or Job.tokenize_splits)
+    script = _Script(main, load_data or Job.tokenize_splits, parser.flags)
     with console.user_facing(parser.flags):
         flags = parser.from_command_line(sys.argv[1:] if argv is None else argv)
         recipe = parsing.read_recipe(flags["recipe"]) if "recipe" in flags else {}
-        if "stages" in recipe:
-            script.run_stages(stages.plan(recipe, flags, parser, extra_flags))
+        if "sweep" in recipe:
+            script.run_sweep(sweeps.plan(recipe, flags, parser, extra_flags))
+        elif "stages" in recipe:
+            planned = stages.plan(recipe, flags, parser, extra_flags)
+            if script.run_stages(planned, planned[0].folder.parent):
+                logger.info("All stages are finished. The last is in %s.", planned[-1].folder)
         else:
             script.run(Settings(parsing.overlay(parser.from_mapping(recipe), flags), extra_flags))
 
@@ -44,6 +50,7 @@ def launch(
 class _Script:
     main: Callable[[Job], None]
     load_data: LoadData
+    flags: Sequence[str]
 
     def run(self, settings: Settings, afterwards: Callable[[RunFolder], None] = lambda folder: None) -> None:
         args, ranks = settings.training, settings.backend.ranks
@@ -57,17 +64,25 @@ class _Script:
             return
         with folder.running() if args.do_train else folder.held():
             _check_folder(settings, folder)
-            self.main(Job(settings, folder))
+            notices = Notices(folder, self.flags)
+            with notices.kept(args.do_train, not folder.is_finished if args.do_train else settings.is_in_place):
+                self.main(Job(settings, folder, notices))
             afterwards(folder)
 
-    def run_stages(self, planned: Sequence[stages.Stage]) -> None:
+    def run_sweep(self, sweep: sweeps.Sweep) -> None:
+        planned = [stage for run in sweep.runs.values() for stage in run]
+        if self.run_stages(planned, sweep.root):
+            planned[0].settings.backend.ranks.on_first(sweep.report)
+
+    def run_stages(self, planned: Sequence[stages.Stage], root: Path) -> bool:
+        """False after a dry run."""
         first = planned[0].settings
         ranks = first.backend.ranks
         _set_log_level(first)
         if any(stage.settings.script.dry_run for stage in planned):
             self._show_stages(planned)
-            return
-        with RunFolder(planned[0].folder.parent, ranks).held():
+            return False
+        with RunFolder(root, ranks).held():
             with ranks.together():
                 due = stages.pending(planned)
             # All records go first. After a crash, a stage would else pass for finished though its source had run again.
@@ -79,7 +94,7 @@ class _Script:
                     gc.collect()  # a model refers to itself, and the next stage needs its memory
                 else:
                     ranks.on_first(stages.run_vocabulary_stage, stage)
-        logger.info("All stages are finished. The last is in %s.", planned[-1].folder)
+        return True
 
     def _show_stages(self, planned: Sequence[stages.Stage]) -> None:
         due = stages.pending(planned)
@@ -91,7 +106,8 @@ class _Script:
                 _show_settings(stage.settings)
 
     def _show(self, settings: Settings) -> None:
-        job = Job(settings, RunFolder(settings.training.output_path))
+        folder = RunFolder(settings.training.output_path)
+        job = Job(settings, folder, Notices(folder))
         report = inspect_data(self.load_data(job), job.tokenizer)
         _show_settings(settings)
         print(f"\n{report.describe()}")

@@ -37,7 +37,8 @@ class Parser:
                 raise UsageError(f"{message[0].upper()}{message[1:]}. See --help.")
 
         description = "Fine-tune, evaluate and run a summarizer. With no model and no data, run the demo."
-        parser = Refusing(self._groups, allow_abbrev=False, usage="%(prog)s [RECIPE] [flags]", description=description)
+        options = {"usage": "%(prog)s [RECIPE] [flags]", "description": description}
+        parser = Refusing(self._groups, allow_abbrev=False, conflict_handler="resolve", **options)
         for name in self._lacking:
             spellings = {f"--{name}", f"--{name.replace('_', '-')}"}
             parser.add_argument(*spellings, dest=name, nargs="*", help=argparse.SUPPRESS)
@@ -65,7 +66,9 @@ class Parser:
     def _words(self, name: str, value: Any) -> Iterator[str]:
         if name not in self.flags:
             raise _refusal(str(name), self.fields)
-        if isinstance(value, list):
+        if isinstance(value, list) and any(isinstance(item, list) for item in value):
+            yield f"--{name}={json.dumps(value)}"
+        elif isinstance(value, list):
             yield from [f"--{name}", *map(str, value)] if value else []
         elif value is False and name.endswith("strategy"):  # YAML reads a bare `no` as false
             yield f"--{name}=no"
@@ -88,12 +91,16 @@ def read_recipe(path: str | Path) -> dict[str, Any]:
     return recipe
 
 
+def setting_of(flag: str) -> str:
+    return _SYNONYMS.get(flag, flag)
+
+
 def overlay(*layers: Mapping[str, Any]) -> dict[str, Any]:
     """Later settings replace earlier ones, under whichever spelling."""
     merged: dict[str, Any] = {}
     for layer in layers:
-        replaced = {_SYNONYMS.get(name, name) for name in layer}
-        merged = {name: x for name, x in merged.items() if _SYNONYMS.get(name, name) not in replaced} | dict(layer)
+        replaced = {setting_of(name) for name in layer}
+        merged = {name: x for name, x in merged.items() if setting_of(name) not in replaced} | dict(layer)
     return merged
 
 

@@ -15,12 +15,20 @@ from seqport.metrics import ROUGE_TYPES
 from seqport.runs import RunFolder
 from seqport.summarization import demo
 from seqport.summarization.arguments import ModelArguments, ScriptArguments
+from seqport.summarization.generation_flags import GenerationArguments, overlaid
 from seqport.summarization.tuning import NO_ADAPTER, TuningArguments
 from seqport.training.arguments import SECRETS, Seq2SeqTrainingArguments
 
 T = TypeVar("T")
 
-FLAG_GROUPS = (ModelArguments, TuningArguments, DataArguments, ScriptArguments, Seq2SeqTrainingArguments)
+FLAG_GROUPS = (
+    ModelArguments,
+    TuningArguments,
+    DataArguments,
+    ScriptArguments,
+    Seq2SeqTrainingArguments,
+    GenerationArguments,
+)
 _LENGTHS = {"max_source_length": "encoder", "max_target_length": "decoder", "val_max_target_length": "decoder"}
 
 
@@ -30,6 +38,8 @@ class Settings:
     def __init__(self, given: Mapping[str, Any], extra_groups: Sequence[type] = ()) -> None:
         self.is_demo = demo.is_wanted(given)
         self.given = demo.settings() | dict(given) if self.is_demo else dict(given)
+        # A script's own flag may have a name that we took only later. It stays the script's alone.
+        self._own_flags = {field.name for group in extra_groups for field in dataclasses.fields(group)}
         self.model = self.group(ModelArguments)
         self.tuning = self.group(TuningArguments)
         self.data = self.group(DataArguments)
@@ -47,7 +57,8 @@ class Settings:
 
     def group(self, group: type[T]) -> T:
         names = (field.name for field in dataclasses.fields(group))  # type: ignore[arg-type]
-        return group(**{name: self.given[name] for name in names if name in self.given})
+        taken = self._own_flags if group in FLAG_GROUPS else ()
+        return group(**{name: self.given[name] for name in names if name in self.given and name not in taken})
 
     @functools.cached_property
     def backend(self) -> Backend:
@@ -126,6 +137,8 @@ class Settings:
             if args.generation_num_beams not in (None, script.num_beams):
                 raise UsageError("--num_beams and --generation_num_beams are one setting, and they disagree.")
             args.generation_num_beams = script.num_beams
+        if flags := self.group(GenerationArguments).settings(args.generation_max_length):
+            args.generation_config = overlaid(args.generation_settings(), flags)
         if args.use_cpu:
             if self.model.device not in ("auto", "cpu"):
                 raise UsageError(f"--use_cpu and --device {self.model.device} disagree. Keep one.")
@@ -155,6 +168,8 @@ class Settings:
                 "Choose another --output_dir, or pass --overwrite_output_dir."
             )
         saved = self.model.saved().run_settings  # a tuned model is evaluated as it was trained, unless told otherwise
+        if "whole_sentences" not in self.given:
+            args.whole_sentences = bool(saved.get("whole_sentences"))
         for names in (["max_source_length"], ["max_target_length", "val_max_target_length"]):
             if not self.given.keys() & names:
                 vars(self.data).update({name: saved[name] for name in names if name in saved})

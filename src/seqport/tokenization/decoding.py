@@ -3,9 +3,11 @@
 import functools
 import re
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 from seqport.chinese import remove_stray_spaces
+from seqport.tokenization.saving import make_portable
 from seqport.tokenization.wordpiece import close_up_punctuation
 
 _PEGASUS_LINE_BREAK = "<n>"
@@ -21,6 +23,11 @@ def decode_summaries(tokenizer: Any, rows: Iterable[Sequence[int]]) -> list[str]
 
 class CleanDecoding:
     """Mixed into a tokenizer: `decode` skips -100, and gives clean text when it skips special tokens."""
+
+    def save_pretrained(self, save_directory: str | Path, *arguments: Any, **options: Any) -> Any:
+        written = super().save_pretrained(save_directory, *arguments, **options)  # type: ignore[misc]
+        make_portable(Path(save_directory))
+        return written
 
     def _decode(self, token_ids: int | list[int], skip_special_tokens: bool = False, **kwargs: Any) -> str:
         if isinstance(token_ids, list | tuple):

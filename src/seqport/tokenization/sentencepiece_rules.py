@@ -24,7 +24,8 @@ def _spell_unknown_characters_in_bytes(backend: Any) -> None:
 
 def _strip_spaces(backend: Any) -> None:
     own = backend.normalizer
-    steps = list(own) if isinstance(own, normalizers.Sequence) else [own] if own else []
+    is_several: bool = isinstance(own, normalizers.Sequence)
+    steps = list(own) if is_several else [own] if own else []
     if not any(isinstance(step, normalizers.Strip) for step in steps):
         # Flat, because on loading transformers looks no deeper for the model's own normalizer.
         backend.normalizer = normalizers.Sequence([*steps, normalizers.Strip()])

@@ -141,6 +141,7 @@ class Seq2SeqTrainingArguments(metaclass=_TakesUpstreamArguments):
     local_rank: int = flag(-1, "Passed by older launchers. The rank is read from their environment.")
     prediction_loss_only: bool = flag(False, "The same as --predict_with_generate false.")
     remove_unused_columns: bool = flag(True, "Keep other fields of a row from a hook in transformers' form.")
+    whole_sentences: bool = flag(False, "Drop a last sentence that the length limit cut, unless it is the only one.")
 
     def __post_init__(self) -> None:
         self._translate_older_spellings()

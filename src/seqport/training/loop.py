@@ -117,6 +117,7 @@ class TrainingLoop:
         if math.isfinite(outcome.loss):
             progress.run_loss.add(outcome.loss)
             progress.unlogged_loss.add(outcome.loss)
+            progress.add_to_curve(state.global_step, outcome.loss, state.max_steps)
 
     def _plan(self, unit: str) -> None:
         args, state, control = self.args, self.state, self.control

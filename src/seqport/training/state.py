@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+CURVE_POINTS = 100
+
 
 @dataclass
 class TrainerState:
@@ -67,6 +69,14 @@ class Progress:
     evaluation_due: bool = False  # a signal came before or during it
     ended_early: bool = False
     aborted: bool = False
+    # For the report, however seldom the run logs: the last step, summed loss and steps of each stretch.
+    curve: list[list[float]] = field(default_factory=list)
+
+    def add_to_curve(self, step: int, loss: float, total_steps: int) -> None:
+        if not self.curve or self.curve[-1][2] >= total_steps / CURVE_POINTS:
+            self.curve.append([step, 0.0, 0])
+        _, total, steps = self.curve[-1]
+        self.curve[-1] = [step, total + loss, steps + 1]
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Progress":

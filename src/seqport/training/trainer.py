@@ -14,12 +14,14 @@ from seqport.backends import Backend, Tensor
 from seqport.collators import DataCollatorForSeq2Seq
 from seqport.errors import UsageError
 from seqport.generation import GenerationConfig
-from seqport.inference import Summarizer, agreement, generation_settings
+from seqport.inference import Summarizer, agreement, generation_settings, inputs
 from seqport.models import native
 from seqport.models.protocol import OptionalMembers
 from seqport.runs import RunFolder, publishing, resuming
+from seqport.runs.folder import LOSS_CURVE
 from seqport.runs.requests import Requests
-from seqport.training import datasets, displays, labels
+from seqport.tokenization.saving import make_portable
+from seqport.training import cards, datasets, displays, labels
 from seqport.training.arguments import Seq2SeqTrainingArguments
 from seqport.training.callbacks import Callbacks, EarlyStoppingCallback
 from seqport.training.checkpointing import Checkpointer, describe_run, weight_summary
@@ -32,11 +34,6 @@ from seqport.training.state import TrainerControl, TrainerState
 from seqport.training.updates import Updater
 
 logger = logging.getLogger(__name__)
-
-_IN_THE_CARD = (
-    *("optim", "learning_rate", "lr_scheduler_type", "warmup_steps", "weight_decay", "max_grad_norm"),
-    *("per_device_train_batch_size", "gradient_accumulation_steps", "label_smoothing_factor", "seed"),
-)
 
 
 class TrainOutput(NamedTuple):
@@ -86,7 +83,7 @@ class Seq2SeqTrainer(Hooks):
         self._ranks = self.backend.ranks
         self._folder = RunFolder.at(self.output_dir, self._ranks)
         self._requests = Requests(self._folder)
-        self._warnings: set[str] = set()
+        self.warnings: set[str] = set()
         self._is_training = False
         self._evaluator_with = lambda **more: self._evaluator(more)
         self._results: dict[str, Any] = {}
@@ -124,11 +121,12 @@ class Seq2SeqTrainer(Hooks):
             self._folder, args, run, self.model, self._write_model, self.optimizer, self.state, self.callbacks
         )
         with self._folder.running(), self._requests.listening(), self._training():
+            progress = checkpointer.start(resuming.parse_resume(resume))
             metrics = TrainingLoop(
                 args=args,
                 state=self.state,
                 control=self.control,
-                progress=checkpointer.start(resuming.parse_resume(resume)),
+                progress=progress,
                 loader=loader,
                 updater=Updater(self.model, self._loss, self.optimizer, self.state.max_steps, self._notify),
                 checkpointer=checkpointer,
@@ -138,6 +136,7 @@ class Seq2SeqTrainer(Hooks):
                 evaluate=self.evaluate,
             ).train(started)
             self.save_state()
+            self._folder.write_json(LOSS_CURVE, {"loss": [[step, total / n] for step, total, n in progress.curve]})
             self._folder.end_training(self.state.global_step)
         self._results |= metrics
         return TrainOutput(self.state.global_step, metrics["train_loss"], metrics)
@@ -186,13 +185,9 @@ class Seq2SeqTrainer(Hooks):
 
     def create_model_card(self, **metadata: Any) -> None:
         """Write README.md. `metadata`, such as `language` or `license`, goes into its header."""
-        facts = {"backend": self.backend.name, "device": self.backend.device, "ranks": self._ranks.size}
-        facts |= {"dtype": self.args.compute_dtype, "steps": self.state.global_step, "epochs": self.state.epoch}
-        facts |= {"num_beams": self.generation_config.num_beams, "max_length": self.generation_config.longest}
-        facts |= {setting: getattr(self.args, setting) for setting in _IN_THE_CARD}
-        name = self.args.run_name or self.output_dir.resolve().name
-        base = OptionalMembers.of(self.model).name_or_path
-        self._folder.write("README.md", publishing.model_card(name, base, facts, self._results, metadata))
+        if self._ranks.is_first:
+            address = self._repository.name if self._repository else "."
+            self._folder.write("README.md", cards.card_of(self, self._folder, self._results, address).text(metadata))
 
     def push_to_hub(self, commit_message: str = "End of training", **metadata: Any) -> str | None:
         """Upload the model, its results and its card. The first rank gets the commit's address."""
@@ -240,6 +235,8 @@ class Seq2SeqTrainer(Hooks):
         self.generation_config = generation_settings.resolve(self.model, self._generation)
         if isinstance(members.generation_config, GenerationConfig):  # so that the run's settings are saved with it
             self.model.generation_config = self.generation_config
+            if members.config is not None:
+                inputs.store_generation(members.config, self.generation_config, self.args.whole_sentences)
         if self.args.gradient_checkpointing:
             if members.gradient_checkpointing_enable is None:
                 raise UsageError("This model has no gradient_checkpointing_enable. Turn `gradient_checkpointing` off.")
@@ -274,8 +271,8 @@ class Seq2SeqTrainer(Hooks):
         if not self._is_training:  # the optimizer holds the tables as they are
             agreement.grow_for(self.model, self.processing_class, labels.largest_ids(dataset, *to_evaluate))
         for problem in labels.problems(dataset, self.generation_config, self.processing_class):
-            if problem not in self._warnings:
-                self._warnings.add(problem)
+            if problem not in self.warnings:
+                self.warnings.add(problem)
                 logger.warning("%s", problem)
 
     def _score(self, dataset: Any, loaded: Any, prefix: str, overrides: Mapping[str, Any]) -> PredictionOutput:
@@ -295,6 +292,7 @@ class Seq2SeqTrainer(Hooks):
         """A new one each time, because it prepares the weights as they are now."""
         args = self.args
         settings: dict[str, Any] = {"seed": args.seed, "batch_size": args.per_device_eval_batch_size}
+        settings["whole_sentences"] = args.whole_sentences
         settings |= self._generation | {"max_length": self.generation_config.longest, "max_new_tokens": None}
         settings |= {name: value for name, value in overrides.items() if value is not None}
         return Evaluator(
@@ -312,6 +310,7 @@ class Seq2SeqTrainer(Hooks):
         self.model.save_pretrained(folder)
         if self.processing_class is not None:
             self.processing_class.save_pretrained(str(folder))
+            make_portable(folder)
 
     def _upload(self, message: str, **metadata: Any) -> str | None:
         self.create_model_card(**metadata)

@@ -10,30 +10,32 @@ from seqport.data.formats.json_rows import read_json
 from seqport.data.formats.pairs import read_pairs, targets_beside
 from seqport.data.formats.parquet import read_parquet
 from seqport.data.formats.tagged import RECORD_START, read_tagged
-from seqport.data.sources import Source
+from seqport.data.sources import STANDARD_INPUT, Source
 from seqport.data.tables import Row, Table
 from seqport.errors import UsageError
 
-_UNSUPPORTED = {
+_NOT_TEXT = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Office file. Save it as plain xlsx or CSV",
     b"version https://git-lfs": "a Git LFS pointer, not the data. Run `git lfs pull`",
-    b"```": "Markdown. Remove the lines with ``` around the data",
-    b"<?xml": "XML. Export its records as CSV or JSON Lines",
-    b"%PDF-": "a PDF file. Export its text, one document a line",
+    b"%PDF-": "a PDF file. Export its text",
     b"BZh91AY": "compressed with bzip2. Unpack it first",
     b"\xfd7zXZ": "compressed with xz. Unpack it first",
     b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it first",
 }
+_UNSUPPORTED = _NOT_TEXT | {
+    b"```": "Markdown. Remove the lines with ``` around the data",
+    b"<?xml": "XML. Export its records as CSV or JSON Lines",
+}
 _JSON_START = re.compile(r'(\[\s*)?\{\s*"[^"\n]*"\s*:')
+_JSON_LIST_START = re.compile(r'\[\s*(\[\s*)?"[^\n]*"\s*[,\]]')
+_BARE_NAMES = re.compile(r'"?[^\W\d][\w ]{0,30}"?([,;|]"?\w[\w ]{0,30}"?)+\n.')  # Prose has a space after a comma.
 
 
 def read_table(source: Source, request: ColumnRequest, encoding: str | None, delimiter: str | None) -> Table:
     first_bytes = source.first_bytes()
     if first_bytes.startswith(b"PK\x03\x04"):
         return read_workbook(source, request)
-    for magic, what in _UNSUPPORTED.items():
-        if first_bytes.startswith(magic):
-            raise UsageError(f"{source.name} is {what}.")
+    refuse_unsupported(source)
     if first_bytes.startswith(b"PAR1\x15") or source.suffix == ".parquet":
         return read_parquet(source)
 
@@ -42,13 +44,16 @@ def read_table(source: Source, request: ColumnRequest, encoding: str | None, del
         encoding = choose_encoding(stream, source.name, requested)
     with source.open_text(encoding) as text:
         start = text.read(4096).lstrip("\ufeff").lstrip()
-    if source.suffix in (".json", ".jsonl", ".ndjson") or _JSON_START.match(start):
+    is_piped = source.name == STANDARD_INPUT  # With no ending to go by, the start and the flags must tell.
+    is_json = _JSON_START.match(start) or (is_piped and _JSON_LIST_START.match(start))
+    if source.suffix in (".json", ".jsonl", ".ndjson") or is_json:
         return read_json(source, encoding, request)
     if RECORD_START.match(start):
         return read_tagged(source, encoding)
     dialect = detect_dialect(source, encoding, request, delimiter)
     is_called_a_table = source.suffix in (".csv", ".tsv", ".tab") or request.names_by_place
-    if is_called_a_table or dialect.is_plainly_a_table:
+    is_piped_table = is_piped and (request.text or delimiter or request.fields[1:] or _BARE_NAMES.match(start))
+    if is_called_a_table or is_piped_table or dialect.is_plainly_a_table:
         return read_delimited(source, encoding, request, dialect)
     if targets := targets_beside(source):
         return read_pairs(source, targets, encoding, requested, request.need_summaries) or read_lines(source, encoding)
@@ -60,6 +65,14 @@ def read_table(source: Source, request: ColumnRequest, encoding: str | None, del
             "Summaries in a file of their own are found if the two are named like train.source and train.target."
         )
     return read_lines(source, encoding)
+
+
+def refuse_unsupported(source: Source, as_text: bool = False) -> None:
+    """As one whole text, Markdown and XML will do, and a zip archive will not."""
+    kinds = _NOT_TEXT | {b"PK\x03\x04": "an Office file or an archive. Export its text"} if as_text else _UNSUPPORTED
+    for magic, what in kinds.items():
+        if source.first_bytes().startswith(magic):
+            raise UsageError(f"{source.name} is {what}.")
 
 
 def read_lines(source: Source, encoding: str) -> Table:

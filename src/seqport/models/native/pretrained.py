@@ -9,6 +9,7 @@ import numpy as np
 import transformers
 
 from seqport.backends import Backend, Tensor, on_host
+from seqport.files import read_json, write_json
 from seqport.generation.config import SUPPORTED, GenerationConfig
 from seqport.models.native.wrapper import NativeModel, is_formula, with_one_tying_flag
 
@@ -61,6 +62,8 @@ class PreTrainedWrapper(NativeModel):
             self.wrapped.save_pretrained(str(folder))
         finally:
             self.wrapped.generation_config = own
+        if self.wrapped.get_output_embeddings().weight is not self.wrapped.get_input_embeddings().weight:
+            write_json(folder / "config.json", with_one_tying_flag(read_json(folder / "config.json")))
         known_here = {*SUPPORTED, "_from_model_config"}
         others = {name: value for name, value in own.to_diff_dict().items() if name not in known_here}
         return others | self.generation_config.to_dict()

@@ -1,0 +1,45 @@
+"""Keeping a run's warnings, for its report and its model card."""
+
+import contextlib
+import logging
+from collections.abc import Collection, Iterator
+
+from seqport.errors import UsageError
+from seqport.runs import RunFolder
+from seqport.runs.folder import WARNINGS
+from seqport.summarization.console import with_flags
+
+# A resumed run meets its data and its model again, but not the steps that lie behind it.
+_OF_STEPS = ("seqport.training.updates", "seqport.training.loop")
+_PASSING = ("Stopped at step", "The hub answered")
+
+
+class Notices(logging.Handler):
+    def __init__(self, folder: RunFolder, flags: Collection[str] = ()) -> None:
+        super().__init__(logging.WARNING)
+        self._folder = folder
+        self._flags = flags
+        self._warnings: dict[str, bool] = {}  # each with whether it is about some steps
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if not (message := with_flags(record.getMessage(), self._flags)).startswith(_PASSING):
+            self._warnings[message] = record.name in _OF_STEPS
+
+    @contextlib.contextmanager
+    def kept(self, trains: bool, continues: bool) -> Iterator[None]:
+        """`continues` says that the folder's earlier warnings are this model's."""
+        earlier = self._folder.read_json(WARNINGS) if continues else {}
+        self._warnings = dict.fromkeys(earlier.get("of_steps" if trains else "warnings", []), trains)
+        logging.getLogger("seqport").addHandler(self)
+        try:
+            yield
+        except SystemExit:  # a signal, after which the run will be resumed
+            with contextlib.suppress(UsageError):
+                self.save()
+            raise
+        finally:
+            logging.getLogger("seqport").removeHandler(self)
+
+    def save(self) -> None:
+        of_steps = [warning for warning, is_of_steps in self._warnings.items() if is_of_steps]
+        self._folder.write_json(WARNINGS, {"warnings": list(self._warnings), "of_steps": of_steps})

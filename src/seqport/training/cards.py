@@ -1,0 +1,47 @@
+"""What a trainer has to say in its model card."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from seqport.inference import inputs
+from seqport.inference.loading import RUN_SETTINGS
+from seqport.models.protocol import OptionalMembers
+from seqport.runs import RunFolder
+from seqport.runs.card import ModelCard
+from seqport.runs.folder import WARNINGS
+from seqport.training import datasets
+
+_ARGUMENTS = ["optim", "learning_rate", "lr_scheduler_type", "warmup_steps", "weight_decay", "max_grad_norm"]
+_ARGUMENTS += ["per_device_train_batch_size", "gradient_accumulation_steps", "label_smoothing_factor", "seed"]
+
+
+def card_of(trainer: Any, folder: RunFolder, results: Mapping[str, Any], address: str) -> ModelCard:
+    """A script has left its settings and its warnings in the folder. A trainer alone has only its own."""
+    args, backend, generation = trainer.args, trainer.backend, trainer.generation_config
+    task = inputs.task_settings(inputs.config_of(trainer.model))
+    run = folder.read_json(RUN_SETTINGS)
+    splits = {"training rows": trainer.train_dataset, "validation rows": trainer.eval_dataset}
+    single = {name: rows for name, rows in splits.items() if not isinstance(rows, Mapping)}
+    facts: dict[str, Any] = {name: len(rows) for name, rows in single.items() if datasets.is_indexed(rows)}
+    facts |= {name: repr(task[name]) for name in ("prefix", "source_template") if name in task}
+    facts |= {"max_source_length": task.get("max_source_length"), "max_target_length": run.get("max_target_length")}
+    facts |= {"num_beams": generation.num_beams, "max_length": generation.longest}
+    facts |= {"backend": backend.name, "device": backend.device, "ranks": backend.ranks.size}
+    facts |= {"dtype": args.compute_dtype, "steps": trainer.state.global_step, "epochs": trainer.state.epoch}
+    facts |= {name: getattr(args, name) for name in _ARGUMENTS}
+    return ModelCard(
+        name=args.run_name or folder.path.resolve().name,
+        base_model=OptionalMembers.of(trainer.model).name_or_path,
+        address=address,
+        library=_other_library(trainer.model, trainer.processing_class),
+        task=task,
+        settings={name: value for name, value in facts.items() if value is not None},
+        results=results,
+        warnings=folder.read_json(WARNINGS).get("warnings", sorted(trainer.warnings)),
+    )
+
+
+def _other_library(model: Any, tokenizer: Any) -> str | None:
+    if not type(tokenizer).__module__.startswith("transformers") or getattr(model, "library", "") == "paddlenlp":
+        return None
+    return "peft" if hasattr(model, "adapter_config") else "transformers"
