@@ -22,6 +22,7 @@ from tests.script.places import ENGLISH, ROOT, read
 MODELS = ("google-t5/t5-small", "allenai/led-base-16384", "my-pegasus", "tuned-teacher")
 MODELS += ("IDEA-CCNL/Randeng-Pegasus-238M-Summary-Chinese",)
 FINISHED_RUNS = ("outputs/run", "outputs/torch", "outputs/mindspore")
+TUNED = "tuned"  # for a page that does not train it first
 
 
 def commands_in(page):
@@ -40,6 +41,8 @@ def write_stand_ins(folder, word_model, finished_run):
             csv.writer(file).writerows(table)
     for name in ("articles.txt", "predictions.txt", "references.txt", "first.txt", "second.txt"):
         (folder / name).write_text("".join(f"{row['summary']}\n" for row in rows), encoding="utf-8")
+    (folder / "notes").mkdir()
+    shutil.copy(folder / "articles.txt", folder / "notes")
     book = openpyxl.Workbook()
     for row in table:
         book.active.append(row)
@@ -63,6 +66,8 @@ def test_the_commands_of_a_page_run(page, run, word_model, tmp_path, monkeypatch
     shutil.copytree(ROOT / "examples", project / "examples")
     for folder in (project, project / "examples" / "summarization"):
         write_stand_ins(folder, word_model, finished_run)
+    if not any(TUNED in words for words in commands_in(page) if words[0] == "python"):
+        shutil.copytree(finished_run, project / TUNED)
     monkeypatch.chdir(project)
 
     for program, *words in commands_in(page):
