@@ -29,6 +29,7 @@ def load_data(job: Job) -> dict[str, TokenizedDataset]:
         document = row.text
         # The prompt. The prefix is saved with the model; do whatever else you add here to later texts too.
         prompt = f"{data.source_prefix}{document}"
+        row = replace(row, start=row.start + prompt.find(document))  # what comes before it begins every window
         return replace(row, text=prompt)
 
     return {
@@ -38,6 +39,7 @@ def load_data(job: Job) -> dict[str, TokenizedDataset]:
             preprocess=preprocess,
             max_source_length=data.max_source_length,
             max_target_length=data.max_target_length if split == "train" else data.val_max_target_length,
+            long_documents=data.long_documents,
         )
         for split, rows in splits.items()
     }

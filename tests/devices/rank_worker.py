@@ -8,6 +8,7 @@ from pathlib import Path
 
 from seqport import TrainerCallback, UsageError, get_backend
 from seqport.backends import ranks
+from seqport.data import Example, TokenizedDataset
 from tests.devices import tiny
 from tests.rows import random_rows
 
@@ -45,7 +46,18 @@ def comparable_results(backend, folder):
     for count in (5, 1):
         output = plain.predict(ROWS[:count], num_beams=2, no_repeat_ngram_size=2)
         results[f"{count} rows"] = [output.predictions.tolist(), output.label_ids.tolist(), output.metrics["test_loss"]]
-    return results
+    return results | {way: on_long_documents(backend, folder / way, way) for way in ("windows", "parts")}
+
+
+def on_long_documents(backend, folder, way):
+    examples = [Example(n, tiny.text_of(row), ("w3 w4 w5",)) for n, row in enumerate(ROWS)]
+    lengths = {"max_source_length": 99 if way == "windows" else 12, "max_target_length": 8}
+    trainer = trainer_for(backend, folder, dropout=0.1, max_steps=2, generation_max_length=4)
+    trainer.model.config.task_specific_params = {"summarization": {"long_documents": way, "window_length": 12}}
+    trainer.train_dataset = rows = TokenizedDataset(examples, tiny.word_tokenizer(), long_documents=way, **lengths)
+    trainer.train()
+    summaries = trainer.predict(rows).predictions.tolist()
+    return [tiny.logged(trainer), summaries, [list(map(list, parts)) for parts in rows.parts]]
 
 
 def interrupted(backend, folder):

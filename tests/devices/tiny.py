@@ -12,6 +12,7 @@ ROOT = Path(__file__).resolve().parents[2]
 SCRIPT = ROOT / "examples" / "summarization" / "run.py"
 
 VOCABULARY = 47
+WORDS = ["<pad>", "</s>", "<unk>", *(f"w{number}" for number in range(3, VOCABULARY))]
 # Heads of 16, the smallest that every fused attention kernel takes.
 _T5 = {"d_kv": 16, "d_ff": 48, "num_heads": 2, "num_layers": 2, "feed_forward_proj": "gated-gelu"}
 _BART = {"max_position_embeddings": 64, "init_std": 0.2, "forced_eos_token_id": None}
@@ -37,23 +38,30 @@ def logged(trainer, name="loss"):
     return [row[name] for row in trainer.state.log_history if name in row]
 
 
-def script_flags(backend, folder):
-    """Write a model and three splits into the folder, and return the flags that train on them."""
+def word_tokenizer():
     from tokenizers import Tokenizer, models, pre_tokenizers, processors
     from transformers import PreTrainedTokenizerFast
 
-    words = ["<pad>", "</s>", "<unk>", *(f"w{number}" for number in range(3, VOCABULARY))]
-    tokenizer = Tokenizer(models.WordLevel({word: number for number, word in enumerate(words)}, "<unk>"))
+    tokenizer = Tokenizer(models.WordLevel({word: number for number, word in enumerate(WORDS)}, "<unk>"))
     tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     tokenizer.post_processor = processors.TemplateProcessing(single="$A </s>", special_tokens=[("</s>", 1)])
     special = {"pad_token": "<pad>", "eos_token": "</s>", "unk_token": "<unk>"}
-    PreTrainedTokenizerFast(tokenizer_object=tokenizer, **special).save_pretrained(folder / "model")
+    return PreTrainedTokenizerFast(tokenizer_object=tokenizer, **special)
+
+
+def text_of(row):
+    return " ".join(WORDS[token] for token in row["input_ids"])
+
+
+def script_flags(backend, folder):
+    """Write a model and three splits into the folder, and return the flags that train on them."""
+    word_tokenizer().save_pretrained(folder / "model")
     model(backend, dropout=0.1).save_pretrained(folder / "model")
 
     flags = {"model_name_or_path": folder / "model", "device": backend.device, "learning_rate": 0.01, "max_steps": 8}
     flags |= {"logging_steps": 1, "save_steps": 4, "max_target_length": 12, "num_beams": 2, "full_determinism": True}
     for seed, (split, count) in enumerate({"train": 14, "validation": 3, "test": 5}.items()):
-        texts = (" ".join(words[token] for token in row["input_ids"]) for row in random_rows(count, seed))
+        texts = map(text_of, random_rows(count, seed))
         rows = ({"id": f"{split}-{n}", "text": text, "summary": "w3 w4 w5"} for n, text in enumerate(texts))
         flags[f"{split}_file"] = folder / f"{split}.jsonl"
         flags[f"{split}_file"].write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")

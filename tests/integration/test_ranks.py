@@ -57,6 +57,14 @@ def test_every_row_is_predicted_once_and_in_order_even_if_a_rank_has_none(job, a
         assert rank[f"{count} rows"] == [predictions, labels, pytest.approx(loss, rel=1e-4)]
 
 
+@pytest.mark.parametrize("way", ["windows", "parts"])
+def test_long_documents_are_read_as_by_one_rank(job, alone, way):
+    losses, summaries, parts = alone[way]
+    assert way == "windows" or max(map(len, parts)) > 1
+    for rank in job.ranks:
+        assert rank[way] == [pytest.approx(losses, rel=1e-4), summaries, parts]
+
+
 def test_gradients_travel_in_a_few_buckets_once_an_update(job, backend):
     messages = job.ranks[0]["messages"]
     assert sum(messages) == sum(weight.size for weight in tiny.model(backend).state_dict().values())

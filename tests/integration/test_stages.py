@@ -60,7 +60,8 @@ def jobs(any_backend):
 
 
 @pytest.mark.parametrize(
-    ("name", "variant"), [("t5", "t5"), ("bart", "bart"), ("pegasus", "pegasus"), ("pegasus_chinese", "pegasus")]
+    ("name", "variant"),
+    [("t5", "t5"), ("bart", "bart"), ("pegasus", "pegasus"), ("pegasus_chinese", "pegasus"), ("long_documents", "t5")],
 )
 def test_a_shipped_recipe_trains_and_scores(tiny_folder, any_backend, tmp_path, name, variant):
     model, rows = with_tokenizer(tiny_folder(variant), tmp_path / "model"), write_rows(tmp_path / "rows.jsonl")

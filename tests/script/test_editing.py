@@ -34,10 +34,10 @@ def test_the_prompt_may_use_any_column_and_a_dry_run_shows_it(edited, table, cap
 
 def test_the_warnings_describe_the_cleaned_rows(edited, capsys):
     edited("document = row.text\n", "document = row.text[:20]\n")
-    assert "documents are cut" not in capsys.readouterr().err
+    assert "long_documents" not in capsys.readouterr().err
     edited("document = row.text\n", "document = 'the pool ' * 50\n", overwrite_output_dir=True)
     warnings = capsys.readouterr().err
-    assert "100% of the train documents are cut to 40 tokens; the longest has 102. --max_source_length" in warnings
+    assert "64 of the train documents (100%) are cut to 40 tokens; the longest has 102. --max_source_length" in warnings
     assert "Rows of eval whose document is also in train: 4" in warnings
 
 

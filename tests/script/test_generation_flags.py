@@ -5,7 +5,7 @@ import pytest
 
 from seqport import AutoTokenizer, GenerationConfig, cli
 from seqport.generation.config import SUPPORTED
-from seqport.inference.summarizer import as_summaries
+from seqport.inference.results import as_summaries
 from seqport.inference.trimming import to_whole_sentences
 from seqport.summarization import launch, parsing
 from seqport.summarization.settings import FLAG_GROUPS

@@ -36,7 +36,9 @@ def summarize(word_model, capsys, monkeypatch):
 def documents(summarize, monkeypatch):
     """The id and the text of each document that reaches the model."""
     texts, original = [], Summarizer.summarize
-    monkeypatch.setattr(Summarizer, "summarize", lambda self, given: texts.extend(given) or original(self, texts))
+    monkeypatch.setattr(
+        Summarizer, "summarize", lambda self, given: texts.extend(row.text for row in given) or original(self, given)
+    )
 
     def read_by(*words, **options):
         texts.clear()

@@ -22,7 +22,7 @@ _QUERIES_AND_VALUES = ("q", "v", "q_proj", "v_proj")  # in T5, and in BART and P
 _TUNED_SETTINGS = ("task_specific_params", "max_position_embeddings", "vocab_size")  # a run may change these
 _FORWARDED = (  # the members that an adapted model leaves to its base
     *("config", "name_or_path", "max_positions", "loss", "target_logits", "generate", "prepare_weights"),
-    *("gradient_checkpointing_enable", "resize_position_embeddings"),
+    *("gradient_checkpointing_enable", "resize_position_embeddings", "window_length"),
 )
 
 

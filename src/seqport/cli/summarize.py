@@ -10,6 +10,7 @@ from seqport.backends import BACKENDS, DEVICES
 from seqport.cli.options import values
 from seqport.data import documents
 from seqport.data.converting import RowRequest
+from seqport.data.tokenized import LONG_DOCUMENTS
 from seqport.inference import SavedModel, Summarizer, inputs
 from seqport.summarization import outputs, summaries
 from seqport.summarization.generation_flags import GenerationArguments, overlaid
@@ -44,6 +45,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for name in ("text_column", "id_column", "encoding", "delimiter", "source_prefix", "source_template"):
         reading.add_argument(f"--{name}")
     reading.add_argument("--max_source_length", type=int)
+    reading.add_argument("--long_documents", choices=LONG_DOCUMENTS, help="cut them, or read them whole")
+    reading.add_argument("--window_length", type=int, help="the tokens of a window or a part")
 
     search = parser.add_argument_group("generation (each is as saved, unless given)")
     search.add_argument("--generation_max_length", type=int, help="The length limit of summaries, in tokens.")
@@ -69,10 +72,10 @@ def run(args: argparse.Namespace) -> None:
     examples = documents.read_named(names, request, args.encoding, args.delimiter, args.unit)
 
     options = values(args, "backend", "device", "portable_kernels", "batch_size", "seed")
-    options |= values(args, "source_prefix", "max_source_length", "whole_sentences")
+    options |= values(args, "source_prefix", "max_source_length", "long_documents", "window_length", "whole_sentences")
     settings |= {name: value for name, value in options.items() if value is not None}
     summarizer = Summarizer(args.model, source_template="", **settings)  # it was filled as the rows were read
-    rows = summaries.prediction_rows(summarizer.summarize(example.text for example in examples), examples)
+    rows = summaries.prediction_rows(summarizer.summarize(examples), examples)
     if args.output:
         outputs.write(args.output, rows, examples)
     else:

@@ -8,6 +8,7 @@ from seqport.data.columns import SUMMARY_LISTS
 from seqport.data.encodings import check_encoding
 from seqport.data.formats.delimited import check_delimiter
 from seqport.data.templates import Template
+from seqport.data.tokenized import LONG_DOCUMENTS
 from seqport.errors import UsageError, check_counts
 from seqport.flags import as_list, flag
 
@@ -28,7 +29,7 @@ class DataArguments:
     encoding: str | None = flag(None, "The encoding of text files, such as gb18030. Default: detected.")
     delimiter: str | None = flag(None, "The character between cells, or 'tab'. Default: detected.")
     source_prefix: str | None = flag(None, "Put before every document. Default: the model's own; '' means none.")
-    max_source_length: int = flag(1024, "Documents are cut to this many tokens.")
+    max_source_length: int = flag(1024, "Documents are cut to this many tokens. With windows, 16,384 by default.")
     max_target_length: int = flag(128, "Training summaries are cut to this many tokens.")
     val_max_target_length: int | None = flag(
         None, "The same for evaluation and prediction, and their length limit. Default: --max_target_length."
@@ -46,6 +47,10 @@ class DataArguments:
     )
     lang: str | None = flag(None, "For mBART: the language of the documents and the summaries, such as zh_CN.")
     forced_bos_token: str | None = flag(None, "The token that every summary begins with. mBART-50's default: --lang.")
+    long_documents: str | None = flag(
+        None, "How to read a long document. Default: as the model was tuned, or truncate.", choices=LONG_DOCUMENTS
+    )
+    window_length: int | None = flag(None, "The tokens of a window or a part. Default: 512; for parts, the source's.")
 
     def __post_init__(self) -> None:
         for name in ("train_file", "validation_file", "test_file"):

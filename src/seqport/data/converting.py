@@ -48,13 +48,14 @@ class Converter:
             identifier = _mended(as_text(identifier)) or place
         if row.fault:
             return Example(identifier, ""), row.fault
-        fields = [self._document(row)]
+        document, start = self._document(row)
+        fields = [document]
         fields += [text for name in columns.summaries for text in self._references(row.cells.get(name))]
         limits.check_field_size(where, max(map(len, fields)))
         text, *references = map(_mended, fields)
         itself = None if columns.fields else columns.text  # The same object, so that it is stored once.
         cells = {name: text if name == itself else _as_column(cell) for name, cell in row.cells.items()}
-        example = Example(identifier, text, tuple(references), cells)
+        example = Example(identifier, text, tuple(references), cells, start)
         if [text, *references] != fields:
             return example, "characters that do not decode (is `encoding` needed?)"
         return example, None if text else "no text"
@@ -77,11 +78,11 @@ class Converter:
                 *(self._source, name, both),
             )
 
-    def _document(self, row: Row) -> str:
+    def _document(self, row: Row) -> tuple[str, int]:
         parts = [self._unmarked(as_text(row.cells.get(name))) for name in self.columns.fields or [self.columns.text]]
         if (template := self._request.template) and any(parts):
-            return template.fill(dict(zip(template.fields, parts, strict=True)))
-        return parts[0]
+            return template.fill_and_locate(dict(zip(template.fields, parts, strict=True)))
+        return parts[0], 0
 
     def _references(self, cell: object) -> list[str]:
         items = as_list_of_texts(cell)

@@ -13,12 +13,14 @@ class Example:
     """`id` is the row's value in the id column, or else its place in its split, from 0.
 
     `columns` has every cell of the row under its name in the file, as text or, for a list, as that list.
+    `start` is where the document begins in `text`. What comes before it begins each window or part of a long one.
     """
 
     id: str | int
     text: str
     references: tuple[str, ...] = ()
     columns: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    start: int = field(default=0, compare=False, repr=False)
 
 
 class _UnknownColumnError(UsageError, KeyError):
@@ -41,7 +43,8 @@ class ExampleList(Sequence[Example]):
         self._blank_row: dict[str, str] = {}  # a column that only other rows have is empty
         for example in examples:
             self._blank_row |= dict.fromkeys(example.columns, "")
-            self._rows.append(pickle.dumps((example.id, example.text, example.references, dict(example.columns))))
+            fields = (example.id, example.text, example.references, dict(example.columns), example.start)
+            self._rows.append(pickle.dumps(fields))
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -53,8 +56,8 @@ class ExampleList(Sequence[Example]):
     def __getitem__(self, index: int | slice) -> "Example | ExampleList":
         if isinstance(index, slice):
             return self.select(range(len(self))[index])
-        identifier, text, references, cells = pickle.loads(self._rows[index])
-        return Example(identifier, text, references, _Cells(self._blank_row | cells))
+        identifier, text, references, cells, start = pickle.loads(self._rows[index])
+        return Example(identifier, text, references, _Cells(self._blank_row | cells), start)
 
     def __repr__(self) -> str:
         return f"<{len(self):,} examples>"

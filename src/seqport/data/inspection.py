@@ -40,7 +40,10 @@ class _Side:
         self.rows = len(rows)
         self.percentiles = np.percentile(lengths, [50, 90, 99, 100], method="inverted_cdf").astype(int).tolist()
         self.max_length = column.max_length
-        self.truncated = float(np.mean(lengths > column.max_length))
+        self.long_documents = dataset.long_documents
+        is_read_whole = name == "documents" and self.long_documents == "parts" and split != "train"
+        self.lengths = lengths[:0] if is_read_whole else lengths
+        self.truncated = float(np.sum(self.lengths > column.max_length) / len(rows))
         sample = rows[seeding.permutation(len(rows), "inspection")[:_UNKNOWN_SAMPLE_ROWS]].tolist()
         examples = ((row, dataset.examples[row]) for row in sample)
         texts = {row: example.text if name == "documents" else example.references[0] for row, example in examples}
@@ -81,7 +84,9 @@ class DataReport:
     def _warnings(self) -> Iterator[str]:
         for side in self._sides:
             rows = f"the {side.split} {side.name}"
-            if side.truncated > _WARN_TRUNCATED:
+            if side.truncated and side.name == "documents":
+                yield cut_warning(rows, side.lengths, side.max_length, side.long_documents)
+            elif side.truncated > _WARN_TRUNCATED:
                 yield (
                     f"{side.truncated:.0%} of {rows} are cut to {side.max_length:,} tokens; the longest has "
                     f"{side.percentiles[-1]:,}. `{side.limit_name}` sets the limit."
@@ -100,6 +105,19 @@ class DataReport:
                     f"Rows of {second} whose document is also in {first}: {count:,}. "
                     "Scores will flatter the model unless you remove them."
                 )
+
+
+def cut_warning(documents: str, full_lengths: np.ndarray, limit: int, long_documents: str = "truncate") -> str:
+    cut = int(np.sum(full_lengths > limit))
+    cure = {
+        "truncate": ", and `long_documents` reads them whole",
+        "windows": "",
+        "parts": ". Under `long_documents='parts'`, training reads only that much",
+    }
+    return (
+        f"{cut:,} of {documents} ({100 * cut / len(full_lengths):.3g}%) {'is' if cut == 1 else 'are'} cut to {limit:,} "
+        f"tokens; the longest has {full_lengths.max():,}. `max_source_length` sets the limit{cure[long_documents]}."
+    )
 
 
 def inspect_data(datasets: Mapping[str, TokenizedDataset], tokenizer: Any) -> DataReport:

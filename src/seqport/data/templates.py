@@ -23,10 +23,16 @@ class Template:
 
     def fill(self, row: str | Mapping[str, Any]) -> str:
         """A plain text fills a template that has only one field."""
+        return self.fill_and_locate(row)[0]
+
+    def fill_and_locate(self, row: str | Mapping[str, Any]) -> tuple[str, int]:
+        """Also where the document begins, which is taken to be the longest field."""
         cells = dict.fromkeys(self.fields, row) if isinstance(row, str) and len(self.fields) == 1 else row
         if isinstance(cells, str) or not cells.keys() >= set(self.fields):
             raise UsageError(
                 f"The source is made as {self.text!r}, so each document needs the fields {', '.join(self.fields)}. "
                 "Give a table or a dict with those, or pass `source_template=''` to use texts as they are."
             )
-        return _PART.sub(lambda part: as_text(cells[part[1]]) if part[1] else part[0][0], self.text).strip()
+        texts = {name: as_text(cells[name]) for name in self.fields}
+        filled = _PART.sub(lambda part: texts[part[1]] if part[1] else part[0][0], self.text).strip()
+        return filled, filled.find(max(texts.values(), key=len))

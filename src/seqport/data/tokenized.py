@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import itertools
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, overload
@@ -15,6 +16,9 @@ from seqport.errors import UsageError
 _BATCH_ROWS = 256
 _BATCH_CHARACTERS = 1_000_000
 
+LONG_DOCUMENTS = ("truncate", "windows", "parts")
+IN_EVERY_WINDOW = 2  # in an attention mask, as Longformer marks its global tokens
+
 Features = dict[str, np.ndarray]
 
 
@@ -27,8 +31,8 @@ class TokenColumn:
         self._encode = functools.partial(_encode, tokenizer, argument)
         self._unknown_id = tokenizer.unk_token_id
         self._cuts_left = tokenizer.truncation_side == "left"
-        self._leading, self._trailing = self._count_special_tokens()
-        self.special_tokens = self._leading + self._trailing
+        self.leading, self.trailing = self._count_special_tokens()
+        self.special_tokens = self.leading + self.trailing
         if max_length <= self.special_tokens:
             raise UsageError(
                 f"`{limit_name}={max_length}` leaves no room for text beside the tokenizer's special tokens. "
@@ -49,6 +53,16 @@ class TokenColumn:
         for text in texts:
             self._append([] if text is None else next(encoded))
 
+    def count(self, text: str) -> int:
+        """Its tokens, with the special ones."""
+        return len(self._encode([text])[0])
+
+    def head_length(self, index: int, head: str) -> int:
+        """How many of a row's first tokens are special, or belong to this beginning of its text."""
+        [own] = self._encode([head.rstrip()], add_special_tokens=False)
+        pairs = zip(own, self[index][self.leading :], strict=False)
+        return self.leading + sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
+
     def digest(self) -> bytes:
         digest = hashlib.sha256(np.asarray(self.offsets, dtype="<i8").tobytes())
         for start in range(0, len(self._ids), 1 << 20):
@@ -56,12 +70,12 @@ class TokenColumn:
         return digest.digest()
 
     def _append(self, ids: list[int]) -> None:
-        body_end = len(ids) - self._trailing
+        body_end = len(ids) - self.trailing
         self.full_lengths.append(len(ids))
-        self.unknown_counts.append(ids[self._leading : body_end].count(self._unknown_id))
+        self.unknown_counts.append(ids[self.leading : body_end].count(self._unknown_id))
         # Cutting here, not in the tokenizer, gives both lengths for one pass and leaves it no settings.
         if (excess := len(ids) - self.max_length) > 0:
-            start = self._leading if self._cuts_left else body_end - excess
+            start = self.leading if self._cuts_left else body_end - excess
             del ids[start : start + excess]
         try:
             self._ids.fromlist(ids)
@@ -88,6 +102,8 @@ class TokenizedDataset(Sequence[Features]):
 
     `preprocess` turns each example into the one to use, or into None to leave it out; `examples` are its results.
     `source_lengths` and `target_lengths` are taken after truncation; a row without labels has 0.
+    With `long_documents="windows"` the mask marks the tokens of every window. With "parts", whoever summarizes the
+    rows reads their whole texts, and leaves what it wrote for each in `parts`.
     """
 
     def __init__(
@@ -99,9 +115,17 @@ class TokenizedDataset(Sequence[Features]):
         preprocess: Callable[[Example], Example | None] | None = None,
         max_source_length: int,
         max_target_length: int,
+        long_documents: str | None = None,
     ) -> None:
         from tqdm import tqdm
 
+        if long_documents not in (None, *LONG_DOCUMENTS):
+            raise UsageError(f"`long_documents` must be one of {', '.join(LONG_DOCUMENTS)}, not {long_documents!r}.")
+        self.tokenizer = tokenizer
+        self.prefix = prefix
+        self.long_documents = long_documents or "truncate"
+        self.parts: Sequence[Sequence[Any]] = ()
+        self._head_lengths = array("q")
         self.sources = TokenColumn(tokenizer, "text", max_source_length, "max_source_length")
         self.targets = TokenColumn(tokenizer, "text_target", max_target_length, "max_target_length")
         view = None if preprocess is None else _Preprocessed(examples, preprocess)
@@ -110,6 +134,9 @@ class TokenizedDataset(Sequence[Features]):
         for batch in _batches(tqdm(rows, "Tokenizing", len(examples), unit=" rows", delay=2, disable=None)):
             self.sources.extend([prefix + example.text for example in batch])
             self.targets.extend([next(iter(example.references), None) for example in batch])
+            for example in batch if long_documents == "windows" else ():
+                head = prefix + example.text[: max(example.start, 0)]
+                self._head_lengths.append(self.sources.head_length(len(self._head_lengths), head))
         self.source_lengths = np.diff(self.sources.offsets)
         self.target_lengths = np.diff(self.targets.offsets)
 
@@ -126,9 +153,23 @@ class TokenizedDataset(Sequence[Features]):
         row = range(len(self))[index]
         input_ids = self.sources[row]
         features = {"input_ids": input_ids, "attention_mask": np.ones_like(input_ids)}
+        if self._head_lengths:
+            frame = np.r_[: self._head_lengths[row], len(input_ids) - self.sources.trailing : len(input_ids)]
+            features["attention_mask"][frame] = IN_EVERY_WINDOW
         if self.target_lengths[row]:
             features["labels"] = self.targets[row]
         return features
+
+    def with_examples(self, examples: Sequence[Example], long_documents: str | None = None) -> "TokenizedDataset":
+        """Other rows, tokenized as these are."""
+        return TokenizedDataset(
+            examples,
+            self.tokenizer,
+            prefix=self.prefix,
+            max_source_length=self.sources.max_length,
+            max_target_length=self.targets.max_length,
+            long_documents=long_documents or self.long_documents,
+        )
 
     @functools.cached_property
     def fingerprint(self) -> str:

@@ -46,18 +46,18 @@ def prompts_for(rows: int, config: GenerationConfig, decoder_input_ids: Any = No
 
 
 def generate(
-    start: Callable[[Sequence[np.ndarray], int, int], Decoder],
+    start: Callable[[int, int], Decoder],
     sources: Sequence[np.ndarray],
     prompts: np.ndarray,
     config: GenerationConfig,
     seed: int | None = None,
 ) -> Generated:
-    """`start(sources, beams, steps)` encodes the sources. A row's samples depend on the seed and its tokens alone."""
+    """`start(beams, steps)` encodes the sources. A row's samples depend on the seed and its tokens alone."""
     config.validate()
     if prompts.shape[1] >= config.longest:
         raise UsageError(f"`decoder_input_ids` fill all {config.longest} tokens of the limit. Set `max_new_tokens`.")
     beams = max(config.num_beams, config.num_return_sequences)
-    decoder = start(sources, beams, config.longest - 1)
+    decoder = start(beams, config.longest - 1)
     candidates = Candidates(decoder, config, sources, prompts, beams)
     scores = None
     if config.num_beams > 1:

@@ -23,11 +23,16 @@ def default_template(config: Mapping[str, Any]) -> str:
     return str(task_settings(config).get("source_template") or "")
 
 
-def store(config: Any, prefix: str, template: str, max_source_length: int) -> None:
+def store(config: Any, prefix: str, template: str, reading: Mapping[str, Any]) -> None:
     """Put them where they are saved with the model, and where transformers' pipelines look for the prefix."""
-    kept = {name: value for name, value in _task_of(config).items() if name != "source_template"}
-    given = {"prefix": prefix, "max_source_length": max_source_length}
-    _set_task(config, kept | given | ({"source_template": template} if template else {}))
+    optional = {"source_template": template, **reading}
+    kept = {name: value for name, value in _task_of(config).items() if name not in optional}
+    _set_task(config, kept | {"prefix": prefix} | {name: x for name, x in optional.items() if x and x != "truncate"})
+
+
+def unbroken_length(settings: Mapping[str, Any]) -> int | None:
+    """The longest source that the model should be given where there are no windows, as in transformers."""
+    return settings.get("window_length" if settings.get("long_documents") == "windows" else "max_source_length")
 
 
 def store_generation(config: Any, generation: GenerationConfig, whole_sentences: bool) -> None:

@@ -5,15 +5,18 @@ from collections.abc import Iterable, Iterator, Sized
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from seqport import hub
 from seqport.backends import TENSOR_TYPES, Backend, device_named, get_backend
 from seqport.collators import DataCollatorForSeq2Seq
+from seqport.data.inspection import cut_warning
 from seqport.errors import UsageError, check_counts
 from seqport.flags import first_set
 from seqport.generation.config import SETTINGS, GenerationConfig, settings_of
 from seqport.inference import batches, inputs
 from seqport.inference.loading import AutoModelForSeq2SeqLM, SavedModel
-from seqport.inference.summarizer import TURN, Document, Summarizer
+from seqport.inference.summarizer import TURN, Summarizer
 from seqport.tokenization import AutoTokenizer
 
 logger = logging.getLogger(__name__)
@@ -21,6 +24,7 @@ logger = logging.getLogger(__name__)
 DEFAULT_MODEL = "sshleifer/distilbart-cnn-12-6"
 _FOR_THE_MODEL = ("config", "revision", "token", "trust_remote_code", "device_map", "dtype", "torch_dtype")
 
+Document = str | dict[str, Any]
 Records = list[dict[str, Any]]
 
 
@@ -101,19 +105,28 @@ class SummarizationPipeline:
         config = self.generation_config.updated(**settings_of(generation_config or GenerationConfig()))
         config.update(**settings)
         decoding = {"skip_special_tokens": True, "clean_up_tokenization_spaces": clean_up_tokenization_spaces}
-        cutting = {"truncation": truncation}
-        if truncation and (positions := inputs.positions(inputs.config_of(self.model), "encoder")):
-            cutting["max_length"] = min(positions, self.tokenizer.model_max_length)
         for part in batches.chunks(texts, batch_size or 1):
             with TURN:
-                rows = [self.tokenizer(self._source(text), **cutting) for text in part]
-                batch = DataCollatorForSeq2Seq(self.tokenizer)(rows)
+                batch = DataCollatorForSeq2Seq(self.tokenizer)(self._rows(part, truncation))
                 ids = self._summarizer.search(batch["input_ids"], batch["attention_mask"], **settings_of(config))
                 if return_tensors:
                     records = [{"summary_token_ids": row} for row in ids]
                 else:
                     records = [{"summary_text": self.tokenizer.decode(row, **decoding)} for row in ids]
             yield from batches.chunks(records, config.num_return_sequences)
+
+    def _rows(self, texts: list[Document], truncation: Any) -> Any:
+        if self._summarizer.reading.long_documents != "truncate":
+            return self._summarizer.sources(texts)
+        sources = list(map(self._source, texts))
+        rows = [self.tokenizer(source, verbose=not truncation) for source in sources]
+        positions = inputs.positions(inputs.config_of(self.model), "encoder")
+        limit = min(positions or np.inf, self.tokenizer.model_max_length)
+        lengths = np.array([len(row["input_ids"]) for row in rows])
+        if truncation in (False, None, "do_not_truncate") or lengths.max() <= limit:
+            return rows
+        logger.warning("%s Both are arguments of Summarizer.", cut_warning("a batch's documents", lengths, int(limit)))
+        return [self.tokenizer(source, truncation=truncation, max_length=limit) for source in sources]
 
     def _source(self, text: Document) -> str:
         if (template := self._summarizer.template) and isinstance(text, str | dict):

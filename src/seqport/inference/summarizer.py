@@ -1,10 +1,11 @@
 """Text in, summary out."""
 
 import functools
+import logging
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, overload
+from typing import Any, overload
 
 import numpy as np
 from tqdm import tqdm
@@ -13,31 +14,25 @@ from seqport.backends import Backend, get_backend, on_host
 from seqport.collators import DataCollatorForSeq2Seq
 from seqport.data import DataArguments, Example, TokenizedDataset
 from seqport.data.cells import as_text
+from seqport.data.inspection import cut_warning
 from seqport.data.templates import Template
 from seqport.errors import UsageError, check_counts
 from seqport.generation import GenerationConfig
 from seqport.inference import agreement, batches, generation_settings, inputs
 from seqport.inference.loading import SavedModel
+from seqport.inference.long_documents import Reading, resolve
+from seqport.inference.results import Summary, as_summaries, with_reading
 from seqport.inference.trimming import to_whole_sentences
 from seqport.models import native
 from seqport.models.protocol import OptionalMembers
-from seqport.tokenization import decode_summaries
+
+logger = logging.getLogger(__name__)
 
 # A backend serves the whole process, and neither the frameworks nor the tokenizers promise to bear two callers.
 TURN = threading.RLock()
 
 
-Document = str | Mapping[str, Any]  # a text, or the fields of the model's template
-
-
-class Summary(NamedTuple):
-    text: str
-    hit_limit: bool  # cut off by the length limit, rather than ending of its own accord
-
-
-def as_summaries(ids: np.ndarray, tokenizer: Any, config: GenerationConfig) -> list[Summary]:
-    cut_off = generation_settings.hit_limit(ids, config, generation_settings.pad_token_id(config, tokenizer))
-    return list(map(Summary, decode_summaries(tokenizer, ids), cut_off.tolist()))
+Document = str | Mapping[str, Any] | Example  # a text, the fields of the model's template, or a row as it was read
 
 
 class Summarizer:
@@ -56,6 +51,8 @@ class Summarizer:
         source_prefix: str | None = None,
         source_template: str | None = None,
         max_source_length: int | None = None,
+        long_documents: str | None = None,
+        window_length: int | None = None,
         whole_sentences: bool | None = None,
         batch_size: int = 8,
         seed: int = 42,
@@ -92,7 +89,8 @@ class Summarizer:
         self._trims = saved_choice if whole_sentences is None else whole_sentences
         if self._trims and tokenizer is None:
             raise UsageError("`whole_sentences` needs the tokenizer. Pass it too.")
-        self._max_source_length = max_source_length
+        self.reading = self._reading(long_documents, window_length, max_source_length)
+        self.reading.check(self.model)
         self._settings = settings | {"max_length": self.generation_config.longest, "seed": seed}
         self._settings.pop("max_new_tokens", None)
 
@@ -102,25 +100,30 @@ class Summarizer:
     def __call__(self, texts: Iterable[Document]) -> list[str]: ...
     def __call__(self, texts: Document | Iterable[Document]) -> str | list[str]:
         """The summary of a text, or those of several, in their order."""
-        if isinstance(texts, str | Mapping):
+        if isinstance(texts, str | Mapping | Example):
             return self.summarize([texts])[0].text
         return [summary.text for summary in self.summarize(texts)]
 
     def summarize(self, texts: Iterable[Document]) -> list[Summary]:
-        if self.tokenizer is None:
-            raise UsageError("A model that is loaded already needs its tokenizer. Pass `tokenizer`.")
-        documents = _documents(texts, self.template)
+        rows, originals = self._tokenized(texts)
+        return self.summarize_rows(rows, originals)
+
+    def summarize_rows(self, rows: Any, originals: Sequence[Example] | None = None) -> list[Summary]:
+        """Of a TokenizedDataset, or of a list of rows with `input_ids`."""
+        sources = self._last_sources(rows, originals)
         collate = DataCollatorForSeq2Seq(self.tokenizer)
         found: dict[int, Summary] = {}
-        with TURN:
-            rows = TokenizedDataset(documents, self.tokenizer, **self._reading)
-        planned = batches.longest_first(rows.source_lengths, self.batch_size)
+        planned = batches.longest_first(np.array([len(row["input_ids"]) for row in sources]), self.batch_size)
         for places in tqdm(planned, "Summarizing", unit=" batches", delay=2, leave=False, disable=None):
             with TURN:
-                batch = collate([rows[place] for place in places])
+                batch = collate([sources[place] for place in places])
                 ids = self.generate(batch["input_ids"], batch["attention_mask"])
                 found.update(zip(places, as_summaries(ids, self.tokenizer, self.generation_config), strict=True))
-        return [found[place] for place in range(len(rows))]
+        return with_reading([found[place] for place in range(len(rows))], rows)
+
+    def sources(self, texts: Iterable[Document]) -> TokenizedDataset:
+        """The rows from which `generate` or `search` writes these texts' summaries."""
+        return self._last_sources(*self._tokenized(texts))
 
     def generate(self, input_ids: np.ndarray, attention_mask: np.ndarray | None = None) -> np.ndarray:
         """The summaries of one padded batch, as token ids."""
@@ -149,33 +152,63 @@ class Summarizer:
 
     @functools.cached_property
     def _prepared(self) -> dict[str, Any]:
-        prepare = OptionalMembers.of(self.model).prepare_weights
-        return {"prepared": prepare()} if prepare else {}
+        members = OptionalMembers.of(self.model)
+        prepared = {"prepared": members.prepare_weights()} if members.prepare_weights else {}
+        is_its_own = self.reading.window_length == (members.window_length or 0)
+        return prepared if is_its_own else prepared | {"window_length": self.reading.window_length}
 
-    @functools.cached_property
-    def _reading(self) -> dict[str, Any]:
-        """How texts become rows, as `TokenizedDataset` takes it."""
+    def _reading(self, way: str | None, window_length: int | None, max_source_length: int | None) -> Reading:
         config = inputs.config_of(self.model)
         usual = config.get("max_position_embeddings") or DataArguments.max_source_length
         usual = inputs.task_settings(config).get("max_source_length", usual)
-        length = self._max_source_length or self._run_settings.get("max_source_length", usual)
-        prefix = self._source_prefix
+        usual = self._run_settings.get("max_source_length", usual)
+        return resolve(config, way, window_length, max_source_length, usual)
+
+    @functools.cached_property
+    def _tokenizing(self) -> dict[str, Any]:
+        """How texts become rows, as `TokenizedDataset` takes it."""
+        config, prefix = inputs.config_of(self.model), self._source_prefix
+        positions = None if self.reading.window_length else inputs.positions(config, "encoder")
         return {
             "prefix": inputs.default_prefix(config, self._run_settings) if prefix is None else prefix,
-            "max_source_length": inputs.clamped("max_source_length", length, inputs.positions(config, "encoder")),
+            "max_source_length": inputs.clamped("max_source_length", self.reading.max_source_length, positions),
             "max_target_length": DataArguments.max_target_length,
+            "long_documents": self.reading.long_documents,
         }
+
+    def _tokenized(self, texts: Iterable[Document]) -> tuple[TokenizedDataset, list[Example]]:
+        """Tidied as a file's cells are, so that a text gets the summary that it would get in a file."""
+        if self.tokenizer is None:
+            raise UsageError("A model that is loaded already needs its tokenizer. Pass `tokenizer`.")
+        originals = _documents(texts, self.template)
+        tidied = [Example(row.id, as_text(row.text), start=row.start) for row in originals]
+        with TURN:
+            rows = TokenizedDataset(tidied, self.tokenizer, **self._tokenizing)
+        lengths, limit = np.asarray(rows.sources.full_lengths), rows.sources.max_length
+        if rows.long_documents != "parts" and (lengths > limit).any():
+            logger.warning("%s", cut_warning("the documents", lengths, limit, rows.long_documents))
+        return rows, originals
+
+    def _last_sources(self, rows: Any, originals: Sequence[Example] | None) -> Any:
+        if getattr(rows, "long_documents", None) != "parts":
+            return rows
+        from seqport.inference.parts import condensed
+
+        with TURN:
+            return condensed(rows, lambda parts: [summary.text for summary in self.summarize_rows(parts)], originals)
 
 
 def _documents(texts: Iterable[Document], template: Template | None) -> list[Example]:
-    """Tidied as a file's cells are, so that a text gets the summary that it would get in a file."""
     if isinstance(texts, bytes | dict | Path) or not isinstance(texts, Iterable):
         raise UsageError(f"A summarizer takes a text or a list of texts, not {type(texts).__name__}.")
     documents = []
     for place, text in enumerate(texts):
-        if template and isinstance(text, str | Mapping):
-            text = template.fill(text)
+        start = 0
+        if isinstance(text, Example):
+            start, text = text.start, text.text
+        elif template and isinstance(text, str | Mapping):
+            text, start = template.fill_and_locate(text)
         if not isinstance(text, str):
             raise UsageError(f"A summarizer takes texts, but item {place} is {text!r:.60}. Remove or replace it.")
-        documents.append(Example(place, as_text(text).encode(errors="replace").decode()))
+        documents.append(Example(place, text.encode(errors="replace").decode(), start=start))
     return documents

@@ -23,6 +23,7 @@ from seqport.models.module import Module, Seq2SeqOutput
 from seqport.models.parameters import LOGITS_BIAS, HostView, Parameters
 from seqport.models.protocol import Batch
 from seqport.models.sequences import Sequences
+from seqport.models.sources import Sources
 from seqport.weights import write_safetensors
 
 logger = logging.getLogger(__name__)
@@ -72,6 +73,12 @@ class EncoderDecoder(Module):
     def max_positions(self) -> int | None:
         """The longest source or target, for a family with a position table."""
         return None
+
+    @property
+    def window_length(self) -> int:
+        """The encoder reads a longer source in windows of so many tokens. 0 if it reads every source unbroken."""
+        task = (getattr(self.config, "task_specific_params", None) or {}).get("summarization") or {}
+        return int(task["window_length"]) if task.get("long_documents") == "windows" else 0
 
     def new_linear(self, name: str, inputs: int, outputs: int, *, std: float, bias: bool) -> Linear:
         weight = self.parameters.load(f"{name}.weight", (outputs, inputs), std=std)
@@ -127,23 +134,24 @@ class EncoderDecoder(Module):
         generation_config: Any = None,
         seed: int | None = None,
         prepared: PreparedWeights | None = None,
+        window_length: int | None = None,
         **settings: Any,
     ) -> Any:
         """Token ids, padded on the right. `settings` go over `generation_config`, and that over the model's own."""
-        sources = self._sources(settings.pop("inputs", input_ids), attention_mask)
+        sources = self._sources(settings.pop("inputs", input_ids), attention_mask, window_length)
         settings.pop("token_type_ids", None)  # a BERT tokenizer's, as in generate(**tokenizer(...))
         settings.pop("labels", None)  # a collator's
         config = self.generation_config.updated(**settings_of(generation_config or GenerationConfig()))
         config.update(**settings)
-        prompts = generation.prompts_for(len(sources), config, decoder_input_ids)
+        prompts = generation.prompts_for(len(sources.rows), config, decoder_input_ids)
         self._check_ids(list(prompts))
         config = config.after_prompt(prompts.shape[1])
         if self.max_positions is not None and config.longest > self.max_positions:
             _notice_once(f"Summaries end at {self.max_positions} tokens, the model's number of positions.")
             config = config.updated(max_length=self.max_positions)
-        start = functools.partial(self._decoding, prepared or self.prepare_weights())
+        start = functools.partial(self._decoding, prepared or self.prepare_weights(), sources)
         with self.backend.no_grad():
-            generated = generation.generate(start, sources, prompts, config, seed)
+            generated = generation.generate(start, sources.rows, prompts, config, seed)
         return generated if config.return_dict_in_generate else generated.sequences
 
     def prepare_weights(self) -> PreparedWeights:
@@ -190,29 +198,28 @@ class EncoderDecoder(Module):
         self.generation_config.save_pretrained(folder)
         write_safetensors(folder / "model.safetensors", HostView(self.backend, self.parameters.tensors))
 
-    def _run(self, sources: Sequence[np.ndarray], targets: Sequence[np.ndarray], dropout: Dropout | None) -> Sequences:
+    def _run(self, sources: Sources, targets: Sequence[np.ndarray], dropout: Dropout | None) -> Sequences:
         self._check_rows(targets, "target")
         recompute = self._recompute and dropout is not None
-        source = Sequences(self.backend, self.encoder, sources, None, dropout, recompute).forward()
+        source = self._encode(sources, dropout, recompute)
         return Sequences(self.backend, self.decoder, targets, source, dropout, recompute).forward()
 
-    def _decoding(self, prepared: PreparedWeights, sources: Sequence[np.ndarray], beams: int, steps: int) -> Decoding:
-        source = Sequences(self.backend, self.encoder, sources).forward()
-        return Decoding(self.decoder, self.head, prepared, source, beams, steps)
+    def _decoding(self, prepared: PreparedWeights, sources: Sources, beams: int, steps: int) -> Decoding:
+        return Decoding(self.decoder, self.head, prepared, self._encode(sources), beams, steps)
 
-    def _sources(self, input_ids: Any, attention_mask: Any) -> list[np.ndarray]:
-        """Each row's real tokens, so that nothing depends on how much padding it had, or on which side."""
-        if input_ids is None or len(input_ids) == 0 or np.ndim(on_host(input_ids[0])) != 1:
-            raise UsageError("input_ids must be a batch: one row of token ids for each text.")
-        rows = [np.asarray(row) for row in (input_ids if isinstance(input_ids, list) else on_host(input_ids))]
-        if attention_mask is None:
-            masks = [row != self.config.pad_token_id for row in rows]
-        else:
-            masks = attention_mask if isinstance(attention_mask, list) else list(on_host(attention_mask))
-        rows = [row[np.asarray(mask, bool)] for row, mask in zip(rows, masks, strict=True)]
-        rows = [row if len(row) else np.array([self.config.pad_token_id]) for row in rows]
-        self._check_rows(rows, "source")
-        return rows
+    def _encode(self, sources: Sources, dropout: Dropout | None = None, recompute: bool = False) -> Sequences:
+        arguments = (self.backend, self.encoder, sources.rows, None, dropout, recompute)
+        if not 0 < sources.window_length < max(map(len, sources.rows)):
+            return Sequences(*arguments).forward()
+        from seqport.models.windows import Windows
+
+        return Windows(*arguments, repeated=sources.repeated, length=sources.window_length).forward()
+
+    def _sources(self, input_ids: Any, attention_mask: Any, window_length: int | None = None) -> Sources:
+        length = self.window_length if window_length is None else window_length
+        sources = Sources.of(input_ids, attention_mask, self.config.pad_token_id, length)
+        self._check_rows(sources.rows, "source", length)
+        return sources
 
     def _decoder_inputs(self, decoder_input_ids: Any, labels: np.ndarray | None) -> np.ndarray:
         if decoder_input_ids is not None:
@@ -221,9 +228,9 @@ class EncoderDecoder(Module):
             raise UsageError("The model needs labels or decoder_input_ids. To write summaries, call generate.")
         return decoder_inputs_for(labels, self.config.pad_token_id, self.config.decoder_start_token_id, self.config)
 
-    def _check_rows(self, rows: Sequence[np.ndarray], side: str) -> None:
+    def _check_rows(self, rows: Sequence[np.ndarray], side: str, window_length: int = 0) -> None:
         self._check_ids(rows)
-        longest = max(map(len, rows))
+        longest = max(len(row[: window_length or None]) for row in rows)
         if self.max_positions is not None and longest > self.max_positions:
             raise UsageError(
                 f"A {side} has {longest} tokens, but the model has {self.max_positions} positions. "

@@ -48,6 +48,7 @@ class OptionalMembers:
     # A context that gives the object for hooks in transformers' form to call, with dropout on or off.
     as_module: Callable[[Dropout | None], AbstractContextManager[Any]] | None = None
     resize_token_embeddings: Callable[[int], Any] | None = None  # for data with tokens that the tokenizer has gained
+    window_length: int | None = None  # if it can read in windows, and 0 while it does not. `generate` takes it too
 
     @classmethod
     def of(cls, model: object) -> "OptionalMembers":

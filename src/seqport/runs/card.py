@@ -10,6 +10,7 @@ import jinja2
 import yaml
 
 from seqport.data.templates import Template
+from seqport.inference import inputs
 from seqport.version import __version__
 
 _AS_THE_HUB_NAMES_THEM = {"finetuned_from": "base_model", "dataset_tags": "datasets"}  # transformers' arguments
@@ -41,6 +42,7 @@ class ModelCard:
             fields=Template(template).fields if template else [],
             scores={key: x for key, x in self.results.items() if re.search("loss|rouge|gen_len", key)},
             warnings=[_FOLDERS.sub("", warning) for warning in self.warnings],  # the card is for other people
+            unbroken_length=inputs.unbroken_length(self.task),
             dict=dict,
             version=__version__,
         )

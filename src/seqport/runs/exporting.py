@@ -18,7 +18,7 @@ from seqport.tokenization.saving import make_portable
 logger = logging.getLogger(__name__)
 
 # What using the model reads. The other settings name the user's files.
-_SHARED_SETTINGS = ["model_source", "source_prefix", "whole_sentences"]
+_SHARED_SETTINGS = ["model_source", "source_prefix", "whole_sentences", "long_documents", "window_length"]
 _SHARED_SETTINGS += ["max_source_length", "max_target_length", "val_max_target_length"]
 
 
@@ -35,7 +35,7 @@ def export(run: Path, folder: Path) -> list[Path]:
             shutil.copyfile(run / name, scratch / name)
         if shared := {name: settings[name] for name in _SHARED_SETTINGS if name in settings}:
             files.write_json(scratch / RUN_SETTINGS, shared)
-        make_portable(scratch, settings.get("max_source_length"))
+        make_portable(scratch, inputs.unbroken_length(settings))
         if settings and (scratch / "config.json").exists() and settings.get("model_source") != "paddlenlp":
             _store_the_runs_search(scratch, bool(settings.get("whole_sentences")))
     base = files.read_json(run / peft_format.CONFIG, missing_ok=True).get("base_model_name_or_path")

@@ -26,6 +26,7 @@ _FIXED = {
     "data": "the training data (its rows, tokenizer, prefix or lengths)",
     "parameters": "the model (the names or shapes of what is trained)",
     "frozen_weights": "the model (its frozen weights or its adapter's settings)",
+    "window_length": "`window_length` ({} then, {} now)",
     "effective_batch_size": "the effective batch size ({} then, {} now)",
     "optimizer": "the optimizer ({} then, {} now)",
     **{name: f"`{name}` ({{}} then, {{}} now)" for name in FIXED_ARGUMENTS},
@@ -92,7 +93,7 @@ def _named(path: Path, folder: RunFolder, overwrite: bool) -> Checkpoint:
 
 
 def _changes(checkpoint: Checkpoint, run: Mapping[str, Any]) -> Iterator[str]:
-    before = checkpoint.manifest["run"]
+    before = {"window_length": None} | checkpoint.manifest["run"]  # which the first release did not write
     yield from (text.format(before[key], run[key]) for key, text in _FIXED.items() if before[key] != run[key])
     # The run's first weights identify it, and so do those of its checkpoints. A model with random ones has neither.
     if before["parameters"] == run["parameters"] and before["first_weights"] and run["first_weights"]:

@@ -14,7 +14,7 @@ from seqport.data.splits import check_splits
 from seqport.errors import UsageError
 from seqport.inference import SavedModel, agreement, generation_settings, inputs
 from seqport.inference.loading import RUN_SETTINGS
-from seqport.inference.summarizer import as_summaries
+from seqport.inference.results import as_summaries, with_reading
 from seqport.metrics import Rouge
 from seqport.reports import write_report
 from seqport.runs import RunFolder
@@ -86,9 +86,8 @@ class Job:
         if self.training_args.predict_with_generate and self.model_args.model_source == "builtin":
             # Now, and not after training.
             generation_settings.check(self.training_args.generation_settings(), model.generation_config)
-        data = self.data_args
-        inputs.store(model.config, data.source_prefix or "", data.source_template or "", data.max_source_length)
-        self.tokenizer.model_max_length = data.max_source_length  # where truncation=True cuts, once it is saved
+        reading = self._settings.reading  # without windows, `truncation=True` must cut at one window's length
+        self.tokenizer.model_max_length = reading.window_length or reading.max_source_length
         logger.info("Running %s with %s on %s.", self._saved.name_or_path, self.backend.name, self.backend.device)
         return model
 
@@ -118,6 +117,7 @@ class Job:
                 prefix=data.source_prefix or "",
                 max_source_length=data.max_source_length,
                 max_target_length=data.max_target_length if split == "train" else data.val_max_target_length or 0,
+                long_documents=data.long_documents,
             )
             for split, examples in splits.items()
         }
@@ -193,6 +193,8 @@ class Job:
         if data.forced_bos_token:
             forced = agreement.token_id(self.tokenizer, "forced_bos_token", data.forced_bos_token)
             model.generation_config.forced_bos_token_id = forced
+        self._settings.reading.check(model)
+        inputs.store(model.config, data.source_prefix or "", data.source_template or "", vars(self._settings.reading))
         return model
 
     def _save_predictions(self, trainer: Seq2SeqTrainer, split: str, output: PredictionOutput, dataset: Any) -> None:
@@ -201,7 +203,8 @@ class Job:
         if hasattr(dataset, "examples"):
             prefix = self.data_args.source_prefix or ""
             self._documents[split] = [Example(row.id, row.text.removeprefix(prefix)) for row in examples]
-        rows = summaries.prediction_rows(as_summaries(ids, self.tokenizer, trainer.generation_config), examples)
+        written = with_reading(as_summaries(ids, self.tokenizer, trainer.generation_config), dataset)
+        rows = summaries.prediction_rows(written, examples)
         self._predictions = rows
         self._summarized[split] = (dataset, examples)
         self._folder.write(_predictions_file(split), summaries.as_json_lines(rows))

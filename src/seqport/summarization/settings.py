@@ -11,6 +11,7 @@ from seqport.backends import Backend, get_backend
 from seqport.data import DataArguments, Example, load_splits
 from seqport.errors import UsageError
 from seqport.inference import SavedModel, inputs
+from seqport.inference.long_documents import Reading, resolve
 from seqport.metrics import ROUGE_TYPES
 from seqport.runs import RunFolder
 from seqport.summarization import demo
@@ -51,6 +52,7 @@ class Settings:
         self._check()
         if not self.training.do_train:
             self._prepare_to_evaluate()
+        self._is_reading_settled = False
         self._default_limit: int | None = None  # of summaries, where the flags set none
         if not {"max_length", "max_new_tokens"} & self.training.generation_settings().keys():
             self._default_limit = self.training.generation_max_length = self.data.val_max_target_length
@@ -79,6 +81,11 @@ class Settings:
     def is_in_place(self) -> bool:
         return Path(str(self.model.model_name_or_path)).expanduser().resolve() == self.training.output_path.resolve()
 
+    @property
+    def reading(self) -> Reading:
+        data = self.data
+        return Reading(data.long_documents or "truncate", data.max_source_length, data.window_length or 0)
+
     def read(self, splits: Sequence[str]) -> dict[str, Sequence[Example]]:
         seed = self.training.row_seed
         return load_splits(self.data, splits, seed=seed, cache_dir=self.model.cache_dir, token=self.model.token)
@@ -90,6 +97,8 @@ class Settings:
             data.source_prefix = inputs.default_prefix(config, saved.run_settings)
         if data.source_template is None:
             data.source_template = inputs.default_template(config)
+        if not self._is_reading_settled:
+            self._settle_reading(config)
         positions = self._fit_lengths(config)
         if self._default_limit and self.training.generation_max_length == self._default_limit:
             self._default_limit = self.training.generation_max_length = data.val_max_target_length
@@ -104,16 +113,25 @@ class Settings:
         values["backend"] = self.backend.name
         return {name: value for name, value in values.items() if name not in SECRETS}
 
+    def _settle_reading(self, config: Mapping[str, Any]) -> None:
+        data = self.data
+        given_length = data.max_source_length if "max_source_length" in self.given else None
+        reading = resolve(config, data.long_documents, data.window_length, given_length, data.max_source_length)
+        data.long_documents, data.max_source_length = reading.long_documents, reading.max_source_length
+        data.window_length = reading.window_length or None
+        self._is_reading_settled = True
+
     def _fit_lengths(self, config: Mapping[str, Any]) -> int | None:
         can_resize = config.get("model_type") == "pegasus"
         hint = " --resize_position_embeddings would extend it." if can_resize else ""
-        for name, side in _LENGTHS.items():
+        lengths = {name: side for name, side in _LENGTHS.items() if side == "decoder" or not self.data.window_length}
+        for name, side in lengths.items():
             length = getattr(self.data, name)
             limit = inputs.positions(config, side)
             if self.model.resize_position_embeddings and limit and length > limit:
                 if not can_resize:
                     raise UsageError(f"Only Pegasus can resize its positions. Lower --{name} to {limit}.")
-                return int(max(getattr(self.data, name) for name in _LENGTHS))
+                return int(max(getattr(self.data, name) for name in lengths))
             setattr(self.data, name, inputs.clamped(name, length, limit, hint))
         return None
 

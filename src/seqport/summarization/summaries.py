@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from seqport.data import Example
-from seqport.inference.summarizer import Summary
+from seqport.inference.results import Summary
 from seqport.metrics import Rouge
 from seqport.tokenization import decode_summaries
 from seqport.training.evaluation import EvalPrediction
@@ -34,9 +34,16 @@ def rouge_metrics(prediction: EvalPrediction, tokenizer: Any, rouge: Rouge) -> d
 def prediction_rows(summaries: Iterable[Summary], examples: Sequence[Example]) -> list[dict[str, Any]]:
     return [
         {"id": example.id, "prediction": summary.text, "hit_limit": summary.hit_limit}
+        | _reading(summary)
         | ({"references": list(example.references)} if example.references else {})
         for summary, example in zip(summaries, examples, strict=True)
     ]
+
+
+def _reading(summary: Summary) -> dict[str, Any]:
+    found = {"source_tokens": summary.source_tokens, "read_tokens": summary.read_tokens}
+    parts = {"parts": [part._asdict() for part in summary.parts]} if summary.parts else {}
+    return {} if summary.source_tokens is None else found | parts
 
 
 def as_json_lines(rows: Sequence[dict[str, Any]]) -> str:

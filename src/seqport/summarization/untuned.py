@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from seqport import seeding
-from seqport.collators import DataCollatorForSeq2Seq
-from seqport.data import Example
+from seqport.data import Example, TokenizedDataset
 from seqport.generation.config import settings_of
 from seqport.inference import Summarizer, batches
-from seqport.inference.summarizer import Summary, as_summaries
 from seqport.summarization import summaries
 from seqport.training.datasets import is_indexed
 from seqport.training.trainer import Seq2SeqTrainer
@@ -31,11 +29,10 @@ def prediction_rows(
     """Of rows that have references, each with its place in the split."""
     shuffled = seeding.permutation(len(examples), "untuned sample", seed).tolist()
     places = sorted(next(batches.chunks((place for place in shuffled if examples[place].references), most), []))
-    collate = DataCollatorForSeq2Seq(summarizer.tokenizer)
-    found: list[Summary] = []
-    for part in batches.chunks(places, summarizer.batch_size):
-        batch = collate([{"input_ids": dataset[place]["input_ids"]} for place in part])
-        ids = summarizer.generate(batch["input_ids"], batch["attention_mask"])
-        found += as_summaries(ids, summarizer.tokenizer, summarizer.generation_config)
-    rows = summaries.prediction_rows(found, [examples[place] for place in places])
+    chosen = [examples[place] for place in places]
+    if isinstance(dataset, TokenizedDataset):
+        sample: Any = dataset.with_examples(chosen)
+    else:
+        sample = [{"input_ids": dataset[place]["input_ids"]} for place in places]
+    rows = summaries.prediction_rows(summarizer.summarize_rows(sample), chosen)
     return [row | {"place": place} for row, place in zip(rows, places, strict=True)]

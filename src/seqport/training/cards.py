@@ -25,6 +25,7 @@ def card_of(trainer: Any, folder: RunFolder, results: Mapping[str, Any], address
     facts: dict[str, Any] = {name: len(rows) for name, rows in single.items() if datasets.is_indexed(rows)}
     facts |= {name: repr(task[name]) for name in ("prefix", "source_template") if name in task}
     facts |= {"max_source_length": task.get("max_source_length"), "max_target_length": run.get("max_target_length")}
+    facts |= {name: task.get(name) for name in ("long_documents", "window_length")}
     facts |= {"num_beams": generation.num_beams, "max_length": generation.longest}
     facts |= {"backend": backend.name, "device": backend.device, "ranks": backend.ranks.size}
     facts |= {"dtype": args.compute_dtype, "steps": trainer.state.global_step, "epochs": trainer.state.epoch}

@@ -36,6 +36,7 @@ def describe_run(model: Seq2SeqModel, loader: Loader, args: Seq2SeqTrainingArgum
         "data": datasets.fingerprint(loader.dataset),
         "parameters": hashlib.sha256(repr(shapes).encode()).hexdigest(),
         "frozen_weights": OptionalMembers.of(model).fingerprint,
+        "window_length": OptionalMembers.of(model).window_length or None,
         "effective_batch_size": loader.rows_per_update,
         "optimizer": "adafactor" if args.optim == "adafactor" else "adamw",
         **{name: getattr(args, name) for name in (*resuming.FIXED_ARGUMENTS, *resuming.TUNABLE)},

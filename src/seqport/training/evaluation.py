@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from seqport.backends.ranks import Ranks
 from seqport.errors import NotFiniteError, UsageError
 from seqport.inference import Summarizer, batches, generation_settings
 from seqport.models.protocol import Batch, Seq2SeqModel
+from seqport.tokenization import decode_summaries
 from seqport.training import datasets
 from seqport.training.arguments import Seq2SeqTrainingArguments
 
@@ -75,7 +76,7 @@ class Evaluator:
         config = self.summarizer.generation_config
         pad = generation_settings.pad_token_id(config, self.summarizer.tokenizer, self.collate)
         with self.summarizer.model.backend.autocast(self.args.compute_dtype):
-            tally = self._tally(dataset)
+            tally = self._tally(self._last_sources(dataset, pad))
         predictions = self._gathered(tally, "predictions", pad)
         labels = self._gathered(tally, "labels", IGNORED_LABEL)
         inputs = self._gathered(tally, "inputs", pad)
@@ -103,6 +104,20 @@ class Evaluator:
     @property
     def _ranks(self) -> Ranks:
         return self.summarizer.model.backend.ranks
+
+    def _last_sources(self, dataset: Any, pad: int) -> Any:
+        """Under "parts", what is scored is the last pass. The ranks share the earlier ones too."""
+        if getattr(dataset, "long_documents", None) != "parts" or not self.args.predict_with_generate:
+            return dataset
+        from seqport.inference.parts import condensed
+
+        def summarize(parts: Any) -> list[str]:
+            tally = replace(self, notify=lambda *event, **details: None, predict_batch=None)._tally(parts)
+            if (ids := self._gathered(tally, "predictions", pad)) is None or math.isnan(tally.loss):
+                raise NotFiniteError.of("The model's output", self.args.compute_dtype)
+            return decode_summaries(dataset.tokenizer, ids)
+
+        return condensed(dataset, summarize)
 
     def _tally(self, dataset: Any) -> Tally:
         tally = Tally()

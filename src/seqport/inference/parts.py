@@ -1,0 +1,121 @@
+"""Summarizing a long document's parts, and then their summaries, until what is left fits the model."""
+
+import bisect
+import itertools
+import logging
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from seqport.data import Example, TokenizedDataset
+from seqport.data.cells import as_text
+from seqport.inference.results import Part
+from seqport.metrics.sentences import split_sentences
+from seqport.wording import counted
+
+logger = logging.getLogger(__name__)
+
+Summarize = Callable[[TokenizedDataset], Sequence[str]]
+Count = Callable[[str], int]  # of a text's tokens
+
+_PARAGRAPH_ENDS = (re.compile(r"\n\s*\n"), re.compile(r"\n"))
+_PAUSE = re.compile(r"[\s，、；：]")
+
+
+def condensed(
+    rows: TokenizedDataset, summarize: Summarize, originals: Sequence[Example] | None = None
+) -> TokenizedDataset:
+    """The rows with what the last pass is to read in place of each long document. One that fits stays as it is.
+
+    Their parts are left in `rows.parts`, with spans in `originals`, the rows as they were before any tidying.
+    """
+    limit = rows.sources.max_length
+    given = rows.examples if originals is None else originals
+    long = {n: _Document(given[n], rows) for n, length in enumerate(rows.sources.full_lengths) if length > limit}
+    spans = {n: document.spans() for n, document in long.items()}
+    unfinished = {n: [long[n].body[start:end] for start, end in spans[n]] for n in long}
+    parts: dict[int, list[Part]] = {}
+    last_sources = {}
+    while unfinished:
+        sources = [Example(n, long[n].head + as_text(text)) for n, texts in unfinished.items() for text in texts]
+        logger.info("Summarizing %s of %s.", counted(len(sources), "part"), counted(len(unfinished), "long document"))
+        written = iter(summarize(rows.with_examples(sources, "truncate")))
+        for n, texts in list(unfinished.items()):
+            summaries = [next(written) for _ in texts]
+            parts[n] = parts.get(n) or [Part(*span, text) for span, text in zip(spans[n], summaries, strict=True)]
+            unfinished[n] = long[n].grouped(summaries)
+            if len(unfinished[n]) == 1:
+                last_sources[n] = long[n].head + unfinished.pop(n)[0]
+    examples = [replace(row, text=last_sources.get(n, row.text)) for n, row in enumerate(rows.examples)]
+    rows.parts = [parts.get(n) or [Part(0, len(row.text) - max(row.start, 0), "")] for n, row in enumerate(given)]
+    return rows.with_examples(examples, "truncate")
+
+
+class _Document:
+    def __init__(self, example: Example, rows: TokenizedDataset) -> None:
+        start = max(example.start, 0)
+        self.body = example.text[start:]
+        self._limit = rows.sources.max_length
+        self._count: Count = lambda text: rows.sources.count(rows.prefix + self.head + as_text(text))
+        self.head = ""
+        head = example.text[:start]
+        if self._count(head) > self._limit // 2:  # a long question must leave room for the text
+            head = f"{head[: _fitting(head, 0, self._count, self._limit // 2)].rstrip()} "
+        self.head = head
+
+    def spans(self) -> list[tuple[int, int]]:
+        """They follow one another, and cover every character."""
+        return list(itertools.pairwise([0, *self._ends()])) or [(0, 0)]
+
+    def grouped(self, summaries: Sequence[str]) -> list[str]:
+        """Each group but the last has two or more, shortened if they must be, so their number always falls."""
+        groups: list[list[str]] = []
+        half = (self._limit + self._count("")) // 2 - 1
+        for summary in summaries:
+            if groups and self._count("\n".join([*groups[-1], summary])) <= self._limit:
+                groups[-1].append(summary)
+            elif groups and len(groups[-1]) == 1:
+                groups[-1] = [text[: _end_of_part(text, 0, self._count, half)] for text in (*groups[-1], summary)]
+            else:
+                groups.append([summary])
+        return ["\n".join(group) for group in groups]
+
+    def _ends(self) -> Iterator[int]:
+        end = 0
+        while end < len(self.body):
+            end = _end_of_part(self.body, end, self._count, self._limit)
+            yield end
+
+
+def _end_of_part(text: str, start: int, count: Count, limit: int) -> int:
+    """The best place to cut, among those that leave no more than `limit` tokens since `start`."""
+    end = _fitting(text, start, count, limit)
+    if end == len(text):
+        return end
+    piece = text[start:end]
+    cuts = (start + length for length in _cuts(piece) if length)
+    return next((cut for cut in cuts if count(text[start:cut]) <= limit), end)  # less text can be more tokens
+
+
+def _cuts(piece: str) -> Iterator[int]:
+    """Best first: a paragraph's end in the second half, any sentence's end, a pause between words."""
+    for pattern in _PARAGRAPH_ENDS:
+        yield _last_match(pattern, piece, len(piece) // 2)
+    *whole, last = list(split_sentences(piece)) or [""]
+    yield piece.rindex(last) if whole else 0
+    yield _last_match(_PAUSE, piece, len(piece) // 2)
+
+
+def _last_match(pattern: re.Pattern[str], piece: str, first: int) -> int:
+    return max((match.end() for match in pattern.finditer(piece, first)), default=0)
+
+
+def _fitting(text: str, start: int, count: Count, limit: int) -> int:
+    """The end of a longest stretch from `start` that has no more than `limit` tokens. It holds a character at least."""
+    reach = limit
+    while count(text[start : start + reach]) <= limit:
+        if start + reach >= len(text):
+            return len(text)
+        reach *= 2
+    too_long = bisect.bisect_right(range(reach), limit, key=lambda size: count(text[start : start + size]))
+    return min(start + max(too_long - 1, 1), len(text))
