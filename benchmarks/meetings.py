@@ -34,7 +34,7 @@ def main(data: Path, output: Path) -> None:
     ways = {
         "truncate": {"model_name_or_path": on_starts, **cutting},
         "parts": {"model_name_or_path": on_starts, **cutting, "per_device_eval_batch_size": 32},
-        "windows": {"model_name_or_path": on_windows},
+        "windows": {"model_name_or_path": on_windows, "max_source_length": 16_384},
     }
     systems = {}
     for way, flags in ways.items():

@@ -4,7 +4,6 @@ model_name_or_path: google-t5/t5-small
 output_dir: outputs/long_documents
 long_documents: windows
 window_length: 256
-max_source_length: 16384
 max_target_length: 160
 no_repeat_ngram_size: 3
 learning_rate: 3.0e-4

@@ -49,5 +49,5 @@ def resolve(
         return Reading(way, window_length or max_source_length or own_window or usual)
     positions = inputs.positions(config, "encoder")
     window = window_length or own_window or min(WINDOW_LENGTH, positions or WINDOW_LENGTH)
-    whole = max_source_length or (saved["max_source_length"] if own_window else DOCUMENT_LENGTH)
+    whole = max_source_length or (own_window and saved.get("max_source_length")) or DOCUMENT_LENGTH
     return Reading(way, whole, inputs.clamped("window_length", window, positions))

@@ -28,9 +28,9 @@ class Sequences(Context):
         source = self.source
         self.layout = Layout([len(row) for row in self.rows], self.backend.shapes)
         self.positions = self.layout.positions
-        by_width = {block.width: np.arange(block.width)[None] for block in self.layout.blocks}
-        biases = {width: self.stack.position_bias(places, places) for width, places in by_width.items()}
-        self._own_biases = [self._masked(biases[block.width], block) for block in self.layout.blocks]
+        alike = {self._shape(block): block for block in self.layout.blocks}  # as most windows are
+        biases = {shape: self._own_bias(block) for shape, block in alike.items()}
+        self._own_biases = [biases[self._shape(block)] for block in self.layout.blocks]
         self._source_masks = [source.padding_mask(block) for block in source.layout.blocks] if source else []
         self.output = self.stack(self.layout.pack(self.rows, fill=0), self)  # [tokens, width]
         return self
@@ -71,10 +71,15 @@ class Sequences(Context):
             return None
         return mask_bias(self.backend, real[:, None, None, :])
 
-    def _masked(self, bias: Tensor | None, block: Block) -> Tensor | None:
+    def _shape(self, block: Block) -> tuple[int, ...]:
+        return (block.width, *self.layout.lengths[block.rows])
+
+    def _own_bias(self, block: Block) -> Tensor | None:
         """Broadcasts to [rows, heads, queries, keys]."""
+        positions = np.arange(block.width)[None]
         # A causal mask hides the padding too, which is all on the right.
         mask = mask_bias(self.backend, np.tri(block.width)[None, None]) if self.source else self.padding_mask(block)
+        bias = self.stack.position_bias(positions, positions)
         return mask if bias is None else bias if mask is None else self.backend.add(bias, mask)
 
     def _attend(
