@@ -66,6 +66,11 @@ def test_a_piped_table_reads_as_its_file(documents, tmp_path, ending):
     assert documents(piped=AS_FILES[ending].replace("body", "text")) == expected
 
 
+def test_a_comment_does_not_turn_piped_json_into_prose(documents, tmp_path):
+    (path := tmp_path / "tickets.jsonl").write_text(content := f"// exported today\n{AS_FILES['jsonl']}", "utf-8")
+    assert documents(piped=content.replace("body", "text")) == documents(path, "--text_column=body")
+
+
 def test_piped_prose_stays_one_document_a_line_and_a_missing_column_is_named(documents, refused):
     prose = ["Well, the pool is closed.", "Sadly, the bus is late.", "Then, rain."]
     assert documents(piped="\n".join(prose)) == list(enumerate(prose))

@@ -28,6 +28,7 @@ _UNSUPPORTED = _NOT_TEXT | {
 }
 _JSON_START = re.compile(r'(\[\s*)?\{\s*"[^"\n]*"\s*:')
 _JSON_LIST_START = re.compile(r'\[\s*(\[\s*)?"[^\n]*"\s*[,\]]')
+_COMMENTS = re.compile(r"\A((//|#).*\n)+")
 _BARE_NAMES = re.compile(r'"?[^\W\d][\w ]{0,30}"?([,;|]"?\w[\w ]{0,30}"?)+\n.')  # Prose has a space after a comma.
 
 
@@ -45,7 +46,8 @@ def read_table(source: Source, request: ColumnRequest, encoding: str | None, del
     with source.open_text(encoding) as text:
         start = text.read(4096).lstrip("\ufeff").lstrip()
     is_piped = source.name == STANDARD_INPUT  # With no ending to go by, the start and the flags must tell.
-    is_json = _JSON_START.match(start) or (is_piped and _JSON_LIST_START.match(start))
+    is_json = _JSON_START.match(_COMMENTS.sub("", start) if is_piped else start)
+    is_json = is_json or (_JSON_LIST_START.match(start) if is_piped else None)
     if source.suffix in (".json", ".jsonl", ".ndjson") or is_json:
         return read_json(source, encoding, request)
     if RECORD_START.match(start):
