@@ -34,7 +34,7 @@ def test_the_description_has_lengths_before_truncation_and_rows_as_the_model_see
 def test_a_real_run_warns_of_truncation_unknown_tokens_and_shared_rows(inspect, caplog):
     rows = [words(30), Example(1, "rain 今天下雨", ("wet",))]
     inspect(train=rows, eval=rows[:1], source=20).check()
-    assert "of the train documents (50%) are cut to 20 tokens; the longest has 33" in caplog.text
+    assert "1 of the train documents (50%) is cut to 20 tokens; the longest has 33" in caplog.text
     assert "tokens in the train documents are unknown" in caplog.text
     assert "Rows of eval whose document is also in train: 1" in caplog.text
 

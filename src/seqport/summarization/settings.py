@@ -108,6 +108,7 @@ class Settings:
         """Every flag and its value, without secrets."""
         groups: list[Any] = [self.model, self.tuning, self.data, self.script, *self._extras]
         values = {name: value for group in groups for name, value in dataclasses.asdict(group).items()}
+        values |= {name: x for name, x in vars(self.group(GenerationArguments)).items() if x is not None}
         values |= self.training.to_dict() | {"num_beams": self.training.generation_num_beams}
         values |= {name: getattr(self.backend, name) for name in ("device", "static_shapes", "portable_kernels")}
         values["backend"] = self.backend.name
