@@ -249,8 +249,8 @@ def test_a_loss_that_raises_leaves_nothing_behind(backend):
         return total
 
     with pytest.raises(KeyError):
-        backend.value_and_grad(lambda: loss(fails=True), [shift])
-    assert_close(backend, backend.value_and_grad(loss, [shift])[1][0], [2, 2, 2, 2])
+        backend.value_and_grad(lambda: loss(fails=True), [x, scale, shift])
+    assert_close(backend, backend.value_and_grad(loss, [x, scale, shift])[1][2], [2, 2, 2, 2])
     assert_close(backend, backend.asarray(np.eye(2, dtype=np.float32))[0], [1, 0])
 
 
