@@ -1,5 +1,7 @@
 """Fine-tune and evaluate summarization models on PyTorch, MindSpore or Paddle."""
 
+from typing import TYPE_CHECKING, Any
+
 from seqport.adapters import add_adapter, train_only
 from seqport.backends import get_backend, set_seed
 from seqport.collators import DataCollatorForSeq2Seq
@@ -15,12 +17,16 @@ from seqport.training.evaluation import EvalPrediction
 from seqport.training.trainer import Seq2SeqTrainer
 from seqport.version import __version__
 
+if TYPE_CHECKING:
+    from seqport.faithfulness import Faithfulness
+
 __all__ = [
     "AutoModelForSeq2SeqLM",
     "AutoTokenizer",
     "DataCollatorForSeq2Seq",
     "EarlyStoppingCallback",
     "EvalPrediction",
+    "Faithfulness",
     "GenerationConfig",
     "Rouge",
     "Seq2SeqTrainer",
@@ -36,3 +42,11 @@ __all__ = [
     "set_seed",
     "train_only",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name != "Faithfulness":
+        raise AttributeError(f"module 'seqport' has no attribute {name!r}")
+    from seqport.faithfulness import Faithfulness
+
+    return Faithfulness

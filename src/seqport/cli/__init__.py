@@ -4,13 +4,14 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from seqport.cli import compare, doctor, export, extend_vocabulary, merge, rouge, summarize
+from seqport.cli import check, compare, doctor, export, extend_vocabulary, merge, rouge, summarize
 from seqport.summarization.console import user_facing
 from seqport.version import __version__
 
 COMMANDS = {
     "summarize": summarize,
     "rouge": rouge,
+    "check": check,
     "compare": compare,
     "export": export,
     "doctor": doctor,

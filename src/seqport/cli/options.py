@@ -3,6 +3,8 @@
 import argparse
 from typing import Any
 
+from seqport.backends import BACKENDS, DEVICES, Backend
+
 
 def add_hub_flags(parser: argparse.ArgumentParser, revision: str | None = None) -> None:
     parser.add_argument("--cache_dir", help="where downloaded models are kept")
@@ -16,3 +18,26 @@ def hub_options(args: argparse.Namespace) -> dict[str, Any]:
 
 def values(args: argparse.Namespace, *names: str) -> dict[str, Any]:
     return {name: getattr(args, name) for name in names}
+
+
+def add_backend_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--backend", default="auto", choices=["auto", *BACKENDS])
+    parser.add_argument("--device", default="auto", choices=list(DEVICES))
+    parser.add_argument("--portable_kernels", action="store_true", help="on a CPU, use only the framework's operators")
+    parser.add_argument("--batch_size", type=int, default=8)
+
+
+def add_judge_flags(parser: argparse.ArgumentParser, what_it_does: str) -> None:
+    judging = parser.add_argument_group("faithfulness")
+    judging.add_argument("--faithfulness_model", metavar="NAME", help=what_it_does)
+    judging.add_argument("--faithfulness_prompt", help="with {passage} and {sentence}; default: the judge's preset")
+    judging.add_argument("--faithfulness_answers", nargs=2, metavar=("YES", "NO"), help="default: the preset's")
+
+
+def load_judge(args: argparse.Namespace, backend: Backend, **options: Any) -> Any:
+    from seqport.faithfulness import DEFAULT_JUDGE, Faithfulness
+
+    options |= {"prompt": args.faithfulness_prompt, "answers": args.faithfulness_answers}
+    return Faithfulness(
+        args.faithfulness_model or DEFAULT_JUDGE, backend=backend, batch_size=args.batch_size, **options
+    )

@@ -3,14 +3,15 @@
 import argparse
 import dataclasses
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, get_type_hints
 
-from seqport.backends import BACKENDS, DEVICES
-from seqport.cli.options import values
-from seqport.data import documents
+from seqport.cli.options import add_backend_flags, add_judge_flags, load_judge, values
+from seqport.data import Example, documents
 from seqport.data.converting import RowRequest
 from seqport.data.tokenized import LONG_DOCUMENTS
+from seqport.errors import check_counts
 from seqport.inference import SavedModel, Summarizer, inputs
 from seqport.summarization import outputs, summaries
 from seqport.summarization.generation_flags import GenerationArguments, overlaid
@@ -30,10 +31,7 @@ _AS_ARGPARSE: dict[Any, dict[str, Any]] = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="a run's output folder, or any model")
     parser.add_argument("files", nargs="*", help="tables, text with one document a line, or folders of text files")
-    parser.add_argument("--backend", default="auto", choices=["auto", *BACKENDS])
-    parser.add_argument("--device", default="auto", choices=list(DEVICES))
-    parser.add_argument("--portable_kernels", action="store_true", help="on a CPU, use only the framework's operators")
-    parser.add_argument("--batch_size", type=int, default=8)
+    add_backend_flags(parser)
     writing = parser.add_mutually_exclusive_group()
     writing.add_argument("--jsonl", action="store_true", help="print an object with an id for each row")
     writing.add_argument("--output", type=Path, metavar="FILE", help="write .jsonl, .csv, .tsv or .txt instead")
@@ -58,9 +56,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for field in dataclasses.fields(GenerationArguments):
         search.add_argument(f"--{field.name}", help=field.metadata["help"], **_AS_ARGPARSE[types[field.name]])
 
+    add_judge_flags(parser, "a judge, such as google/flan-t5-base: adds each summary's score")
+    parser.add_argument("--rerank", type=int, metavar="N", help="write the best supported of N candidates")
+
 
 def run(args: argparse.Namespace) -> None:
     names = args.files or [documents.PIPE]
+    check_counts(rerank=args.rerank)
     settings = _generation_settings(args)
     input_files = [path for name in names for path in documents.files_of(name)]
     if args.output:
@@ -75,11 +77,21 @@ def run(args: argparse.Namespace) -> None:
     options |= values(args, "source_prefix", "max_source_length", "long_documents", "window_length", "whole_sentences")
     settings |= {name: value for name, value in options.items() if value is not None}
     summarizer = Summarizer(args.model, source_template="", **settings)  # it was filled as the rows were read
-    rows = summaries.prediction_rows(summarizer.summarize(examples), examples)
+    judge = load_judge(args, summarizer.model.backend) if args.faithfulness_model or args.rerank else None
+    rows = _rows(summarizer, examples, judge, args.rerank or 1)
     if args.output:
         outputs.write(args.output, rows, examples)
     else:
         sys.stdout.buffer.write((summaries.as_json_lines(rows) if args.jsonl else summaries.as_lines(rows)).encode())
+
+
+def _rows(summarizer: Summarizer, examples: Sequence[Example], judge: Any, candidates: int) -> list[dict[str, Any]]:
+    if judge is None:
+        return summaries.prediction_rows(summarizer.summarize(examples), examples)
+    from seqport.faithfulness.reranking import best_supported
+
+    best, scores = best_supported(judge, summarizer.candidates(examples, candidates), [row.text for row in examples])
+    return summaries.with_faithfulness(summaries.prediction_rows(best, examples), scores)
 
 
 def _generation_settings(args: argparse.Namespace) -> dict[str, Any]:

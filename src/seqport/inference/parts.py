@@ -1,25 +1,18 @@
 """Summarizing a long document's parts, and then their summaries, until what is left fits the model."""
 
-import bisect
-import itertools
 import logging
-import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from seqport.data import Example, TokenizedDataset
 from seqport.data.cells import as_text
+from seqport.inference.cutting import Count, end_of_piece, fitting, pieces
 from seqport.inference.results import Part
-from seqport.metrics.sentences import split_sentences
 from seqport.wording import counted
 
 logger = logging.getLogger(__name__)
 
 Summarize = Callable[[TokenizedDataset], Sequence[str]]
-Count = Callable[[str], int]  # of a text's tokens
-
-_PARAGRAPH_ENDS = (re.compile(r"\n\s*\n"), re.compile(r"\n"))
-_PAUSE = re.compile(r"[\s，、；：]")
 
 
 def condensed(
@@ -60,12 +53,12 @@ class _Document:
         self.head = ""
         head = example.text[:start]
         if self._count(head) > self._limit // 2:  # a long question must leave room for the text
-            head = f"{head[: _fitting(head, 0, self._count, self._limit // 2)].rstrip()} "
+            head = f"{head[: fitting(head, 0, self._count, self._limit // 2)].rstrip()} "
         self.head = head
 
     def spans(self) -> list[tuple[int, int]]:
         """They follow one another, and cover every character."""
-        return list(itertools.pairwise([0, *self._ends()])) or [(0, 0)]
+        return list(pieces(self.body, self._count, self._limit)) or [(0, 0)]
 
     def grouped(self, summaries: Sequence[str]) -> list[str]:
         """Each group but the last has two or more, shortened if they must be, so their number always falls."""
@@ -75,47 +68,7 @@ class _Document:
             if groups and self._count("\n".join([*groups[-1], summary])) <= self._limit:
                 groups[-1].append(summary)
             elif groups and len(groups[-1]) == 1:
-                groups[-1] = [text[: _end_of_part(text, 0, self._count, half)] for text in (*groups[-1], summary)]
+                groups[-1] = [text[: end_of_piece(text, 0, self._count, half)] for text in (*groups[-1], summary)]
             else:
                 groups.append([summary])
         return ["\n".join(group) for group in groups]
-
-    def _ends(self) -> Iterator[int]:
-        end = 0
-        while end < len(self.body):
-            end = _end_of_part(self.body, end, self._count, self._limit)
-            yield end
-
-
-def _end_of_part(text: str, start: int, count: Count, limit: int) -> int:
-    """The best place to cut, among those that leave no more than `limit` tokens since `start`."""
-    end = _fitting(text, start, count, limit)
-    if end == len(text):
-        return end
-    piece = text[start:end]
-    cuts = (start + length for length in _cuts(piece) if length)
-    return next((cut for cut in cuts if count(text[start:cut]) <= limit), end)  # less text can be more tokens
-
-
-def _cuts(piece: str) -> Iterator[int]:
-    """Best first: a paragraph's end in the second half, any sentence's end, a pause between words."""
-    for pattern in _PARAGRAPH_ENDS:
-        yield _last_match(pattern, piece, len(piece) // 2)
-    *whole, last = list(split_sentences(piece)) or [""]
-    yield piece.rindex(last) if whole else 0
-    yield _last_match(_PAUSE, piece, len(piece) // 2)
-
-
-def _last_match(pattern: re.Pattern[str], piece: str, first: int) -> int:
-    return max((match.end() for match in pattern.finditer(piece, first)), default=0)
-
-
-def _fitting(text: str, start: int, count: Count, limit: int) -> int:
-    """The end of a longest stretch from `start` that has no more than `limit` tokens. It holds a character at least."""
-    reach = limit
-    while count(text[start : start + reach]) <= limit:
-        if start + reach >= len(text):
-            return len(text)
-        reach *= 2
-    too_long = bisect.bisect_right(range(reach), limit, key=lambda size: count(text[start : start + size]))
-    return min(start + max(too_long - 1, 1), len(text))

@@ -110,32 +110,28 @@ class Summarizer:
 
     def summarize_rows(self, rows: Any, originals: Sequence[Example] | None = None) -> list[Summary]:
         """Of a TokenizedDataset, or of a list of rows with `input_ids`."""
-        sources = self._last_sources(rows, originals)
-        collate = DataCollatorForSeq2Seq(self.tokenizer)
-        found: dict[int, Summary] = {}
-        planned = batches.longest_first(np.array([len(row["input_ids"]) for row in sources]), self.batch_size)
-        for places in tqdm(planned, "Summarizing", unit=" batches", delay=2, leave=False, disable=None):
-            with TURN:
-                batch = collate([sources[place] for place in places])
-                ids = self.generate(batch["input_ids"], batch["attention_mask"])
-                found.update(zip(places, as_summaries(ids, self.tokenizer, self.generation_config), strict=True))
-        return with_reading([found[place] for place in range(len(rows))], rows)
+        return self._candidates(rows, originals, 1)[0]
+
+    def candidates(self, texts: Iterable[Document], count: int) -> list[list[Summary]]:
+        """For each text, so many samples or, if it does not sample, the best of at least so many beams."""
+        check_counts(count=count)
+        return list(map(list, zip(*self._candidates(*self._tokenized(texts), count), strict=True)))
 
     def sources(self, texts: Iterable[Document]) -> TokenizedDataset:
         """The rows from which `generate` or `search` writes these texts' summaries."""
         return self._last_sources(*self._tokenized(texts))
 
-    def generate(self, input_ids: np.ndarray, attention_mask: np.ndarray | None = None) -> np.ndarray:
-        """The summaries of one padded batch, as token ids."""
+    def generate(self, input_ids: np.ndarray, attention_mask: np.ndarray | None = None, count: int = 1) -> np.ndarray:
+        """The summaries of one padded batch, as token ids: `count` for each row."""
         batch = {"input_ids": input_ids, "attention_mask": attention_mask}
         full = batches.filled(batch, self.batch_size, self.model.backend)
-        ids = self.search(full["input_ids"], full["attention_mask"], **self._settings)
-        if len(ids) != len(full["input_ids"]):
+        ids = self.search(full["input_ids"], full["attention_mask"], **self._settings | self._asking_for(count))
+        if len(ids) != len(full["input_ids"]) * count:
             raise UsageError(f"The model wrote {len(ids)} summaries for {len(full['input_ids'])} rows.")
         if self._trims:
             with TURN:
                 ids = to_whole_sentences(ids, self.tokenizer, self.generation_config)
-        return ids[: len(input_ids)]
+        return ids[: len(input_ids) * count]
 
     def search(self, input_ids: np.ndarray, attention_mask: np.ndarray | None, **settings: Any) -> np.ndarray:
         """The model's own `generate`, on the prepared weights and in its turn."""
@@ -156,6 +152,25 @@ class Summarizer:
         prepared = {"prepared": members.prepare_weights()} if members.prepare_weights else {}
         is_its_own = self.reading.window_length == (members.window_length or 0)
         return prepared if is_its_own else prepared | {"window_length": self.reading.window_length}
+
+    def _asking_for(self, count: int) -> dict[str, Any]:
+        config = self.generation_config
+        beams = {} if config.do_sample else {"num_beams": max(config.num_beams, count)}
+        return {} if count == 1 else {"num_return_sequences": count, **beams}
+
+    def _candidates(self, rows: Any, originals: Sequence[Example] | None, count: int) -> list[list[Summary]]:
+        """Every row's first, then every row's second, and so on."""
+        sources = self._last_sources(rows, originals)
+        collate = DataCollatorForSeq2Seq(self.tokenizer)
+        found: dict[int, list[Summary]] = {}
+        planned = batches.longest_first(np.array([len(row["input_ids"]) for row in sources]), self.batch_size)
+        for places in tqdm(planned, "Summarizing", unit=" batches", delay=2, leave=False, disable=None):
+            with TURN:
+                batch = collate([sources[place] for place in places])
+                ids = self.generate(batch["input_ids"], batch["attention_mask"], count)
+                written = as_summaries(ids, self.tokenizer, self.generation_config)
+            found.update(zip(places, batches.chunks(written, count), strict=True))
+        return [with_reading([found[place][rank] for place in range(len(rows))], rows) for rank in range(count)]
 
     def _reading(self, way: str | None, window_length: int | None, max_source_length: int | None) -> Reading:
         config = inputs.config_of(self.model)

@@ -42,6 +42,14 @@ def split_sentences(text: str) -> Iterator[str]:
             yield rest
 
 
+def sentence_spans(text: str) -> Iterator[tuple[int, int]]:
+    end = 0
+    for sentence in split_sentences(text):
+        start = text.index(sentence, end)
+        end = start + len(sentence)
+        yield start, end
+
+
 def lead_sentences(text: str, count: int) -> str:
     """The first sentences of a text, one a line: the baseline that a summarizer should beat."""
     return "\n".join(islice(split_sentences(text), count))

@@ -10,6 +10,7 @@ from seqport.errors import UsageError
 from seqport.metrics import Interval, paired_interval
 from seqport.reports.predictions import Prediction, RowScores, line_up, mean_words, score_rows, verdict
 from seqport.reports.runs import SPLIT_TITLES, Run, show_setting
+from seqport.reports.support import faithfulness_of
 
 
 class Entry:
@@ -22,6 +23,8 @@ class Entry:
         self.rows = run.predictions[split] if yardstick is None else _matched(yardstick, run, split)
         self.scored = [row for row in self.rows if row.references]
         self.cut_off = fmean(row.hit_limit for row in self.rows)
+        self.faithfulness = faithfulness_of(self.rows)
+        self.judge = run.results_of(split).get("faithfulness_signature", "").partition("|seqport:")[0]
         self.words = mean_words(row.text for row in self.rows)
 
     @functools.cached_property
@@ -39,8 +42,15 @@ class Entry:
     def gap(self, name: str) -> Interval:
         return paired_interval(self.yardstick.scores[name], self.scores[name])
 
-    def verdict(self, gap: Interval) -> str:
-        if (side := verdict(gap, len(self.scored))) is None:
+    @property
+    def faithfulness_gap(self) -> Interval | None:
+        """None unless one judge, asked in one way, has scored both."""
+        if self.faithfulness and self.yardstick.faithfulness and self.judge == self.yardstick.judge:
+            return paired_interval(self.yardstick.faithfulness, self.faithfulness)
+        return None
+
+    def verdict(self, gap: Interval, rows: int | None = None) -> str:
+        if (side := verdict(gap, rows or len(self.scored))) is None:
             return "too few rows to tell"
         return f"{(self if side > 0 else self.yardstick).label} is higher" if side else "no clear difference"
 

@@ -91,6 +91,19 @@ def _summaries(entries: Sequence[Entry]) -> Iterator[str]:
     if first.scored:
         yield f"Rows scored: {len(first.scored):,}. Words a reference: {first.reference_words:.1f}."
         yield f"Signature: {first.run.rouge.signature(use_stemmer=True)}"
+    if any(entry.faithfulness for entry in entries):
+        yield from _faithfulness(entries)
+
+
+def _faithfulness(entries: Sequence[Entry]) -> Iterator[str]:
+    first = entries[0]
+    rows = [["", "Faithfulness", f"Less {first.label}'s", "95% paired interval", ""]]
+    for entry in entries:
+        cells = ["", "", "" if entry is first or not entry.faithfulness else f"not judged as {first.label} was"]
+        if entry is not first and (gap := entry.faithfulness_gap):
+            cells = [f"{gap.mean:+.3f}", f"{gap.low:+.3f} to {gap.high:+.3f}", entry.verdict(gap, len(entry.rows))]
+        rows.append([entry.label, f"{fmean(entry.faithfulness):.3f}" if entry.faithfulness else "not judged", *cells])
+    yield from aligned(rows)
 
 
 def _two(a: Entry, b: Entry) -> Iterator[str]:

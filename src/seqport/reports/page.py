@@ -12,6 +12,7 @@ from seqport.reports.predictions import ROUGE_LABELS
 from seqport.reports.rendering import render
 from seqport.reports.runs import SPLIT_TITLES, Run
 from seqport.reports.splits import Split
+from seqport.reports.support import Support
 from seqport.wording import counted
 
 
@@ -29,9 +30,7 @@ def write_report(output_dir: Path, sources: Mapping[str, Sequence[Example]]) -> 
         notices=list(findings(run, splits)),
         charts=list(_charts(run)),
     )
-    path = output_dir / "report.html"
-    path.write_text(page, "utf-8", errors="replace")
-    return path
+    return _write(output_dir / "report.html", page)
 
 
 def write_comparison(folders: Sequence[Path], path: Path) -> Path:
@@ -42,6 +41,14 @@ def write_comparison(folders: Sequence[Path], path: Path) -> Path:
         charts.append(line_chart(title, {label: run.curve(key) for label, run in runs.items()}))
     splits = {title: entries for split, title in SPLIT_TITLES.items() if (entries := comparison.entries(split))}
     page = render("comparison.html", name=f"{len(runs)} runs", comparison=comparison, splits=splits, charts=charts)
+    return _write(path, page)
+
+
+def write_check(name: str, support: Support, path: Path) -> Path:
+    return _write(path, render("check.html", name=name, support=support))
+
+
+def _write(path: Path, page: str) -> Path:
     with files.staged(path.parent, path.name) as scratch:
         (scratch / path.name).write_text(page, "utf-8", errors="replace")
     return path
@@ -64,3 +71,5 @@ def _charts(run: Run) -> Iterator[str]:
     yield line_chart("Learning rate", {"learning rate": run.curve("learning_rate")})
     if len(run.curve("eval_rougeL") or run.curve("eval_rouge1")) > 1:  # One point is the table's.
         yield line_chart("Validation ROUGE", {label: run.curve(f"eval_{name}") for name, label in ROUGE_LABELS.items()})
+    if len(judged := run.curve("eval_faithfulness")) > 1:
+        yield line_chart("Validation faithfulness", {"faithfulness": judged})

@@ -1,8 +1,9 @@
 """Predictions with their references: how they are scored, and how two lists of them line up."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
+from typing import Any
 
 from seqport.errors import UsageError
 from seqport.metrics import Interval, Rouge
@@ -21,6 +22,8 @@ class Prediction:
     references: tuple[str, ...] = ()
     hit_limit: bool = False
     place: int | None = None  # In its split, for a row of a sample.
+    faithfulness: float | None = None
+    sentences: Sequence[Mapping[str, Any]] = ()  # The judge's details.
 
 
 def score_rows(rouge: Rouge, rows: Sequence[Prediction], use_stemmer: bool = True) -> RowScores:

@@ -95,5 +95,6 @@ def _read_predictions(path: Path) -> list[Prediction]:
                 raise UsageError(f"{place} lacks an id or a prediction. Copy the file again, or repeat the run.")
             references = tuple(row.get("references") or ())
             details = (references, bool(row.get("hit_limit")), row.get("place"))
-            rows.append(Prediction(str(row["id"]), row["prediction"], *details))
+            judged = (row.get("faithfulness"), row.get("sentences") or ())
+            rows.append(Prediction(str(row["id"]), row["prediction"], *details, *judged))
     return rows

@@ -19,6 +19,7 @@ from seqport.reports.predictions import (
     verdict,
 )
 from seqport.reports.runs import SPLIT_TITLES, Run
+from seqport.reports.support import Support
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +27,7 @@ logger = logging.getLogger(__name__)
 _LEAD_CHARACTERS = 2000
 _EXAMPLES = 3
 _SHOWN = ["loss", "samples", "hit_limit_share", "empty_predictions", "rouge_signature"]  # In places of their own.
-_SHOWN += ["gen_len", "runtime", "samples_per_second", "steps_per_second"]
+_SHOWN += ["gen_len", "runtime", "samples_per_second", "steps_per_second", "faithfulness_signature"]
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,10 @@ class Split:
         self.loss = run.result(f"{name}_loss")
         self.hit_limit_share = fmean(row.hit_limit for row in rows) if rows else saved.get("hit_limit_share")
         self.empty = count_empty(rows) if rows else saved.get("empty_predictions")
-        self.other_metrics = {key: value for key, value in saved.items() if key not in (*ROUGE_LABELS, *_SHOWN)}
+        sources = [document.text for document in self.documents]
+        self.support = Support(rows, sources, saved.get("faithfulness_signature")) if sources else None
+        shown = [*ROUGE_LABELS, *_SHOWN, *["faithfulness"] * bool(self.support and self.support.scores)]
+        self.other_metrics = {key: value for key, value in saved.items() if key not in shown}
 
     def examples(self) -> dict[str, Sequence[tuple[int, float | None]]]:
         """The places and ROUGE-L of the best and the worst rows, never one twice; without references, the first."""

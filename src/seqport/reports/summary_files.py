@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 from seqport.data.cells import as_references, as_text
 from seqport.data.columns import ColumnRequest, Columns, is_by_place, listed
+from seqport.data.converting import RowRequest
 from seqport.data.encodings import DAMAGE
 from seqport.data.formats import read_table
 from seqport.data.sentence_marks import as_lines
@@ -77,6 +78,18 @@ class PairRequest(ColumnRequest):
     def _summaries(self, names: Sequence[str]) -> tuple[str, ...]:
         taken = self._predictions(names) if self.need_predictions else []
         return self.summaries_among([name for name in names if name and name not in taken])
+
+
+@dataclass(frozen=True)
+class SourceRequest(RowRequest):
+    """The search for a source and the summary to check: a column of predictions if there is one."""
+
+    def choose(self, names: Sequence[str], source: str) -> Columns:
+        predictions = [name for name in names if _PREDICTION_NAME.fullmatch(name.strip())]
+        if len(predictions) > 1 and not self.summary:
+            raise UsageError(f"{source} has {listed(predictions)}. Choose the one to check with `summary_column`.")
+        summary = self.summary or next(iter(predictions), None)
+        return RowRequest(self.text, summary, self.id, summary_lists=self.summary_lists).choose(names, source)
 
 
 def read_summaries(

@@ -40,7 +40,7 @@ class ModelCard:
             header=yaml.safe_dump(header, allow_unicode=True),
             source=source,
             fields=Template(template).fields if template else [],
-            scores={key: x for key, x in self.results.items() if re.search("loss|rouge|gen_len", key)},
+            scores={key: x for key, x in self.results.items() if re.search("loss|rouge|gen_len|faithfulness", key)},
             warnings=[_FOLDERS.sub("", warning) for warning in self.warnings],  # the card is for other people
             unbroken_length=inputs.unbroken_length(self.task),
             dict=dict,

@@ -205,6 +205,8 @@ class Job:
             self._documents[split] = [Example(row.id, row.text.removeprefix(prefix)) for row in examples]
         written = with_reading(as_summaries(ids, self.tokenizer, trainer.generation_config), dataset)
         rows = summaries.prediction_rows(written, examples)
+        if trainer.judging:
+            rows = summaries.with_faithfulness(rows, trainer.judging.scores(ids, dataset))
         self._predictions = rows
         self._summarized[split] = (dataset, examples)
         self._folder.write(_predictions_file(split), summaries.as_json_lines(rows))

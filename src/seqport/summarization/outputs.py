@@ -13,15 +13,16 @@ from seqport.data import Example
 from seqport.errors import UsageError
 from seqport.summarization import summaries
 
-_ENDINGS = (".jsonl", ".csv", ".tsv", ".txt")
+ENDINGS = (".jsonl", ".csv", ".tsv", ".txt")
+_ADDED_COLUMNS = ("prediction", "faithfulness", "missing_numbers", "new_share", "repeated_share")
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]")
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?")
 
 
-def check(path: Path, inputs: Collection[Path]) -> None:
+def check(path: Path, inputs: Collection[Path], endings: Sequence[str] = ENDINGS) -> None:
     """Before any time is spent."""
-    if path.suffix.lower() not in _ENDINGS:
-        raise UsageError(f"--output {path} must end in one of {', '.join(_ENDINGS)}, which chooses its format.")
+    if path.suffix.lower() not in endings:
+        raise UsageError(f"--output {path} must end in one of {', '.join(endings)}, which chooses its format.")
     if path.is_dir():
         raise UsageError(f"--output {path} is a folder. Name a file.")
     if path.exists() and any(map(path.samefile, inputs)):
@@ -42,15 +43,18 @@ def write(path: Path, rows: Sequence[dict[str, Any]], examples: Sequence[Example
 
 def _as_table(rows: Sequence[dict[str, Any]], examples: Sequence[Example], delimiter: str) -> str:
     names = list(dict.fromkeys(name for example in examples for name in example.columns))
-    added = "prediction"
-    while added in names:
-        added = f"new_{added}"
+    added = [name for name in _ADDED_COLUMNS if name in rows[0]]
     table = io.StringIO()
     writer = csv.writer(table, delimiter=delimiter)
-    writer.writerow(map(_as_cell, [*names, added]))
+    writer.writerow(map(_as_cell, [*names, *(_unused(name, names) for name in added)]))
     for row, example in zip(rows, examples, strict=True):
-        writer.writerow(map(_as_cell, [*(example.columns.get(name, "") for name in names), row["prediction"]]))
+        cells = [*(example.columns.get(name, "") for name in names), *(row[name] for name in added)]
+        writer.writerow(map(_as_cell, cells))
     return table.getvalue()
+
+
+def _unused(name: str, taken: Collection[str]) -> str:
+    return _unused(f"new_{name}", taken) if name in taken else name
 
 
 def _as_cell(value: Any) -> str:

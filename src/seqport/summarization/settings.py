@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -20,6 +21,7 @@ from seqport.summarization.generation_flags import GenerationArguments, overlaid
 from seqport.summarization.tuning import NO_ADAPTER, TuningArguments
 from seqport.training.arguments import SECRETS, Seq2SeqTrainingArguments
 
+logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 FLAG_GROUPS = (
@@ -158,6 +160,7 @@ class Settings:
             args.generation_num_beams = script.num_beams
         if flags := self.group(GenerationArguments).settings(args.generation_max_length):
             args.generation_config = overlaid(args.generation_settings(), flags)
+        args.hub_options = {"cache_dir": self.model.cache_dir, "token": self.model.token}
         if args.use_cpu:
             if self.model.device not in ("auto", "cpu"):
                 raise UsageError(f"--use_cpu and --device {self.model.device} disagree. Keep one.")
@@ -172,6 +175,8 @@ class Settings:
         name = (self.training.metric_for_best_model or "loss").removeprefix("eval_")
         if name.lower().startswith("rouge") and name not in ROUGE_TYPES:
             raise UsageError(f"--metric_for_best_model {name} is not computed. Use one of: {', '.join(ROUGE_TYPES)}.")
+        if name == "faithfulness" and not self.training.faithfulness_model:
+            logger.warning("--metric_for_best_model faithfulness is computed only with a --faithfulness_model.")
         if name in ROUGE_TYPES and not self.training.predict_with_generate:
             raise UsageError(f"--metric_for_best_model {name} needs summaries. Leave --predict_with_generate on.")
 

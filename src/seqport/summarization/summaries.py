@@ -1,7 +1,7 @@
 """Summaries beside the rows that they were written for: their ROUGE, and the files that hold them."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from seqport.data import Example
@@ -38,6 +38,12 @@ def prediction_rows(summaries: Iterable[Summary], examples: Sequence[Example]) -
         | ({"references": list(example.references)} if example.references else {})
         for summary, example in zip(summaries, examples, strict=True)
     ]
+
+
+def with_faithfulness(rows: Sequence[dict[str, Any]], scores: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """`scores` are those of `Faithfulness.compute`."""
+    judged = zip(rows, scores["rows"], scores["details"], strict=True)
+    return [row | {"faithfulness": score, "sentences": sentences} for row, score, sentences in judged]
 
 
 def _reading(summary: Summary) -> dict[str, Any]:

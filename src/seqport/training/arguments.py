@@ -142,8 +142,12 @@ class Seq2SeqTrainingArguments(metaclass=_TakesUpstreamArguments):
     prediction_loss_only: bool = flag(False, "The same as --predict_with_generate false.")
     remove_unused_columns: bool = flag(True, "Keep other fields of a row from a hook in transformers' form.")
     whole_sentences: bool = flag(False, "Drop a last sentence that the length limit cut, unless it is the only one.")
+    faithfulness_model: str | None = flag(None, "Judge summaries against their sources: google/flan-t5-base, say.")
+    faithfulness_prompt: str | None = flag(None, "With {passage} and {sentence}. Default: the judge's preset.")
+    faithfulness_answers: list[str] | None = flag(None, "The judge's words for yes and no. Default: its preset's.")
 
     def __post_init__(self) -> None:
+        self.hub_options: dict[str, Any] = {}  # a script's, for the further models that these arguments name
         self._translate_older_spellings()
         self._normalise()
         self._check_choices()
@@ -265,6 +269,10 @@ class Seq2SeqTrainingArguments(metaclass=_TakesUpstreamArguments):
                 raise UsageError(f"`{name}` needs evaluations to compare. Set `eval_strategy` to steps or epoch.")
         if self.save_strategy == "best" and self.eval_strategy == "no":
             raise UsageError("`save_strategy='best'` needs evaluations. Set `eval_strategy` to steps or epoch.")
+        if self.faithfulness_model and not self.predict_with_generate:
+            raise UsageError("`faithfulness_model` needs summaries. Leave `predict_with_generate` on.")
+        if (self.faithfulness_prompt or self.faithfulness_answers) and not self.faithfulness_model:
+            raise UsageError("A prompt or answers for a judge need the judge. Name it with `faithfulness_model`.")
         if self.num_train_epochs == 0 and self.max_steps <= 0:
             raise UsageError("`num_train_epochs=0` leaves nothing to train. Raise it, or set `max_steps`.")
 

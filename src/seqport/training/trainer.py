@@ -78,6 +78,7 @@ class Seq2SeqTrainer(Hooks):
         self.compute_loss_func = compute_loss_func
         self._check_hooks()
         self._check_setup()
+        self.judging = self._load_judge()
 
         self.output_dir = args.output_path
         self._ranks = self.backend.ranks
@@ -252,6 +253,13 @@ class Seq2SeqTrainer(Hooks):
         if self.compute_metrics is not None and not (args.predict_with_generate or args.prediction_loss_only):
             raise UsageError("`compute_metrics` gets generated ids, never logits. Set `predict_with_generate=True`.")
 
+    def _load_judge(self) -> Any:
+        if not self.args.faithfulness_model:
+            return None
+        from seqport.training.judging import Judging
+
+        return Judging(self.args, self.model, self.processing_class, self.args.hub_options)
+
     def _starting_weights(self) -> list[float] | None:
         if self._first_weights is None and OptionalMembers.of(self.model).name_or_path:
             self._first_weights = weight_summary(self.backend, self.model.trainable_parameters())
@@ -304,6 +312,7 @@ class Seq2SeqTrainer(Hooks):
             notify=self._notify,
             should_stop=lambda: self._requests.signal > 0,
             predict_batch=self._predicted if self._is_overridden("prediction_step") else None,
+            scorers=[self.judging] if self.judging else [],
         )
 
     def _write_model(self, folder: Path) -> None:

@@ -142,7 +142,12 @@ class NativeModel(ABC):
         return self._positions("decoder")
 
     def loss(self, batch: Batch, *, label_smoothing: float = 0.0, dropout: Dropout | None = None) -> tuple[Tensor, int]:
-        """The loss summed over the target tokens, and their number. The library draws its own dropout masks."""
+        """The loss summed over the target tokens, and their number."""
+        logits, labels = self.target_logits(batch, dropout)
+        return self.backend.cross_entropy(logits, labels, label_smoothing), int((labels != IGNORED_LABEL).sum())
+
+    def target_logits(self, batch: Batch, dropout: Dropout | None = None) -> tuple[Tensor, np.ndarray]:
+        """[tokens, vocabulary] logits and each one's label. The library draws its own dropout masks."""
         arrays = {name: on_host(values) for name, values in batch.items() if name in self._inputs}
         arrays["labels"] = on_host(batch["labels"])
         if "decoder_input_ids" not in arrays:
@@ -152,8 +157,7 @@ class NativeModel(ABC):
         self._set_mode(training=dropout is not None)
         with self.running():
             logits = self.logits({name: self.tensor(array) for name, array in arrays.items()})
-        loss = self.backend.cross_entropy(self.backend.reshape(logits, (len(labels), -1)), labels, label_smoothing)
-        return loss, int((labels != IGNORED_LABEL).sum())
+        return self.backend.reshape(logits, (len(labels), -1)), labels
 
     def generate(
         self, input_ids: Any, attention_mask: Any = None, *, seed: int | None = None, **settings: Any

@@ -1,0 +1,82 @@
+"""`seqport check`: where summaries say what their sources do not, whoever wrote them."""
+
+import argparse
+import dataclasses
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from seqport.backends import get_backend
+from seqport.cli.options import add_backend_flags, add_judge_flags, load_judge
+from seqport.data.reading import collect_examples, read_tables
+from seqport.data.sources import find_files
+from seqport.errors import UsageError
+from seqport.reports.page import write_check
+from seqport.reports.predictions import Prediction
+from seqport.reports.summary_files import SourceRequest
+from seqport.reports.support import Support, doubts
+from seqport.summarization import outputs, summaries
+from seqport.wording import aligned, printable
+
+HELP = "Score how well a table's sources support its summaries. It needs no references."
+_NO_JUDGE = "none"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("files", nargs="+", help="tables with a source and a summary in each row")
+    parser.add_argument("--output", type=Path, metavar="FILE", help="also write each row's scores: .jsonl, .csv, .tsv")
+    parser.add_argument("--html", type=Path, metavar="FILE", help="also write a page of the least supported")
+    add_backend_flags(parser)
+    add_judge_flags(parser, f"default: google/flan-t5-base; `{_NO_JUDGE}` for only the checks that need no model")
+    parser.add_argument("--threshold", type=float, help="a sentence that scores less is doubtful")
+    reading = parser.add_argument_group("reading (each is detected unless given)")
+    for name in ("text_column", "summary_column", "id_column", "encoding", "delimiter"):
+        reading.add_argument(f"--{name}")
+
+
+def run(args: argparse.Namespace) -> None:
+    if args.output:
+        outputs.check(args.output, [path for path, _ in find_files(args.files)], (".jsonl", ".csv", ".tsv"))
+    if args.html and args.html.suffix.lower() not in (".html", ".htm"):
+        raise UsageError(f"--html {args.html} must end in .html.")
+    request = SourceRequest(args.text_column, args.summary_column, args.id_column, False, "sentences")
+    examples = collect_examples(read_tables(args.files, request, args.encoding, args.delimiter), request)
+    if not any(example.references for example in examples):
+        raise UsageError(f"There are no summaries in {args.files[0]}. Give a table of sources and summaries.")
+
+    sources = [example.text for example in examples]
+    texts = [next(iter(example.references), "") for example in examples]
+    rows: list[dict[str, Any]] = [{"id": example.id} for example in examples]
+    signature = None
+    if args.faithfulness_model != _NO_JUDGE:
+        backend = get_backend(args.backend, args.device, portable_kernels=args.portable_kernels)
+        judge = load_judge(args, backend, threshold=args.threshold)
+        rows = summaries.with_faithfulness(rows, judge.compute(predictions=texts, sources=sources))
+        signature = judge.signature()
+    predictions = [
+        Prediction(str(row["id"]), text, faithfulness=row.get("faithfulness"), sentences=row.get("sentences", ()))
+        for row, text in zip(rows, texts, strict=True)
+    ]
+    support = Support(predictions, sources, signature)
+
+    print(*map(printable, _lines(support)), sep="\n")
+    if args.output:
+        checked = [row | dataclasses.asdict(each) for row, each in zip(rows, support.checks, strict=True)]
+        outputs.write(args.output, checked, examples)
+    if args.html:
+        print(f"\nThe page is {write_check(Path(args.files[0]).name, support, args.html)}.")
+
+
+def _lines(support: Support) -> Iterator[str]:
+    table = [["Rows", f"{len(support.rows):,}"]]
+    if support.scores:
+        table.append(["Faithfulness", "{:.3f} (95% interval {:.3f} to {:.3f})".format(*support.faithfulness)])
+    yield from aligned([*table, *([title, f"{share:.1%}"] for title, share in support.shares().items())])
+    for place in support.least_supported(5):
+        row, checks = support.rows[place], support.checks[place]
+        yield from ("", f"id {row.id}" + (f": {row.faithfulness:.2f}" if support.scores else ""))
+        yield from (f"  doubtful: {sentence['text']}" for sentence in doubts(row))
+        yield from (f"  not in the source: {number}" for number in checks.missing_numbers)
+        yield from ["  repeats itself"] * checks.repeats_itself
+    if support.signature:
+        yield from ("", "A doubt is a reason to read the source, and no proof.", f"Signature: {support.signature}")
