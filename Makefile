@@ -1,4 +1,4 @@
-# Every target installs what it needs, apart from the two for devices: see docs/devices.md.
+# Every target installs what it needs, apart from those for a card: see docs/devices.md.
 PYTHON ?= python3
 BACKEND ?= torch
 DATA ?= ../shared/data/scitldr
@@ -7,7 +7,8 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints/main.txt
 PINS := pyproject.toml constraints/main.txt
 INTEGRATION := tests/integration tests/devices tests/native
 
-.PHONY: install run test test-integration test-slow test-native test-install test-gpu test-ascend lint bench
+.PHONY: install run test test-integration test-slow test-native test-install lint bench
+.PHONY: test-oldest test-bare test-arm test-gpu test-ascend
 
 install: .venv/has-dev,torch,mindspore,paddle
 
@@ -29,6 +30,9 @@ test-native: install
 test-install: install
 	$(BIN)/python -m tests.install $(ARGS)
 
+test-oldest test-bare test-arm: test-%: install
+	$(BIN)/python -m tests.environments.$* $(ARGS)
+
 test-gpu test-ascend: test-%:
 	$(PYTHON) -m tests.devices.run --device $* $(ARGS)
 
@@ -38,8 +42,13 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
+ifeq ($(DEVICE),)
 bench: install .venv/has-bench
 	$(BIN)/python -m benchmarks.speed --data $(DATA) $(ARGS)
+else
+bench:
+	$(PYTHON) -m benchmarks.accelerator --device $(DEVICE) $(ARGS)
+endif
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -3,17 +3,20 @@
 With `--backend NAME` only the tests that use the `backend` fixture run; without it, only the others.
 """
 
+import contextlib
 import functools
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
 
 from seqport.backends import BACKENDS, get_backend
 from tests import reference
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
-settings.load_profile("seeded")
+with contextlib.suppress(ModuleNotFoundError):  # the device suite runs without it
+    from hypothesis import settings
+
+    settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+    settings.load_profile("seeded")
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 

@@ -56,8 +56,8 @@ TRAINING_ARGUMENTS = Lacking(
             "It belongs to one framework, and every rank holds the whole model. "
             "To save memory, use `gradient_checkpointing`, `optim='adafactor'` or an adapter."
         ),
-        "torch_compile torch_compile_backend torch_compile_mode torchdynamo jit_mode_eval use_liger_kernel tf32": (
-            "It belongs to one framework. Leave it out, and use `bf16` for speed on an accelerator."
+        "torchdynamo jit_mode_eval use_liger_kernel": (
+            "Leave it out. For speed on an accelerator, use `bf16` and `torch_compile`."
         ),
         "use_mps_device tpu_num_cores": "The devices are a CPU, a GPU and an Ascend. Leave it out.",
         "bf16_full_eval fp16_full_eval": "The weights stay in float32. `bf16` and `fp16` also act in evaluation.",

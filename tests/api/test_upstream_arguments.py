@@ -45,7 +45,7 @@ def test_any_other_value_is_taken_or_refused_by_name(transformers):
         except UsageError as error:
             assert "not an argument" not in str(error)
             refused.add(field.name)
-    assert {"deepspeed", "fsdp", "torch_compile", "neftune_noise_alpha", "hub_strategy"} <= refused
+    assert {"deepspeed", "fsdp", "use_liger_kernel", "neftune_noise_alpha", "hub_strategy"} <= refused
     assert not refused & {"dataloader_pin_memory", "remove_unused_columns", "ddp_find_unused_parameters"}
 
 

@@ -299,3 +299,25 @@ def test_adamw_follows_its_paper(backend):
 def test_one_rank_reduces_to_itself(backend):
     assert (backend.rank, backend.world_size) == (0, 1)
     np.testing.assert_array_equal(backend.ranks.total(normal(3)), normal(3))
+
+
+def test_the_operations_of_a_search(backend):
+    x = np.array([[1, 5, 5, -np.inf], [2, 0, 7, 3]], np.float32)
+    columns = np.array([[0, 0], [3, 1]], backend.index_dtype)
+    tensor = backend.asarray(x)
+    values, places = map(backend.to_numpy, backend.largest(tensor, 3))
+    assert values.tolist() == np.take_along_axis(x, places, 1).tolist() == [[5, 5, 1], [7, 3, 2]]
+    found = {
+        "argmax": (backend.argmax(tensor), [[1], [2]]),
+        "cumsum": (backend.cumsum(tensor), x.cumsum(1)),
+        "fill": (backend.fill(tensor, tensor[:, :1] > 1, -np.inf), [x[0], [-np.inf] * 4]),
+        "where": (backend.where((tensor > 1) & ~(tensor == 5), tensor, tensor[:, :1]), [[1] * 4, [2, 2, 7, 3]]),
+        "add_at": (backend.add_at(tensor, backend.asarray(columns), tensor[:, 1:3]), [[11, *x[0, 1:]], [2, 7, 7, 3]]),
+        "norm": (backend.norm([tensor[1], tensor[:, 0]]), 67**0.5),
+    }
+    for name, (result, expected) in found.items():
+        np.testing.assert_allclose(backend.to_numpy(result), expected, rtol=1e-6, err_msg=name)
+    table = backend.put(
+        backend.asarray(np.zeros((2, 3, 4), np.float32)), backend.asarray(columns[1, 1:]), tensor[:, None]
+    )
+    np.testing.assert_array_equal(backend.to_numpy(table), np.stack([np.zeros((2, 4)), x, np.zeros((2, 4))], 1))

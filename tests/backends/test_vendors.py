@@ -143,5 +143,11 @@ def test_calls_into_torch_npu_match_its_source(release, tmp_path):
 
     # The kernels behind torch's AdamW over lists of tensors.
     over_lists = {f"_foreach_{name}" for name in ("mul_", "lerp_", "addcmul_", "sqrt", "div_", "add_", "addcdiv_")}
-    for kernel in over_lists | {"index_copy_", "index_select", "scaled_dot_product_attention"}:
+    for kernel in over_lists | {
+        "_foreach_norm",
+        "scatter_add",
+        "index_copy_",
+        "index_select",
+        "scaled_dot_product_attention",
+    }:
         assert re.search(rf"func: {kernel}[.(]", kernels), kernel

@@ -15,7 +15,10 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 SUITE = [
     "tests/backends/test_conformance.py",
-    *(f"tests/devices/test_{topic}.py" for topic in ("parity", "precision", "static_shapes", "script")),
+    *(
+        f"tests/devices/test_{topic}.py"
+        for topic in ("parity", "precision", "static_shapes", "decoding", "updates", "script")
+    ),
     "tests/integration/test_ranks.py",
 ]
 VENDOR_PACKAGES = ("torch-npu", "paddle-custom-npu", "paddlepaddle-gpu", "transformers")
@@ -30,14 +33,22 @@ def version_of(package):
 
 def missing_packages():
     project = (ROOT / "pyproject.toml").read_text(encoding="utf-8")  # by pattern: Python 3.10 has no tomllib
-    lists = re.findall(r"^(?:dependencies|test) = \[(.*?)\]$", project, re.MULTILINE | re.DOTALL)
+    lists = re.findall(r"^dependencies = \[(.*?)\]$", project, re.MULTILINE | re.DOTALL)
     needed = re.findall(r'"(([\w.-]+)[^"]*)"', "".join(lists))
     return [f"'{requirement}'" for requirement, package in needed if version_of(package) is None]
 
 
 def run_suite(framework, device, options):
     command = [sys.executable, "-m", "pytest", "-q", "-rfEs", "--tb=short", "--disable-warnings", "--show-capture=no"]
-    command += ["-p", "no:cacheprovider", *SUITE, f"--backend={framework}", f"--device={device}"]
+    command += [
+        "-p",
+        "no:cacheprovider",
+        "-p",
+        "tests.devices.lacking",
+        *SUITE,
+        f"--backend={framework}",
+        f"--device={device}",
+    ]
     command += ["--static-shapes"] * (device == "cpu") + options
     paths = [str(ROOT / "src"), *filter(None, [os.environ.get("PYTHONPATH")])]  # CANN puts its own modules there
     environment = {"OMP_NUM_THREADS": "1"} | dict(os.environ)
@@ -72,10 +83,6 @@ def main():
     parser.add_argument("--backend", choices=["torch", "mindspore", "paddle"], help="default: all that are installed")
     parser.add_argument("--report", type=Path, help="default: device-report-DEVICE.txt")
     args, options = parser.parse_known_args()
-    if missing := missing_packages():
-        sys.exit(
-            f"Some packages are missing. None is a framework:\n  {sys.executable} -m pip install {' '.join(missing)}"
-        )
     sys.path.insert(0, str(ROOT / "src"))
 
     path = args.report or Path(f"device-report-{args.device}.txt")
@@ -85,6 +92,8 @@ def main():
             print(text, flush=True)
             print(text.replace(str(ROOT), ".").replace(str(Path.home()), "~"), file=report, flush=True)
 
+        if missing := missing_packages():
+            say(f"Tests that need one of these will be listed as not run: pip install {' '.join(missing)}")
         verdicts = try_frameworks(args.backend, args.device, options, say)
         results = [f"{name} {'passed' if passed else 'FAILED'} on {args.device}" for name, passed in verdicts.items()]
         say("\n" + ("\n".join(results) or f"FAILED: no installed framework finds the {args.device} device."))

@@ -2,12 +2,12 @@
 
 import math
 
-import ml_dtypes
 import numpy as np
 import pytest
 
-from seqport import UsageError
+from seqport import AutoModelForSeq2SeqLM, Summarizer, UsageError, add_adapter
 from seqport.training import updates
+from seqport.weights.lazy import numpy_dtype
 from tests.devices import tiny
 from tests.reference import relative_error
 from tests.rows import collate, loss_and_gradients, random_rows
@@ -57,7 +57,7 @@ def test_half_precision_learns_and_keeps_float32_weights(computing, dtype, tmp_p
     trainer.train()
     assert trainer.predict(rows, num_beams=2).predictions.tolist() == [[0, 5, 6, 7, 1]] * 4
     for weight in model.state_dict().values():
-        assert (weight != weight.astype(getattr(ml_dtypes, dtype, dtype))).any()
+        assert (weight != computing.to_numpy(computing.astype(computing.asarray(weight), dtype))).any()
 
 
 def test_the_loss_scale_falls_until_gradients_fit_and_no_update_is_lost(computing, tmp_path, monkeypatch):
@@ -121,9 +121,31 @@ def test_a_dtype_that_the_device_lacks_is_refused_before_anything_is_read(backen
 
 def test_bfloat16_weights_are_widened_on_the_host(on_device, monkeypatch):
     """Ascend 910A and 310P fail on the mere cast of a bfloat16 tensor."""
-    narrow = {name: x.astype(ml_dtypes.bfloat16) for name, x in tiny.model(on_device).state_dict().items()}
+    narrow = {name: x.astype(numpy_dtype("bfloat16")) for name, x in tiny.model(on_device).state_dict().items()}
     monkeypatch.setattr(on_device, "astype", None)
     model = tiny.model(on_device, state_dict=narrow)
     for name, tensor in model.trainable_parameters().items():
         assert str(tensor.dtype).lower().endswith("float32")
         np.testing.assert_array_equal(on_device.to_numpy(tensor), narrow[name].astype(np.float32))
+
+
+@pytest.mark.parametrize("family", ["t5", "pegasus"])
+@pytest.mark.parametrize("dtype", FLAGS)
+def test_a_summarizer_can_hold_its_weights_in_half_precision(computing, family, dtype, tmp_path):
+    require(computing, dtype)
+    tiny.model(computing, family).save_pretrained(tmp_path / "base")
+    model = AutoModelForSeq2SeqLM.from_pretrained(tmp_path / "base", backend=computing)
+    model = add_adapter(model, targets="all-linear") if family == "t5" else model
+    rows = [row | {"labels": [5, 6, 7, 1]} for row in ROWS]
+    tiny.trainer(model, tmp_path / "run", rows, max_steps=20, learning_rate=0.02).train()
+    model.save_pretrained(tmp_path / "tuned")
+
+    summarizer = Summarizer(tmp_path / "tuned", backend=computing, tokenizer=tiny.word_tokenizer(), dtype=dtype)
+    assert summarizer(list(map(tiny.text_of, ROWS))) == ["w5 w6 w7"] * 4
+    held = summarizer.model
+    assert all(
+        str(x.dtype).lower().endswith(dtype) for x in (held.lm_head.weight, *(x.weight for x in held.linears.values()))
+    )
+    assert held.lm_head.weight is held.encoder.embeddings
+    with pytest.raises(UsageError, match="`dtype` must be float32"):
+        Summarizer(tmp_path / "tuned", backend=computing, tokenizer=tiny.word_tokenizer(), dtype="int8")

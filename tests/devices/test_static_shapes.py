@@ -8,6 +8,7 @@ import pytest
 
 from seqport import get_backend
 from seqport.backends import Backend
+from seqport.backends.shapes import ShapePolicy
 from tests.devices import tiny
 from tests.rows import collate, loss_and_gradients, random_rows
 
@@ -16,7 +17,7 @@ OPERATIONS.remove("fused_attention")  # a step inside `attention`, which is coun
 OPERATIONS.remove("gather")  # likewise, inside `take` and `write_at`
 # The bounds of docs/devices.md.
 SHAPES_FOR_A_PAIR_OF_WIDTHS = 100
-SHAPES_FOR_A_DECODE = 100
+SHAPES_FOR_A_DECODE = 150  # with those of the search itself
 
 
 @pytest.fixture
@@ -112,7 +113,11 @@ def test_no_layer_waits_for_the_host_or_computes_in_float64(on_device, family):
 
     names = [call[0] for call in training]
     assert not {"to_numpy", "topk"} & set(names[: names.index("value_and_grad")])
-    names = [call[0] for call in decoding]
-    assert names.count("topk") == 5  # one short list of tokens a step
-    assert names.count("to_numpy") <= 2 * names.count("topk")
+    assert [call[0] for call in decoding].count("to_numpy") == 2  # at the end: whether all was finite, and the ids
     assert not any("float64" in str(call).lower() for call in training + decoding)
+
+
+def test_a_gpu_gets_few_widths_and_pads_by_less_than_half():
+    widths = {length: ShapePolicy().batch_width(length) for length in range(1, 1025)}
+    assert sorted(set(widths.values())) == [16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024]
+    assert all(length <= width < max(17, 1.5 * length) for length, width in widths.items())

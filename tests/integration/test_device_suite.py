@@ -42,7 +42,7 @@ def test_the_device_suite_names_what_to_install_and_no_framework(monkeypatch):
     assert suite.missing_packages() == []
     monkeypatch.setattr(suite, "version_of", lambda package: None)
     missing = " ".join(suite.missing_packages())
-    assert all(name in missing for name in ("'transformers>=", "'pytest>=", "'hypothesis'"))
+    assert all(name in missing for name in ("'transformers>=", "'rouge-score>="))
     assert not any(name in missing for name in backends.BACKENDS)
 
 

@@ -1,26 +1,30 @@
 """What seqport asks of a framework.
 
-Tensors are the framework's own, never wrapped or patched; `+ - * / **`, `.shape` and `.ndim` work on them as
-usual. Indices, labels and dropout masks stay on the host, as NumPy arrays. A backend supplies the abstract
-methods. The others are built from those, or from the tensor methods that torch and Paddle spell alike, and are
-overridden where the framework differs or has a better kernel.
+Tensors are the framework's own, never wrapped or patched. Arithmetic, comparisons, `& | ~`, slices, `.shape` and
+`.ndim` work on them as usual. Labels and dropout masks stay on the host, as NumPy arrays. A backend supplies the
+abstract methods. The others are built from those, or from the tensor methods that torch and Paddle spell alike, and
+are overridden where the framework differs or has a better kernel.
 """
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
 
 import numpy as np
 
 from seqport.backends.environment import Hardware
 from seqport.backends.ranks import Ranks
 from seqport.backends.shapes import RowByRow, ShapePolicy, StaticShapes
+from seqport.errors import UsageError
 
+Function = TypeVar("Function", bound=Callable[..., Any])
 Tensor: TypeAlias = Any
 Tensors: TypeAlias = Sequence[Tensor]
+State: TypeAlias = dict[str, Tensor]
+Step: TypeAlias = Callable[[State], State]  # gives tensors of the same names and shapes, and reads nothing back
 Activation: TypeAlias = Literal["relu", "gelu", "gelu_tanh", "silu"]
 
 IGNORED_LABEL = -100
@@ -46,7 +50,7 @@ class AdamWStep:
     beta2: float
     epsilon: float
     weight_decay: float
-    gradient_scale: float
+    gradient_scale: float | Tensor  # a tensor of 0 says that the gradients are not finite
 
 
 class Backend(ABC):
@@ -64,6 +68,7 @@ class Backend(ABC):
         self.compute_dtype = "float32"
         self.shapes = StaticShapes() if static_shapes else self.cpu_shapes if device == "cpu" else ShapePolicy()
         self.ranks = Ranks(self)
+        self.captures = device != "cpu"  # decoding steps. A CPU would gain nothing for the wait.
 
     @property
     def static_shapes(self) -> bool:
@@ -79,6 +84,12 @@ class Backend(ABC):
 
     def __repr__(self) -> str:
         return f"<{self.name} on {self.device}>"
+
+    def dtype_named(self, dtype: object) -> str:
+        """One of `dtypes`, for a name or a framework's object."""
+        if (name := _name_of(dtype)) not in self.dtypes:
+            raise UsageError(f"`dtype` must be {' or '.join(self.dtypes)} for {self.name} here, not {dtype}.")
+        return name
 
     # Arrays
 
@@ -132,6 +143,36 @@ class Backend(ABC):
         cache[:, :, start : start + values.shape[2]] = values
         return cache
 
+    def put(self, table: Tensor, place: Tensor, values: Tensor) -> Tensor:
+        """[rows, places, width] with [rows, 1, width] values at a [1] place, in place if possible. No gradient."""
+        return self.where(_places(self, table.shape[1]) == place, values, table)
+
+    # Choosing, as a search does on the device. No gradient.
+
+    @abstractmethod
+    def where(self, condition: Tensor, x: Tensor, otherwise: Tensor) -> Tensor:
+        """The three broadcast together."""
+
+    def fill(self, x: Tensor, condition: Tensor, value: float) -> Tensor:
+        """`x` with the value wherever the condition, which broadcasts to it, holds."""
+        return self.where(condition, self.new_zeros(x, (1,)) + value, x)
+
+    @abstractmethod
+    def largest(self, x: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        """The k largest values in each row of a matrix, from the largest down, and their columns."""
+
+    def argmax(self, x: Tensor) -> Tensor:
+        """[rows, 1]: the first column of each row's largest value."""
+        return x.argmax(1, keepdim=True)
+
+    @abstractmethod
+    def add_at(self, x: Tensor, columns: Tensor, values: Tensor) -> Tensor:
+        """A matrix with each row's [rows, count] values added at its [rows, count] columns, which may repeat."""
+
+    def cumsum(self, x: Tensor) -> Tensor:
+        """Along each row of a matrix."""
+        return x.cumsum(1)
+
     # Arithmetic
 
     @abstractmethod
@@ -167,9 +208,10 @@ class Backend(ABC):
     def log_softmax(self, x: Tensor) -> Tensor:
         """Over the last axis, in float32."""
 
-    @abstractmethod
     def topk(self, x: Tensor, k: int) -> tuple[np.ndarray, np.ndarray]:
-        """The k largest values in each row of a matrix and their columns, in any order."""
+        """`largest` on the host, in any order."""
+        values, columns = self.largest(x, k)
+        return self.to_numpy(values), self.to_numpy(columns)
 
     @abstractmethod
     def layer_norm(self, x: Tensor, weight: Tensor, bias: Tensor, epsilon: float) -> Tensor:
@@ -186,8 +228,11 @@ class Backend(ABC):
 
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         """[tokens, in] by [out, in], in the compute dtype."""
-        y = self.matmul(self._lowered(x), self._lowered(weight), transpose_b=True)
-        return y if bias is None else y + self._lowered(bias)
+        y = self.matmul(self.lowered(x), self.lowered(weight), transpose_b=True)
+        return y if bias is None else y + self.lowered(bias)
+
+    def lowered(self, x: Tensor) -> Tensor:
+        return self.astype(x, self.compute_dtype)
 
     def add(self, x: Tensor, change: Tensor) -> Tensor:
         """The float32 sum. The change may broadcast, like a mask, or be in half precision, like a layer's output."""
@@ -220,6 +265,10 @@ class Backend(ABC):
         if rate:
             weights = self.dropout(weights, rate, keep)
         return self.matmul(self._like(weights, value), value)
+
+    def shared_bias(self, bias: Tensor) -> Tensor:
+        """In whichever dtype spares each of many calls of `attention` a cast."""
+        return bias
 
     def fused_attention(
         self, query: Tensor, key: Tensor, value: Tensor, scale: float, bias: Tensor | None, rate: float
@@ -259,8 +308,8 @@ class Backend(ABC):
 
     def prepare_linear(self, weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
         """`linear` for many calls on few rows with fixed weights, as in decoding. No gradient."""
-        weight = self._lowered(weight)
-        bias = None if bias is None else self._lowered(bias)
+        weight = self.lowered(weight)
+        bias = None if bias is None else self.lowered(bias)
         return lambda x: self.linear(x, weight, bias)
 
     def prepare_attention(self, key: Tensor, value: Tensor) -> list[Tensor]:
@@ -316,26 +365,61 @@ class Backend(ABC):
         finally:
             self.compute_dtype = outer
 
+    def weights_fixed(self) -> AbstractContextManager[Any]:
+        """No parameter changes inside the block, so its passes may share their casts."""
+        return nullcontext()
+
+    def norm(self, tensors: Sequence[Tensor]) -> Tensor:
+        """Of all their values together, as a scalar."""
+        return self.sqrt(self.sum(self.concat([self.reshape(self.sum(x * x), (1,)) for x in tensors])))
+
     def global_norm(self, tensors: Sequence[Tensor]) -> float:
-        squares = [self.reshape(self.sum(x * x), (1,)) for x in tensors]
-        return float(np.sqrt(self.to_numpy(self.concat(squares)).sum(dtype=np.float64)))
+        return float(self.to_numpy(self.norm(tensors)))
+
+    def scaled(self, gradient: Tensor, scale: float | Tensor) -> Tensor:
+        """See `AdamWStep.gradient_scale`."""
+        return gradient * scale if isinstance(scale, float | int) else self.fill(gradient * scale, scale == 0, 0.0)
 
     def adamw(self, step: AdamWStep) -> None:
         """Update the parameters and both moments in place. It may overwrite the gradients."""
         for parameter, gradient, mean, variance in step.tensors:
-            gradient = gradient * step.gradient_scale
+            gradient = self.scaled(gradient, step.gradient_scale)
             self.assign(mean, mean * step.beta1 + gradient * (1 - step.beta1))
             self.assign(variance, variance * step.beta2 + gradient * gradient * (1 - step.beta2))
             spread = self.sqrt(variance / (1 - step.beta2**step.number)) + step.epsilon
             change = mean / spread * (step.learning_rate / (1 - step.beta1**step.number))
             self.assign(parameter, parameter * (1 - step.learning_rate * step.weight_decay) - change)
 
-    def _lowered(self, x: Tensor) -> Tensor:
-        return self.astype(x, self.compute_dtype)
+    # Speed and repeatability
+
+    def capture(self, step: Step, state: State) -> Step:
+        """The step recorded once, to be replayed with less work on the host. It may raise anything."""
+        return step
+
+    def compiling(self, options: Mapping[str, Any] | None) -> AbstractContextManager[Any]:
+        """With options for torch.compile, `compiled` acts inside the block."""
+        if options is not None:
+            raise UsageError(f"`torch_compile` belongs to torch, and this is {self.name}. Leave it out.")
+        return nullcontext()
+
+    def compiled(self, function: Function) -> Function:
+        return function
+
+    def allow_tf32(self, allowed: bool) -> None:
+        if allowed:
+            raise UsageError("`tf32` needs torch on an NVIDIA card, Ampere or later. Leave it out.")
+
+    @abstractmethod
+    def be_deterministic(self) -> None:
+        """Have the process use kernels that sum in a fixed order."""
 
     def _like(self, x: Tensor, other: Tensor) -> Tensor:
-        """`x` in the dtype of `other`. All three frameworks print theirs as `[framework.]name`."""
-        return self.astype(x, str(other.dtype).rpartition(".")[2].lower())
+        return self.astype(x, _name_of(other.dtype))
+
+
+def _name_of(dtype: object) -> str:
+    """All three frameworks print theirs as `[framework.]name`."""
+    return str(dtype).rpartition(".")[2].lower()
 
 
 @functools.lru_cache(maxsize=1)  # every layer of a step asks for the same, so it goes to the device once
@@ -344,3 +428,8 @@ def _slot_order(backend: Backend, slots: int, start: int, count: int) -> Tensor:
     order = np.arange(slots, dtype=backend.index_dtype)
     order[start : start + count] = slots + np.arange(count)
     return backend.asarray(order)
+
+
+@functools.cache
+def _places(backend: Backend, count: int) -> Tensor:
+    return backend.asarray(np.arange(count, dtype=backend.index_dtype)[None, :, None])

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from seqport.errors import UsageError
+
 COMMANDS = {"torch": "torchrun", "mindspore": "msrun", "paddle": "python -m paddle.distributed.launch"}
 PATIENCE = 1800  # seconds that a rank waits for another, which may be saving, uploading or still generating
 
@@ -28,6 +30,15 @@ def current_launch() -> Launch | None:
     if _count("WORLD_SIZE") > 1 and "RANK" in os.environ:
         return Launch("torch", _count("LOCAL_WORLD_SIZE"))
     return None
+
+
+def check_launcher() -> None:
+    """MindSpore's older ways to start ranks. Each would pass for the only one, and take card 0."""
+    if max(_count("RANK_SIZE") if "RANK_TABLE_FILE" in os.environ else 1, _count("OMPI_COMM_WORLD_SIZE")) > 1:
+        raise UsageError(
+            "This process is one of several started by mpirun or a rank table, which seqport cannot join. "
+            f"Start it with {COMMANDS['mindspore']}. To run it alone, unset RANK_TABLE_FILE and OMPI_COMM_WORLD_SIZE."
+        )
 
 
 def _count(name: str) -> int:

@@ -14,8 +14,15 @@ from typing import Any
 
 import numpy as np
 
-from seqport.backends.base import Activation, AdamWStep, Backend, Tensor
-from seqport.backends.environment import PATIENCE, Hardware, current_launch, environment_default, thread_count
+from seqport.backends.base import Activation, AdamWStep, Backend, State, Step, Tensor
+from seqport.backends.environment import (
+    PATIENCE,
+    Hardware,
+    check_launcher,
+    current_launch,
+    environment_default,
+    thread_count,
+)
 from seqport.backends.ranks import Ranks
 from seqport.backends.shapes import RowByRow
 from seqport.errors import UsageError
@@ -59,6 +66,8 @@ def _is_present(device: str) -> bool:
 
 
 def _start(device: str) -> None:
+    if device != "cpu" and not current_launch():
+        check_launcher()
     before = ms.get_context("device_target")
     try:
         ms.set_device(_TARGETS[device])  # with no index, so that msrun's choice of card stands
@@ -170,6 +179,22 @@ class MindSporeBackend(Backend):
     def gather(self, x: Tensor, indices: Tensor, axis: int) -> Tensor:
         return ops.gather(x, indices, axis)
 
+    def where(self, condition: Tensor, x: Tensor, otherwise: Tensor) -> Tensor:
+        return ops.select(condition, x, otherwise)
+
+    def largest(self, x: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        values, columns = ops.topk(x, k)
+        return values, columns
+
+    def argmax(self, x: Tensor) -> Tensor:
+        return self.reshape(operator("Argmax", 1, ms.int32)(x), (-1, 1))
+
+    def add_at(self, x: Tensor, columns: Tensor, values: Tensor) -> Tensor:
+        return ops.tensor_scatter_elements(x, columns, values, 1, "add")
+
+    def cumsum(self, x: Tensor) -> Tensor:
+        return ops.cumsum(x, 1)
+
     def matmul(self, a: Tensor, b: Tensor, transpose_b: bool = False) -> Tensor:
         # ops.matmul takes twice as long as these.
         return operator("MatMul" if a.ndim == 2 else "BatchMatMul", False, transpose_b)(a, b)
@@ -196,10 +221,6 @@ class MindSporeBackend(Backend):
 
     def log_softmax(self, x: Tensor) -> Tensor:
         return ops.log_softmax(self.astype(x, "float32"), -1)
-
-    def topk(self, x: Tensor, k: int) -> tuple[np.ndarray, np.ndarray]:
-        values, columns = ops.topk(x, k)
-        return self.to_numpy(values), self.to_numpy(columns)
 
     def layer_norm(self, x: Tensor, weight: Tensor, bias: Tensor, epsilon: float) -> Tensor:
         return operator("LayerNorm", 1, 1, epsilon)(x, weight, bias)[0]  # ops.layer_norm is Ascend-only
@@ -246,7 +267,22 @@ class MindSporeBackend(Backend):
         ops.assign(parameter, value)
 
     def seed(self, seed: int) -> None:
+        theirs = np.random.get_state()  # it seeds NumPy too, from which a user's augmentation may draw
         ms.set_seed(seed)  # set_rng_state does not replay ops.dropout
+        np.random.set_state(theirs)
+
+    def be_deterministic(self) -> None:
+        ms.set_deterministic(True)
+
+    def capture(self, step: Step, state: State) -> Step:
+        names = list(state)
+
+        @ms.jit(capture_mode="trace")
+        def traced(*tensors: Tensor) -> tuple[Tensor, ...]:
+            return tuple(map(step(dict(zip(names, tensors, strict=True))).__getitem__, names))
+
+        traced(*state.values())
+        return lambda state: dict(zip(names, traced(*map(state.__getitem__, names)), strict=True))
 
     def overflowed(self, gradients: Sequence[Tensor]) -> bool:
         # The check reads and clears the chip's status register.
@@ -259,7 +295,9 @@ class MindSporeBackend(Backend):
         rate = step.learning_rate * correction
         settings = (rate, step.beta1, step.beta2, step.epsilon * spread_correction, step.weight_decay / correction)
         for parameter, gradient, mean, variance in step.tensors:
-            operator("AdamWeightDecay")(parameter, mean, variance, *settings, gradient * step.gradient_scale)
+            operator("AdamWeightDecay")(
+                parameter, mean, variance, *settings, self.scaled(gradient, step.gradient_scale)
+            )
 
 
 def _integers(values: Sequence[int]) -> tuple[int, ...]:

@@ -116,6 +116,8 @@ def _take_gradient(parameter: Tensor) -> Tensor | None:
 
 
 class PaddleBackend(Backend):
+    """It captures no step: in 3.3, `to_static` fails on ours by bytecode, and kills the process on placeholders."""
+
     name = "paddle"
 
     def __init__(self, device: str, static_shapes: bool) -> None:
@@ -154,14 +156,28 @@ class PaddleBackend(Backend):
         return [x] if len(sizes) == 1 else paddle.split(x, list(sizes))
 
     def gather(self, x: Tensor, indices: Tensor, axis: int) -> Tensor:
-        if self.device == "ascend" and x.dtype == paddle.bfloat16:  # the plug-in would go through the host
+        if self._lacks_kernels_for(x):
             return self.gather(x.astype("float32"), indices, axis).astype("bfloat16")
         return paddle.index_select(x, indices, axis)  # x[indices] is far slower
+
+    def where(self, condition: Tensor, x: Tensor, otherwise: Tensor) -> Tensor:
+        return paddle.where(condition, x, otherwise)
+
+    def largest(self, x: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        values, columns = paddle.topk(self.astype(x, "float32"), k)
+        return values, columns
+
+    def add_at(self, x: Tensor, columns: Tensor, values: Tensor) -> Tensor:
+        return paddle._C_ops.put_along_axis(x, columns, values, 1, "add", True)  # the public one reads `columns` back
 
     def matmul(self, a: Tensor, b: Tensor, transpose_b: bool = False) -> Tensor:
         return paddle.matmul(a, b, transpose_y=transpose_b)
 
     def activation(self, x: Tensor, kind: Activation) -> Tensor:
+        if self._lacks_kernels_for(x):
+            return self.activation(x.astype("float32"), kind).astype("bfloat16")
+        if kind == "gelu" and self.device == "ascend":  # the plug-in's is the tanh form, whichever is asked for
+            return x * 0.5 * (paddle.erf(x * 0.5**0.5) + 1.0)
         return functional.gelu(x, approximate=True) if kind == "gelu_tanh" else getattr(functional, kind)(x)
 
     def softmax(self, x: Tensor) -> Tensor:
@@ -173,15 +189,17 @@ class PaddleBackend(Backend):
         shifted = x - x.detach().max(-1, keepdim=True)
         return shifted - shifted.exp().sum(-1, keepdim=True).log()
 
-    def topk(self, x: Tensor, k: int) -> tuple[np.ndarray, np.ndarray]:
-        values, columns = paddle.topk(x, k)
-        return self.to_numpy(values), self.to_numpy(columns)
-
     def layer_norm(self, x: Tensor, weight: Tensor, bias: Tensor, epsilon: float) -> Tensor:
         return functional.layer_norm(x, weight.shape, weight, bias, epsilon)
 
     def random_dropout(self, x: Tensor, rate: float) -> Tensor:
+        if self._lacks_kernels_for(x):
+            return functional.dropout(x.astype("float32"), rate).astype("bfloat16")
         return functional.dropout(x, rate)
+
+    def _lacks_kernels_for(self, x: Tensor) -> bool:
+        """The NPU plug-in has few for bfloat16, and would go through the host."""
+        return self.device == "ascend" and x.dtype == paddle.bfloat16
 
     def fused_attention(
         self, query: Tensor, key: Tensor, value: Tensor, scale: float, bias: Tensor | None, rate: float
@@ -239,6 +257,10 @@ class PaddleBackend(Backend):
     def seed(self, seed: int) -> None:
         paddle.seed(seed)
 
+    def be_deterministic(self) -> None:
+        if self.device == "gpu":
+            paddle.set_flags({"FLAGS_cudnn_deterministic": True, "FLAGS_embedding_deterministic": 1})
+
     def adamw(self, step: AdamWStep) -> None:
         if not self._fuses:
             return super().adamw(step)
@@ -248,7 +270,17 @@ class PaddleBackend(Backend):
         # Not lazy, the default threshold for threads, no master copy, powers that are ours to advance, no AMSGrad.
         switches = (False, 1000, False, True, False)
         for parameter, gradient, mean, variance in step.tensors:
-            tensors = (parameter, gradient * step.gradient_scale, rate, mean, variance, None, *powers, None, None)
+            tensors = (
+                parameter,
+                self.scaled(gradient, step.gradient_scale),
+                rate,
+                mean,
+                variance,
+                None,
+                *powers,
+                None,
+                None,
+            )
             paddle._C_ops.adamw_(*tensors, *settings, *switches)
 
 

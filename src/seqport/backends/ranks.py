@@ -19,13 +19,22 @@ class Ranks:
     """This process among the others. Every rank must make the same calls, in the same order."""
 
     def __init__(
-        self, backend: Any, rank: int = 0, size: int = 1, all_reduce: Callable[[Tensor], Tensor] = lambda x: x
+        self,
+        backend: Any,
+        rank: int = 0,
+        size: int = 1,
+        all_reduce: Callable[[Tensor], Tensor] = lambda x: x,
+        on_host: Callable[[np.ndarray], np.ndarray] | None = None,
     ) -> None:
-        """`all_reduce` sums a float32 tensor over the ranks, and may overwrite it."""
+        """`all_reduce` sums a float32 tensor over the ranks, and may overwrite it.
+
+        `on_host` does the same for an array, where the framework can do so without waiting for the device.
+        """
         self.rank = rank
         self.size = size
         self._backend = backend
-        self._all_reduce = all_reduce
+        self.all_reduce = all_reduce
+        self._on_host = on_host or (lambda values: backend.to_numpy(all_reduce(backend.asarray(values))))
 
     @property
     def is_first(self) -> bool:
@@ -55,8 +64,7 @@ class Ranks:
         """Each value summed over the ranks. Whole numbers are exact up to 2**24."""
         if self.size == 1:
             return np.asarray(values, np.float64)
-        summed = self._all_reduce(self._backend.asarray(np.array(values, np.float32)))
-        return self._backend.to_numpy(summed).astype(np.float64)
+        return self._on_host(np.array(values, np.float32)).astype(np.float64)
 
     def largest(self, values: Sequence[float]) -> np.ndarray:
         table = np.zeros((self.size, len(values)))
@@ -101,6 +109,6 @@ class Ranks:
 
     def _summed(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         backend = self._backend
-        message = self._all_reduce(backend.concat([backend.reshape(x, (-1,)) for x in tensors]))
+        message = self.all_reduce(backend.concat([backend.reshape(x, (-1,)) for x in tensors]))
         parts = backend.split(message, [math.prod(x.shape) for x in tensors])
         return [backend.reshape(part, x.shape) for part, x in zip(parts, tensors, strict=True)]

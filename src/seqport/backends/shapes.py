@@ -14,21 +14,26 @@ class Block:
     rows: range
     width: int
 
+    @property
+    def height(self) -> int:
+        return self.rows.stop - self.rows.start  # torch.compile cannot take the `len` of a range that varies
+
 
 class ShapePolicy:
-    """A GPU's: all rows padded to the longest, since one large kernel is quicker than many small ones."""
+    """A GPU's: one block, since a large kernel is quicker than many small ones, in few shapes that waste little."""
 
-    drops_finished_rows = True  # from a batch that is being decoded
+    stays_on_device = True  # a step of decoding or of training reads nothing back
+    drops_finished_rows = True  # from a batch that the host is searching
     skips_idle_operations = True  # such as adding a mask that hides nothing
-    guesses_ahead = False  # in greedy search
 
     def blocks(self, lengths: Sequence[int]) -> list[Block]:
         """The rows that attend as one dense batch."""
         return [Block(range(len(lengths)), self.batch_width(max(lengths)))]
 
     def batch_width(self, longest: int) -> int:
-        """The width of a dense batch whose longest row has this length."""
-        return longest
+        """The width of a dense batch whose longest row has this length: 16, 24, 32, 48, 64, 96 and so on."""
+        whole = _bucket(longest)
+        return whole * 3 // 4 if longest <= whole * 3 // 4 and whole > SMALLEST_BUCKET else whole
 
     def batch_rows(self, rows: int, batch_size: int) -> int:
         """The number of rows to which a short batch is filled."""
@@ -36,7 +41,7 @@ class ShapePolicy:
 
     def size(self, needed: int, most: int) -> int:
         """The size to give an axis whose need varies from call to call, up to a known bound."""
-        return needed
+        return max(needed, min(most, 1 << (needed - 1).bit_length()))
 
     def cache_growth(self, beams: int, steps: int) -> int:
         """The slots by which a full decoding cache grows."""
@@ -46,13 +51,19 @@ class ShapePolicy:
 class RowByRow(ShapePolicy):
     """A CPU's: each row is a block of its own, so no work goes into padding."""
 
-    guesses_ahead = True
+    stays_on_device = False
 
     def __init__(self, length_multiple: int = 1) -> None:
         self._multiple = length_multiple
 
     def blocks(self, lengths: Sequence[int]) -> list[Block]:
         return [Block(range(row, row + 1), length + -length % self._multiple) for row, length in enumerate(lengths)]
+
+    def batch_width(self, longest: int) -> int:
+        return longest
+
+    def size(self, needed: int, most: int) -> int:
+        return needed
 
 
 class StaticShapes(ShapePolicy):

@@ -1,11 +1,12 @@
 """PyTorch on CPU, NVIDIA and, through torch_npu, Ascend."""
 
 import atexit
+import functools
 import importlib.util
 import os
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from datetime import timedelta
 from typing import Any
 
@@ -16,7 +17,7 @@ from torch.nn import functional
 from torch.optim.adamw import adamw
 from torch.utils.checkpoint import checkpoint
 
-from seqport.backends.base import IGNORED_LABEL, Activation, AdamWStep, Backend, Tensor
+from seqport.backends.base import IGNORED_LABEL, Activation, AdamWStep, Backend, Function, State, Step, Tensor
 from seqport.backends.environment import PATIENCE, Hardware, current_launch
 from seqport.backends.ranks import Ranks
 from seqport.errors import UsageError
@@ -75,7 +76,8 @@ def _join(backend: Backend) -> Ranks:
         distributed.init_process_group(_COLLECTIVES[backend.device], timeout=timedelta(seconds=PATIENCE))
         atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
     if distributed.is_available() and distributed.is_initialized():
-        return Ranks(backend, distributed.get_rank(), distributed.get_world_size(), _all_reduce)
+        on_host = None if backend.device == "cpu" else functools.partial(_host_sum, _host_group())
+        return Ranks(backend, distributed.get_rank(), distributed.get_world_size(), _all_reduce, on_host)
     return Ranks(backend)
 
 
@@ -83,6 +85,21 @@ def _all_reduce(x: Tensor) -> Tensor:
     x = x.contiguous()
     distributed.all_reduce(x)
     return x
+
+
+@functools.cache
+def _host_group() -> Any:
+    return distributed.new_group(backend="gloo", timeout=timedelta(seconds=PATIENCE))
+
+
+def _host_sum(group: Any, values: np.ndarray) -> np.ndarray:
+    distributed.all_reduce(torch.from_numpy(values), group=group)
+    return values
+
+
+@functools.cache
+def _compiled(function: Function, backend: str, mode: str | None) -> Function:
+    return torch.compile(function, backend=backend, mode=mode)
 
 
 class TorchBackend(Backend):
@@ -96,6 +113,8 @@ class TorchBackend(Backend):
         self.ranks = _join(self)
         # With static shapes a CPU takes Ascend's paths, so that they can be tested without one.
         self._like_ascend = device == "ascend" or (device == "cpu" and static_shapes)
+        self._casts: dict[tuple[int, str], tuple[Tensor, Tensor]] | None = None  # with their weights, to hold the ids
+        self._compile_options: tuple[str, str | None] | None = None
 
     def asarray(self, array: np.ndarray) -> Tensor:
         # CUDA stages ordinary memory before it returns, so the array is free at once and the queue is not drained.
@@ -121,7 +140,7 @@ class TorchBackend(Backend):
         return torch.cat(list(tensors), axis)
 
     def split(self, x: Tensor, sizes: Sequence[int]) -> Sequence[Tensor]:
-        return x.split(list(sizes))
+        return [x] if len(sizes) == 1 else x.split(list(sizes))
 
     def gather(self, x: Tensor, indices: Tensor, axis: int) -> Tensor:
         return x.index_select(axis, indices)
@@ -131,12 +150,30 @@ class TorchBackend(Backend):
             return cache.index_copy_(2, torch.arange(values.shape[2], device=self.place) + start, values)
         return super().write_at(cache, start, values)
 
+    def put(self, table: Tensor, place: Tensor, values: Tensor) -> Tensor:
+        return table.index_copy_(1, place, values)
+
+    def where(self, condition: Tensor, x: Tensor, otherwise: Tensor) -> Tensor:
+        return torch.where(condition, x, otherwise)
+
+    def fill(self, x: Tensor, condition: Tensor, value: float) -> Tensor:
+        return x.masked_fill(condition, value)
+
+    def largest(self, x: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        values, columns = x.topk(k)
+        return values, columns
+
+    def add_at(self, x: Tensor, columns: Tensor, values: Tensor) -> Tensor:
+        return x.scatter_add(1, columns, values)
+
     def matmul(self, a: Tensor, b: Tensor, transpose_b: bool = False) -> Tensor:
         return a @ (b.mT if transpose_b else b)
 
     def activation(self, x: Tensor, kind: Activation) -> Tensor:
         if kind == "gelu_tanh":
             return functional.gelu(x, approximate="tanh")
+        if kind == "gelu" and self._like_ascend:  # torch_npu's is the tanh form, whichever is asked for
+            return x * 0.5 * (torch.erf(x * 0.5**0.5) + 1.0)
         return getattr(functional, kind)(x)
 
     def softmax(self, x: Tensor) -> Tensor:
@@ -145,10 +182,6 @@ class TorchBackend(Backend):
     def log_softmax(self, x: Tensor) -> Tensor:
         return x.log_softmax(-1, dtype=torch.float32)
 
-    def topk(self, x: Tensor, k: int) -> tuple[np.ndarray, np.ndarray]:
-        values, columns = x.topk(k, sorted=False)
-        return self.to_numpy(values), self.to_numpy(columns)
-
     def layer_norm(self, x: Tensor, weight: Tensor, bias: Tensor, epsilon: float) -> Tensor:
         return functional.layer_norm(x, weight.shape, weight, bias, epsilon)
 
@@ -156,8 +189,25 @@ class TorchBackend(Backend):
         return functional.dropout(x, rate)
 
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        bias = None if bias is None else self._lowered(bias)
-        return functional.linear(self._lowered(x), self._lowered(weight), bias)
+        bias = None if bias is None else self._lowered_weight(bias)
+        return functional.linear(self.lowered(x), self._lowered_weight(weight), bias)
+
+    def _lowered_weight(self, weight: Tensor) -> Tensor:
+        # A cast keeps nothing for its gradient, so several backward passes can go through one.
+        if self.compute_dtype == "float32" or torch.compiler.is_compiling():
+            return self.lowered(weight)
+        if self._casts is None or not weight.is_leaf:
+            return self.lowered(weight)
+        if (key := (id(weight), self.compute_dtype)) not in self._casts:
+            with torch.enable_grad():
+                self._casts[key] = (self.lowered(weight), weight)
+        return self._casts[key][0]
+
+    def add(self, x: Tensor, change: Tensor) -> Tensor:
+        return x + change if x.dtype == torch.float32 else super().add(x, change)  # one kernel casts and adds
+
+    def shared_bias(self, bias: Tensor) -> Tensor:
+        return bias if self._like_ascend else self.lowered(bias)
 
     def fused_attention(
         self, query: Tensor, key: Tensor, value: Tensor, scale: float, bias: Tensor | None, rate: float
@@ -199,7 +249,52 @@ class TorchBackend(Backend):
             parameter.copy_(value)
 
     def seed(self, seed: int) -> None:
-        torch.manual_seed(seed)
+        # torch.manual_seed would format a stack trace for each kind of device that has not started.
+        torch.default_generator.manual_seed(seed)
+        if self.place.type in ("cuda", "npu"):
+            cards = getattr(torch, self.place.type)
+            cards.manual_seed(seed)
+
+    @contextmanager
+    def weights_fixed(self) -> Iterator[None]:
+        self._casts = {}
+        try:
+            yield
+        finally:
+            self._casts = None
+
+    def norm(self, tensors: Sequence[Tensor]) -> Tensor:
+        return torch.linalg.vector_norm(torch.stack(torch._foreach_norm(list(tensors))))
+
+    def capture(self, step: Step, state: State) -> Step:
+        if self.place.type != "cuda":
+            return step
+        from seqport.backends.cuda_graphs import Replay, record_on_cuda
+
+        return Replay(step, state, record_on_cuda)
+
+    @contextmanager
+    def compiling(self, options: Mapping[str, Any] | None) -> Iterator[None]:
+        if options is not None and not self.shapes.stays_on_device:
+            raise UsageError("On a CPU, `torch_compile` needs few shapes. Use a backend with `static_shapes=True`.")
+        outer = self._compile_options
+        self._compile_options = None if options is None else (options.get("backend", "inductor"), options.get("mode"))
+        try:
+            yield
+        finally:
+            self._compile_options = outer
+
+    def compiled(self, function: Function) -> Function:
+        return function if self._compile_options is None else _compiled(function, *self._compile_options)
+
+    def allow_tf32(self, allowed: bool) -> None:
+        if self.device != "gpu" or "bfloat16" not in self.dtypes:  # the two came with Ampere
+            return super().allow_tf32(allowed)
+        torch.set_float32_matmul_precision("high" if allowed else "highest")
+
+    def be_deterministic(self) -> None:
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.use_deterministic_algorithms(True)
 
     def overflowed(self, gradients: Sequence[Tensor]) -> bool:
         # The check reads and clears the chip's status register, whatever tensor it is given.
@@ -211,12 +306,16 @@ class TorchBackend(Backend):
         steps_done = torch.full([len(parameters)], step.number - 1, dtype=torch.float32, device=place)
         settings = {"lr": step.learning_rate, "beta1": step.beta1, "beta2": step.beta2, "eps": step.epsilon}
         settings |= {"weight_decay": step.weight_decay, "amsgrad": False, "maximize": False}
+        scale = step.gradient_scale
         with torch.no_grad():
             if self._like_ascend:  # nothing promises that Ascend's fused kernel applies `grad_scale`
-                gradients = [gradient.mul_(step.gradient_scale) for gradient in gradients]
+                for gradient in gradients:
+                    gradient.copy_(self.scaled(gradient, scale))
                 settings |= {"foreach": True}
+            elif isinstance(scale, float | int):
+                settings |= {"fused": True, "grad_scale": steps_done.new_full((), 1 / scale)}
             else:
-                settings |= {"fused": True, "grad_scale": steps_done.new_tensor(1 / step.gradient_scale)}
+                settings |= {"fused": True, "grad_scale": scale.reciprocal(), "found_inf": (scale == 0).float()}
             adamw(parameters, gradients, means, variances, max_exp_avg_sqs=[], state_steps=list(steps_done), **settings)
 
 

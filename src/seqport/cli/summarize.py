@@ -32,6 +32,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="a run's output folder, or any model")
     parser.add_argument("files", nargs="*", help="tables, text with one document a line, or folders of text files")
     add_backend_flags(parser)
+    parser.add_argument(
+        "--dtype", choices=["float32", "bfloat16", "float16"], help="to hold and multiply the weights in"
+    )
     writing = parser.add_mutually_exclusive_group()
     writing.add_argument("--jsonl", action="store_true", help="print an object with an id for each row")
     writing.add_argument("--output", type=Path, metavar="FILE", help="write .jsonl, .csv, .tsv or .txt instead")
@@ -73,7 +76,7 @@ def run(args: argparse.Namespace) -> None:
     request = RowRequest(args.text_column, None, args.id_column, False, "references", template)
     examples = documents.read_named(names, request, args.encoding, args.delimiter, args.unit)
 
-    options = values(args, "backend", "device", "portable_kernels", "batch_size", "seed")
+    options = values(args, "backend", "device", "portable_kernels", "dtype", "batch_size", "seed")
     options |= values(args, "source_prefix", "max_source_length", "long_documents", "window_length", "whole_sentences")
     settings |= {name: value for name, value in options.items() if value is not None}
     summarizer = Summarizer(args.model, source_template="", **settings)  # it was filled as the rows were read

@@ -2,10 +2,7 @@
 
 import codecs
 import re
-from typing import IO
-
-from charset_normalizer import CharsetMatch, from_bytes
-from charset_normalizer.utils import identify_sig_or_bom
+from typing import IO, Any
 
 from seqport.errors import UsageError
 
@@ -36,6 +33,9 @@ def check_encoding(name: str) -> str:
 
 
 def choose_encoding(stream: IO[bytes], name: str, requested: str | None) -> str:
+    from charset_normalizer import from_bytes
+    from charset_normalizer.utils import identify_sig_or_bom
+
     start = stream.read(_BLOCK_BYTES)
     if declared := identify_sig_or_bom(start)[0] or (requested and check_encoding(requested)):
         return codecs.lookup(declared).name
@@ -49,7 +49,7 @@ def choose_encoding(stream: IO[bytes], name: str, requested: str | None) -> str:
     return codecs.lookup(best.encoding).name
 
 
-def _mess(match: CharsetMatch) -> float:
+def _mess(match: Any) -> float:
     """Other encodings are seldom valid UTF-8, so that counts as clean, however odd its accents and signs."""
     return -1 if match.encoding == "utf_8" else match.chaos
 

@@ -26,7 +26,7 @@ class Question:
 PRESETS = {
     # Chosen on DeFacto's training rows: see docs/faithfulness.md.
     "flan-t5": Question(
-        '{passage}\n\nBased on the paragraph above can we conclude that "{sentence}"?\n\nOPTIONS:\n- yes\n- no',
+        "Premise: {passage}\n\nHypothesis: {sentence}\n\nDoes the premise entail the hypothesis?",
         answers=("yes", "no"),
         passage_length=512,
         threshold=0.5,

@@ -1,23 +1,35 @@
 """Greedy search, beam search and sampling, for any model that can start a `Decoder`."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from seqport import seeding
-from seqport.backends import on_host
+from seqport.backends import Backend, on_host
+from seqport.backends.base import State
 from seqport.collators.seq2seq import padded
 from seqport.errors import UsageError
 from seqport.generation.beam import beam_search
 from seqport.generation.candidates import Candidates, Decoder
 from seqport.generation.config import GenerationConfig
 from seqport.generation.copying import copying_search
+from seqport.generation.on_device import DeviceDecoder, search_on_device
 from seqport.generation.sampling import sample
 
 __all__ = ["Decoder", "Generated", "GenerationConfig", "generate", "prompts_for"]
+
+
+class Starter(Protocol):
+    """Encodes a batch's sources, for a decoder of so many beams and steps."""
+
+    backend: Backend
+
+    def on_host(self, beams: int, steps: int) -> Decoder: ...
+
+    def on_device(self, beams: int, steps: int) -> tuple[DeviceDecoder, State]: ...
 
 
 @dataclass(frozen=True)
@@ -46,27 +58,38 @@ def prompts_for(rows: int, config: GenerationConfig, decoder_input_ids: Any = No
 
 
 def generate(
-    start: Callable[[int, int], Decoder],
+    start: Starter,
     sources: Sequence[np.ndarray],
     prompts: np.ndarray,
     config: GenerationConfig,
     seed: int | None = None,
 ) -> Generated:
-    """`start(beams, steps)` encodes the sources. A row's samples depend on the seed and its tokens alone."""
+    """A row's samples depend on the seed and its tokens alone."""
     config.validate()
     if prompts.shape[1] >= config.longest:
         raise UsageError(f"`decoder_input_ids` fill all {config.longest} tokens of the limit. Set `max_new_tokens`.")
     beams = max(config.num_beams, config.num_return_sequences)
-    decoder = start(beams, config.longest - 1)
-    candidates = Candidates(decoder, config, sources, prompts, beams)
-    scores = None
-    if config.num_beams > 1:
-        hypotheses = beam_search(candidates, config)
-        scores = np.array([score for score, _ in hypotheses], np.float32)
-        sequences = [tokens for _, tokens in hypotheses]
-    elif not config.do_sample and decoder.backend.shapes.guesses_ahead:
-        sequences = copying_search(candidates, config, sources)
-    else:
+    row_seeds = []
+    if config.do_sample:
         seed = random.getrandbits(64) if seed is None else seed  # which `set_seed` fixes
-        sequences = sample(candidates, config, [seeding.derive_seed(seed, *row.tolist()) for row in sources])
+        row_seeds = [seeding.derive_seed(seed, *row.tolist()) for row in sources]
+    draws = np.array([seeding.generator(each).random((config.longest, beams)) for each in row_seeds])
+    if start.backend.shapes.stays_on_device:
+        sequences, scores = search_on_device(
+            *start.on_device(beams, config.longest - 1), config, sources, prompts, draws
+        )
+    else:
+        candidates = Candidates(start.on_host(beams, config.longest - 1), config, sources, prompts, beams)
+        sequences, scores = _search_on_host(candidates, config, sources, draws)
     return Generated(padded(sequences, max(map(len, sequences)), config.pad_token_id or 0), scores)
+
+
+def _search_on_host(
+    candidates: Candidates, config: GenerationConfig, sources: Sequence[np.ndarray], draws: np.ndarray
+) -> tuple[list[np.ndarray], np.ndarray | None]:
+    if config.num_beams == 1:
+        return sample(candidates, config, draws) if config.do_sample else copying_search(
+            candidates, config, sources
+        ), None
+    hypotheses = beam_search(candidates, config)
+    return [tokens for _, tokens in hypotheses], np.array([score for score, _ in hypotheses], np.float32)

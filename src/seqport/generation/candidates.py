@@ -94,6 +94,7 @@ class Candidates:
             self._live = np.arange(len(self._live))
         else:
             self._decoder.select(np.arange(rows), all_parents)
+            self._shape = (rows, beams)
 
     def _shortlist(self, logits: Tensor, count: int) -> tuple[np.ndarray, np.ndarray]:
         backend = self._backend

@@ -14,15 +14,15 @@ class Rules:
 
     def __init__(self, config: GenerationConfig, sources: Sequence[np.ndarray], prompt_length: int) -> None:
         self._config = config
-        self._sources = np.full((len(sources), max(map(len, sources))), NO_TOKEN)
-        for row, source in zip(self._sources, sources, strict=True):
+        self.sources = np.full((len(sources), max(map(len, sources))), NO_TOKEN)
+        for row, source in zip(self.sources, sources, strict=True):
             row[: len(source)] = source
         # Banning the end token alone would keep every summary going, so transformers passes over it.
         words = [word for word in config.bad_words_ids or () if len(word) > 1 or word[0] not in config.end_tokens]
-        self._always = [*(config.suppress_tokens or ()), *(word[0] for word in words if len(word) == 1)]
+        self.always = [*(config.suppress_tokens or ()), *(word[0] for word in words if len(word) == 1)]
         sizes = {len(word) for word in words} - {1}
-        self._phrases = [np.array([[word for word in words if len(word) == size]]) for size in sorted(sizes)]
-        self._first_free = prompt_length + (prompt_length == 1 and config.forced_bos_token_id is not None)
+        self.phrases = [np.array([[word for word in words if len(word) == size]]) for size in sorted(sizes)]
+        self.first_free = prompt_length + (prompt_length == 1 and config.forced_bos_token_id is not None)
 
     def banned(self, history: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """[beams, as many as the worst beam has], filled with NO_TOKEN."""
@@ -30,19 +30,19 @@ class Rules:
         lengths = (history != NO_TOKEN).sum(1, keepdims=True)
         parts = [
             _where(lengths < config.shortest, config.end_tokens),
-            _where(lengths == self._first_free, config.begin_suppress_tokens or []),
-            _where(lengths > 0, self._always),
-            *(_completions(phrases, history) for phrases in self._phrases),
+            _where(lengths == self.first_free, config.begin_suppress_tokens or []),
+            _where(lengths > 0, self.always),
+            *(_completions(phrases, history) for phrases in self.phrases),
         ]
         if 0 < (size := config.no_repeat_ngram_size) <= history.shape[1]:
             parts.append(_completions(_ngrams(history, size), history))
-        if 0 < (size := config.encoder_no_repeat_ngram_size) <= self._sources.shape[1]:
-            parts.append(_completions(_ngrams(self._sources[rows], size), history))
+        if 0 < (size := config.encoder_no_repeat_ngram_size) <= self.sources.shape[1]:
+            parts.append(_completions(_ngrams(self.sources[rows], size), history))
         return np.hstack(parts)
 
     def penalise(self, scores: np.ndarray, ids: np.ndarray, history: np.ndarray, rows: np.ndarray) -> None:
         if self._config.encoder_repetition_penalty != 1:
-            _scale(scores, is_among(ids, self._sources[rows]), 1 / self._config.encoder_repetition_penalty)
+            _scale(scores, is_among(ids, self.sources[rows]), 1 / self._config.encoder_repetition_penalty)
         if self._config.repetition_penalty != 1:
             _scale(scores, is_among(ids, history), self._config.repetition_penalty)
 
@@ -51,8 +51,8 @@ class Rules:
         config = self._config
         if config.repetition_penalty < 1 or config.encoder_repetition_penalty != 1:
             return None
-        most = len(config.end_tokens) + len(config.begin_suppress_tokens or ()) + len(self._always)
-        most += sum(phrases.shape[1] for phrases in self._phrases)
+        most = len(config.end_tokens) + len(config.begin_suppress_tokens or ()) + len(self.always)
+        most += sum(phrases.shape[1] for phrases in self.phrases)
         most += config.longest if config.no_repeat_ngram_size or config.repetition_penalty > 1 else 0
         most += source_width if config.encoder_no_repeat_ngram_size else 0
         return banned + (length if config.repetition_penalty > 1 else 0), most

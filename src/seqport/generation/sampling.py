@@ -1,28 +1,23 @@
-"""Greedy search and sampling: one token at a time, with no going back."""
-
-from collections.abc import Sequence
+"""Sampling: one token at a time, with no going back."""
 
 import numpy as np
 
-from seqport import seeding
 from seqport.generation.candidates import Candidates
 from seqport.generation.config import GenerationConfig
 
 
-def sample(candidates: Candidates, config: GenerationConfig, row_seeds: Sequence[int]) -> list[np.ndarray]:
-    """`num_return_sequences` sequences for each row. Greedy search is sampling from the best token alone."""
-    copies = config.num_return_sequences
-    draws = np.stack([seeding.generator(seed).random((config.longest, copies)) for seed in row_seeds])
+def sample(candidates: Candidates, config: GenerationConfig, draws: np.ndarray) -> list[np.ndarray]:
+    """`draws` are uniform, [rows, longest, copies]."""
+    rows, _, copies = draws.shape
     given = candidates.prompts.shape[1]
-    sequences = np.zeros((len(row_seeds), copies, config.longest), np.int64)
+    sequences = np.zeros((rows, copies, config.longest), np.int64)
     sequences[:, :, :given] = candidates.prompts[:, None]
-    lengths = np.full((len(row_seeds), copies), config.longest)
-    live = np.arange(len(row_seeds))
+    lengths = np.full((rows, copies), config.longest)
+    live = np.arange(rows)
 
     for length in range(given, config.longest):
-        scores, tokens = candidates.best(sequences[live, :, :length], config.top_k if config.do_sample else 1)
-        if config.do_sample:
-            tokens = np.take_along_axis(tokens, _draw(scores, draws[live, length], config), 2)
+        scores, tokens = candidates.best(sequences[live, :, :length], config.top_k)
+        tokens = np.take_along_axis(tokens, _draw(scores, draws[live, length], config), 2)
         sequences[live, :, length] = tokens[:, :, 0]
         ended = np.isin(tokens[:, :, 0], config.end_tokens)
         lengths[live] = np.where(ended, np.minimum(lengths[live], length + 1), lengths[live])

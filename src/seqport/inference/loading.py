@@ -80,6 +80,22 @@ class SavedModel:
         base_folder = hub.model_folder(self.adapter.base, **self.adapter.base_options)
         return self.adapter.load(folder, self._build(self.adapter.base, base_folder, backend, overrides), overrides)
 
+    def load_to_use(self, backend: Backend, dtype: str) -> Any:
+        """With its large matrices held in this dtype. An adapter is merged first, in float32."""
+        if dtype == "float32":
+            return self.load(backend)
+        self.check_supported()
+        if self.source != "builtin":
+            raise UsageError(f"Only a built-in model can be held in {dtype}. Leave `dtype` out.")
+        if self.adapter is None:
+            return self._build(
+                self.name_or_path, hub.model_folder(self.name_or_path, **self.hub_options), backend, {}, dtype
+            )
+        wide = self.load(backend)
+        narrow = families.build(wide.config.to_dict(), backend, wide.state_dict(), dtype=dtype)
+        narrow.generation_config = wide.generation_config
+        return narrow
+
     @functools.cached_property
     def _base_config(self) -> dict[str, Any]:
         own = self.adapter.base_folder if self.adapter else self.folder
@@ -88,11 +104,13 @@ class SavedModel:
         family = families.FAMILIES.get(values.get("model_type", "")) if self.source == "builtin" else None
         return dict(family.defaults if family else {}) | values
 
-    def _build(self, name: str, folder: Path, backend: Backend, overrides: dict[str, Any]) -> EncoderDecoder:
+    def _build(
+        self, name: str, folder: Path, backend: Backend, overrides: dict[str, Any], dtype: str = "float32"
+    ) -> EncoderDecoder:
         values = self._base_config | overrides
         if "feed_forward_proj" in overrides:  # the saved two were derived from the old value
             values = {name: value for name, value in values.items() if name not in ("dense_act_fn", "is_gated_act")}
-        model = families.build(values, backend, read_weights(folder))
+        model = families.build(values, backend, read_weights(folder), dtype=dtype)
         generation = {name: value for name, value in overrides.items() if name in SETTINGS}
         model.generation_config = GenerationConfig.of_model(folder, values).updated(**generation)
         model.name_or_path = name

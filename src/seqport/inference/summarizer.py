@@ -58,6 +58,7 @@ class Summarizer:
         seed: int = 42,
         model_source: str | None = None,
         portable_kernels: bool = False,
+        dtype: Any = None,
         cache_dir: str | Path | None = None,
         revision: str | None = None,
         token: str | None = None,
@@ -76,9 +77,10 @@ class Summarizer:
             generation_settings.check(settings)
             chosen = get_backend(native.prepare(source, backend), device, portable_kernels=portable_kernels)
             tokenizer = saved.load_tokenizer() if tokenizer is None else tokenizer
-            model = saved.load(chosen)
+            model = saved.load_to_use(chosen, chosen.dtype_named(dtype or "float32"))
 
         self.model = native.adopt(model, device)
+        self._dtype = dtype and self.model.backend.dtype_named(dtype)
         self.tokenizer = tokenizer
         self.batch_size = batch_size
         agreement.reconcile(self.model, tokenizer)
@@ -135,7 +137,8 @@ class Summarizer:
 
     def search(self, input_ids: np.ndarray, attention_mask: np.ndarray | None, **settings: Any) -> np.ndarray:
         """The model's own `generate`, on the prepared weights and in its turn."""
-        with TURN:
+        backend = self.model.backend
+        with TURN, backend.autocast(self._dtype or backend.compute_dtype):
             input_ids = agreement.readable(on_host(input_ids), self.model, self.tokenizer)
             generated = self.model.generate(input_ids, attention_mask, **settings, **self._prepared)
         return on_host(getattr(generated, "sequences", generated))

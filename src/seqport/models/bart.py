@@ -7,7 +7,7 @@ import numpy as np
 
 from seqport.backends import Tensor
 from seqport.models.encoder_decoder import EncoderDecoder
-from seqport.models.layers import Attention, Context, Linear, activation_named
+from seqport.models.layers import Attention, Context, Indices, Linear, activation_named
 from seqport.models.parameters import LOGITS_BIAS
 
 logger = logging.getLogger(__name__)
@@ -60,8 +60,9 @@ class Bart(EncoderDecoder):
         self.encoder = BartStack(self, "encoder", source)
         self.decoder = BartStack(self, "decoder", target)
         config.tie_word_embeddings = head is target
+        saved = self.parameters.read(LOGITS_BIAS, (1, config.vocab_size))
         bias = self.parameters.load_constant(LOGITS_BIAS, np.zeros((1, config.vocab_size), np.float32))
-        has_bias = self.backend.to_numpy(bias).any()  # few checkpoints do, and adding it is a pass over the logits
+        has_bias = saved is not None and saved.any()  # few checkpoints do, and adding it is a pass over the logits
         self.lm_head = Linear("lm_head", head, self.backend.reshape(bias, (-1,)) if has_bias else None)
 
     def head(self, hidden: Tensor, context: Context) -> Tensor:
@@ -97,9 +98,13 @@ class BartStack:
         self.layers = [BartLayer(model, f"{self.name}.layers.{index}", side) for index in range(depth)]
         self.first_norm = LayerNorm(model, f"{self.name}.layernorm_embedding") if model.normalises_embeddings else None
         self.last_norm = LayerNorm(model, f"{self.name}.layer_norm") if model.normalises_first else None
+        self.attentions = [part for layer in self.layers for part, _ in layer.sublayers if isinstance(part, Attention)]
 
-    def __call__(self, ids: np.ndarray, context: Context) -> Tensor:
-        x = self._embed(ids) + self.backend.take(self.positions, context.positions + self.position_offset)
+    def __call__(self, ids: Indices, context: Context) -> Tensor:
+        # Looking the pad token up must not train it, though Pegasus starts every target with it.
+        x = context.look_up(self.embeddings, ids, untrained=self.config.pad_token_id)  # [tokens, d_model]
+        x = x * self.config.d_model**0.5 if self.config.scale_embedding else x
+        x = x + context.look_up(self.positions, context.positions + self.position_offset)
         x = context.drop(self.first_norm(x) if self.first_norm else x, self.config.dropout, f"{self.name}.input")
         for layer in self.layers:
             x = context.run(layer, x, layer.name)
@@ -107,14 +112,6 @@ class BartStack:
 
     def position_bias(self, queries: np.ndarray, keys: np.ndarray) -> None:
         return None
-
-    def _embed(self, ids: np.ndarray) -> Tensor:
-        x = self.backend.take(self.embeddings, ids)  # [tokens, d_model]
-        # Looking the pad token up must not train it, though Pegasus starts every target with it.
-        is_pad = ids == self.config.pad_token_id
-        if is_pad.any() or not self.backend.shapes.skips_idle_operations:
-            x = x + (self.backend.stop_gradient(x) - x) * self.backend.asarray(is_pad[:, None].astype(np.float32))
-        return x * self.config.d_model**0.5 if self.config.scale_embedding else x
 
 
 class BartLayer:
@@ -133,7 +130,7 @@ class BartLayer:
     def __call__(self, x: Tensor, context: Context) -> Tensor:
         for sublayer, norm in self.sublayers:
             change = sublayer(norm(x) if self.normalises_first else x, context)
-            change = context.drop(change, self.dropout_rate, f"{sublayer.name}.output")
+            change = context.drop(change, self.dropout_rate, sublayer.name, ".output")
             x = context.backend.add(x, change)
             x = x if self.normalises_first else norm(x)
         return x

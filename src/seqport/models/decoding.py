@@ -5,12 +5,13 @@ those slots, so choosing beams changes the mask, on the host, and moves nothing 
 and values are likewise held once per row, and its beams attend to them together.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 import numpy as np
 
 from seqport.backends import Backend, Tensor
+from seqport.backends.base import Step
 from seqport.models.layers import MASKED, Attention, Context, Linear, Stack, mask_bias
 from seqport.models.sequences import Sequences
 
@@ -26,6 +27,7 @@ class PreparedWeights:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._layers: dict[tuple[Linear, str], Callable[[Tensor], Tensor]] = {}
+        self.steps: dict[Hashable, Step] = {}  # those that were captured with these weights, by their shapes
 
     def project(self, linear: Linear, x: Tensor) -> Tensor:
         key = (linear, self._backend.compute_dtype)

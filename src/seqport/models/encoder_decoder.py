@@ -3,7 +3,8 @@
 import functools
 import logging
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -11,12 +12,14 @@ import numpy as np
 
 from seqport import generation, upstream
 from seqport.backends import IGNORED_LABEL, Tensor, on_host
+from seqport.backends.base import State
 from seqport.collators import decoder_inputs_for
 from seqport.errors import UsageError, check_counts
 from seqport.files import write_json
 from seqport.generation.config import GenerationConfig, settings_of
 from seqport.models.config import ModelConfig
 from seqport.models.decoding import Decoding, PreparedWeights
+from seqport.models.device_decoding import DeviceDecoding
 from seqport.models.dropout import Dropout
 from seqport.models.layers import Context, Linear, Stack
 from seqport.models.module import Module, Seq2SeqOutput
@@ -149,9 +152,9 @@ class EncoderDecoder(Module):
         if self.max_positions is not None and config.longest > self.max_positions:
             _notice_once(f"Summaries end at {self.max_positions} tokens, the model's number of positions.")
             config = config.updated(max_length=self.max_positions)
-        start = functools.partial(self._decoding, prepared or self.prepare_weights(), sources)
+        starter = _Starter(self, prepared or self.prepare_weights(), functools.partial(self._encode, sources))
         with self.backend.no_grad():
-            generated = generation.generate(start, sources.rows, prompts, config, seed)
+            generated = generation.generate(starter, sources.rows, prompts, config, seed)
         return generated if config.return_dict_in_generate else generated.sequences
 
     def prepare_weights(self) -> PreparedWeights:
@@ -204,9 +207,6 @@ class EncoderDecoder(Module):
         source = self._encode(sources, dropout, recompute)
         return Sequences(self.backend, self.decoder, targets, source, dropout, recompute).forward()
 
-    def _decoding(self, prepared: PreparedWeights, sources: Sources, beams: int, steps: int) -> Decoding:
-        return Decoding(self.decoder, self.head, prepared, self._encode(sources), beams, steps)
-
     def _encode(self, sources: Sources, dropout: Dropout | None = None, recompute: bool = False) -> Sequences:
         arguments = (self.backend, self.encoder, sources.rows, None, dropout, recompute)
         if not 0 < sources.window_length < max(map(len, sources.rows)):
@@ -245,6 +245,25 @@ class EncoderDecoder(Module):
                 f"The token id {strays[0]} lies outside the model's vocabulary of {self.config.vocab_size}. "
                 "Use the tokenizer that belongs to this model."
             )
+
+
+@dataclass
+class _Starter:
+    model: EncoderDecoder
+    prepared: PreparedWeights
+    encode: Callable[[], Sequences]
+
+    def __post_init__(self) -> None:
+        self.backend = self.model.backend
+
+    def on_host(self, beams: int, steps: int) -> Decoding:
+        return Decoding(self.model.decoder, self.model.head, self.prepared, self.encode(), beams, steps)
+
+    def on_device(self, beams: int, steps: int) -> tuple[DeviceDecoding, State]:
+        source = self.encode()
+        shape = (len(source.rows), beams, steps)
+        decoding = DeviceDecoding(self.backend, self.model.decoder, self.model.head, self.prepared, shape)
+        return decoding, decoding.start(source)
 
 
 @functools.cache

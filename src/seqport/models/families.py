@@ -34,10 +34,15 @@ def family_of(config: Mapping[str, Any]) -> type[EncoderDecoder]:
 
 
 def build(
-    config: Mapping[str, Any], backend: Backend, weights: Mapping[str, np.ndarray] | None, seed: int = 0
+    config: Mapping[str, Any],
+    backend: Backend,
+    weights: Mapping[str, np.ndarray] | None,
+    seed: int = 0,
+    dtype: str = "float32",
 ) -> EncoderDecoder:
     """Without weights, it gets random ones that are the same on every backend."""
     family = family_of(config)
     values = {**family.defaults, **config}
     values |= {usual: values.pop(other) for other, usual in family.other_names.items() if other in values}
-    return family(ModelConfig(values), GenerationConfig.from_model_config(values), Parameters(backend, weights, seed))
+    parameters = Parameters(backend, weights, seed, dtype)
+    return family(ModelConfig(values), GenerationConfig.from_model_config(values), parameters)

@@ -1,9 +1,9 @@
 """The layers that the model families share. Activations are [tokens, width] throughout."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from seqport.backends import Backend, Tensor
 from seqport.backends.base import Activation
 from seqport.errors import UsageError
 
+Indices: TypeAlias = np.ndarray | Tensor  # on the host or, in a step that stays on the device, there
 MASKED = -3e4  # added to a score, it leaves no weight after softmax, and float16 can still hold it
 
 _ACTIVATIONS: dict[str, Activation] = {"relu": "relu", "gelu": "gelu", "silu": "silu", "swish": "silu"}
@@ -32,7 +33,7 @@ class Context(ABC):
     """One pass through a stack: whole sequences, or one decoding step. The layers cannot tell which."""
 
     backend: Backend
-    positions: np.ndarray  # of each token in its sequence
+    positions: Indices  # of each token in its sequence, or one for them all
 
     @abstractmethod
     def project(self, linear: "Linear", x: Tensor) -> Tensor:
@@ -46,7 +47,12 @@ class Context(ABC):
     def attend_source(self, attention: "Attention", x: Tensor) -> Tensor:
         """Attention to the encoder's output, before the output projection."""
 
-    def drop(self, x: Tensor, rate: float, site: str) -> Tensor:
+    def look_up(self, table: Tensor, indices: Indices, untrained: int | None = None) -> Tensor:
+        """Rows of a table, in float32. The one at `untrained` gets no gradient."""
+        return self.backend.astype(self.backend.take(table, indices), "float32")
+
+    def drop(self, x: Tensor, rate: float, site: str, part: str = "") -> Tensor:
+        """`site` and `part` name the place. They come apart so that compiled layers need not differ by name."""
         return x
 
     def run(self, layer: Callable[[Tensor, "Context"], Tensor], x: Tensor, site: str) -> Tensor:
@@ -57,8 +63,9 @@ class Stack(Protocol):
     """An encoder or a decoder."""
 
     embeddings: Tensor  # [vocabulary, width]
+    attentions: Sequence["Attention"]
 
-    def __call__(self, ids: np.ndarray, context: Context) -> Tensor: ...
+    def __call__(self, ids: Indices, context: Context) -> Tensor: ...
 
     def position_bias(self, queries: np.ndarray, keys: np.ndarray) -> Tensor | None:
         """[rows, heads, queries, keys] for [rows, queries] and [rows, keys] positions, if the family has one."""

@@ -15,6 +15,7 @@ logger = logging.getLogger(__name__)
 
 LOGITS_BIAS = "final_logits_bias"  # saved with the parameters, but not one of them
 TOKEN_TABLES = ("shared.weight", "embed_tokens.weight", "lm_head.weight")
+_ALWAYS_WIDE = (LOGITS_BIAS, "embed_positions.weight", "relative_attention_bias.weight")
 # Old checkpoints hold these, and no version of the models reads them.
 _LEFTOVERS = (".version", "EncDecAttention.relative_attention_bias.weight")
 
@@ -22,8 +23,12 @@ _LEFTOVERS = (".version", "EncDecAttention.relative_attention_bias.weight")
 class Parameters:
     """Hands each layer its tensors, checking their shapes. With nothing saved, they derive from (seed, name)."""
 
-    def __init__(self, backend: Backend, saved: Mapping[str, np.ndarray] | None, seed: int = 0) -> None:
+    def __init__(
+        self, backend: Backend, saved: Mapping[str, np.ndarray] | None, seed: int = 0, dtype: str = "float32"
+    ) -> None:
+        """In another `dtype` than float32 the large matrices are held in it, and cannot be trained."""
         self.backend = backend
+        self.dtype = dtype
         self.tensors: dict[str, Tensor] = {}
         self._saved = saved
         self._seed = seed
@@ -82,7 +87,8 @@ class Parameters:
         return tables
 
     def add(self, name: str, array: np.ndarray) -> Tensor:
-        self.tensors[name] = self.backend.parameter(array)  # widened on the host: a device may lack bfloat16
+        is_large = array.ndim == 2 and not name.endswith(_ALWAYS_WIDE)
+        self.tensors[name] = self._held(array) if is_large else self.backend.parameter(array)
         return self.tensors[name]
 
     def resize_tokens(self, size: int) -> dict[int, Tensor]:
@@ -126,8 +132,17 @@ class Parameters:
             logger.warning("The model has no use for %s in the checkpoint.", _some(unused))
         self._saved = None
 
+    def _held(self, array: np.ndarray) -> Tensor:
+        """Widened on the host first, since a device may lack bfloat16."""
+        if self.dtype == "float32":
+            return self.backend.parameter(array)
+        return self.backend.astype(self.backend.asarray(np.asarray(array, np.float32)), self.dtype)
+
     def _equal(self, array: np.ndarray, tensor: Tensor | None) -> bool:
-        return tensor is None or np.array_equal(np.asarray(array, np.float32), self.backend.to_numpy(tensor))
+        if tensor is None:
+            return True
+        rounded = array if self.dtype == "float32" else self.backend.to_numpy(self._held(array))
+        return np.array_equal(np.asarray(rounded, np.float32), self.backend.to_numpy(tensor))
 
 
 class HostView(LazyArrays):

@@ -31,7 +31,7 @@ class Sequences(Context):
         alike = {self._shape(block): block for block in self.layout.blocks}  # as most windows are
         biases = {shape: self._own_bias(block) for shape, block in alike.items()}
         self._own_biases = [biases[self._shape(block)] for block in self.layout.blocks]
-        self._source_masks = [source.padding_mask(block) for block in source.layout.blocks] if source else []
+        self._source_masks = [self._shared(source.padding_mask(x)) for x in source.layout.blocks] if source else []
         self.output = self.stack(self.layout.pack(self.rows, fill=0), self)  # [tokens, width]
         return self
 
@@ -46,21 +46,28 @@ class Sequences(Context):
         assert self.source is not None
         return self._attend(attention, x, self.source.output, self.source, self._source_masks)
 
-    def drop(self, x: Tensor, rate: float, site: str) -> Tensor:
+    def look_up(self, table: Tensor, indices: np.ndarray, untrained: int | None = None) -> Tensor:
+        backend, x = self.backend, super().look_up(table, indices)
+        is_untrained = indices == untrained
+        if untrained is not None and (is_untrained.any() or not backend.shapes.skips_idle_operations):
+            x = x + (backend.stop_gradient(x) - x) * backend.asarray(is_untrained[:, None].astype(np.float32))
+        return x
+
+    def drop(self, x: Tensor, rate: float, site: str, part: str = "") -> Tensor:
         if self.dropout is None or not rate:
             return x
         if not self.dropout.on_host:
             return self.backend.dropout(x, rate)
         keep = np.zeros(tuple(x.shape), bool)
         for row, (start, length) in enumerate(zip(self.layout.starts, self.layout.lengths, strict=True)):
-            self.dropout.draw(keep[start : start + length], row, site, rate)
+            self.dropout.draw(keep[start : start + length], row, site + part, rate)
         return self.backend.dropout(x, rate, keep)
 
     def run(self, layer: Callable[[Tensor, Context], Tensor], x: Tensor, site: str) -> Tensor:
         def repeatable(x: Tensor) -> Tensor:
             if self.dropout is not None and not self.dropout.on_host:
                 self.dropout.reseed(self.backend, site)
-            return layer(x, self)
+            return self.backend.compiled(type(layer).__call__)(layer, x, self)
 
         return self.backend.recompute(repeatable, x) if self.recompute else repeatable(x)
 
@@ -80,7 +87,10 @@ class Sequences(Context):
         # A causal mask hides the padding too, which is all on the right.
         mask = mask_bias(self.backend, np.tri(block.width)[None, None]) if self.source else self.padding_mask(block)
         bias = self.stack.position_bias(positions, positions)
-        return mask if bias is None else bias if mask is None else self.backend.add(bias, mask)
+        return self._shared(mask) if bias is None else bias if mask is None else self.backend.add(bias, mask)
+
+    def _shared(self, mask: Tensor | None) -> Tensor | None:
+        return None if mask is None else self.backend.shared_bias(mask)
 
     def _attend(
         self, attention: Attention, x: Tensor, memory: Tensor, owner: "Sequences", biases: Sequence[Tensor | None]
@@ -89,7 +99,7 @@ class Sequences(Context):
         key, value = attention.key(memory, owner), attention.value(memory, owner)
         rate = attention.dropout_rate if self.dropout else 0.0
         spans = [
-            Span(len(own.rows), own.width, other.width, bias, self._attention_keep(attention, own, other, owner))
+            Span(own.height, own.width, other.width, bias, self._attention_keep(attention, own, other, owner))
             for own, other, bias in zip(self.layout.blocks, owner.layout.blocks, biases, strict=True)
         ]
         return self.backend.packed_attention(query, key, value, attention.heads, spans, attention.scale, rate)
@@ -97,7 +107,7 @@ class Sequences(Context):
     def _attention_keep(self, attention: Attention, own: Block, other: Block, owner: "Sequences") -> np.ndarray | None:
         if self.dropout is None or not self.dropout.on_host or not attention.dropout_rate:
             return None
-        keep = np.zeros((len(own.rows), attention.heads, own.width, other.width), bool)
+        keep = np.zeros((own.height, attention.heads, own.width, other.width), bool)
         for row, mask in zip(own.rows, keep, strict=True):
             real = mask[:, : self.layout.lengths[row], : owner.layout.lengths[row]]
             self.dropout.draw(real, row, attention.name, attention.dropout_rate)

@@ -8,7 +8,7 @@ import numpy as np
 
 from seqport.backends import Tensor
 from seqport.models.encoder_decoder import EncoderDecoder
-from seqport.models.layers import Attention, Context, Linear, activation_named
+from seqport.models.layers import Attention, Context, Indices, Linear, activation_named
 
 
 class T5(EncoderDecoder):
@@ -87,10 +87,11 @@ class T5Stack:
         )
         self.blocks = [T5Block(model, f"{name}.block.{index}", name == "decoder") for index in range(depth)]
         self.final_norm = T5Norm(model, f"{name}.final_layer_norm")
+        self.attentions = [layer for block in self.blocks for layer in block.layers if isinstance(layer, Attention)]
 
-    def __call__(self, ids: np.ndarray, context: Context) -> Tensor:
+    def __call__(self, ids: Indices, context: Context) -> Tensor:
         rate = self.config.dropout_rate
-        x = context.drop(self.backend.take(self.embeddings, ids), rate, f"{self.name}.input")  # [tokens, d_model]
+        x = context.drop(context.look_up(self.embeddings, ids), rate, f"{self.name}.input")  # [tokens, d_model]
         for block in self.blocks:
             x = context.run(block, x, block.name)
         return context.drop(self.final_norm(x), rate, f"{self.name}.output")
@@ -132,7 +133,7 @@ class T5Block:
 
     def __call__(self, x: Tensor, context: Context) -> Tensor:
         for norm, layer in zip(self.norms, self.layers, strict=True):
-            change = context.drop(layer(norm(x), context), self.dropout_rate, f"{layer.name}.output")
+            change = context.drop(layer(norm(x), context), self.dropout_rate, layer.name, ".output")
             x = context.backend.add(x, change)
         return x
 

@@ -68,7 +68,9 @@ class Settings:
     def backend(self) -> Backend:
         model = self.model
         backend = get_backend(model.backend, model.device, model.static_shapes, model.portable_kernels)
-        self.training.check_precision(backend)
+        if self.training.torch_compile and model.static_shapes is None and not backend.shapes.stays_on_device:
+            backend = get_backend(backend.name, backend.device, static_shapes=True)
+        self.training.apply_to(backend)
         return backend
 
     @property

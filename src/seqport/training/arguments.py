@@ -73,7 +73,7 @@ class Seq2SeqTrainingArguments(metaclass=_TakesUpstreamArguments):
     ignore_data_skip: bool = flag(False, "On resuming, read a stream from its start instead of skipping ahead.")
     seed: int = flag(42, "Decides dropout, sampling, new weights and the order of rows.")
     data_seed: int | None = flag(None, "Decides the order of rows. Default: --seed.")
-    full_determinism: bool = flag(False, "On an accelerator, use the CPU's dropout masks, at a cost in speed.")
+    full_determinism: bool = flag(False, "On an accelerator, use the CPU's dropout masks and repeatable kernels.")
 
     optim: str = flag("adamw_torch", "adamw_torch (or any other spelling of AdamW) or adafactor.")
     learning_rate: float = flag(5e-5, "The peak learning rate.")
@@ -145,6 +145,10 @@ class Seq2SeqTrainingArguments(metaclass=_TakesUpstreamArguments):
     faithfulness_model: str | None = flag(None, "Judge summaries against their sources: google/flan-t5-base, say.")
     faithfulness_prompt: str | None = flag(None, "With {passage} and {sentence}. Default: the judge's preset.")
     faithfulness_answers: list[str] | None = flag(None, "The judge's words for yes and no. Default: its preset's.")
+    tf32: bool | None = flag(None, "Let torch multiply float32 with 10 bits, on Ampere.", nargs="?", const=True)
+    torch_compile: bool = flag(False, "Compile each layer and the decoding step with torch.compile.")
+    torch_compile_backend: str | None = flag(None, "Its backend, such as inductor. Implies --torch_compile.")
+    torch_compile_mode: str | None = flag(None, "Its mode, such as max-autotune-no-cudagraphs. Likewise.")
 
     def __post_init__(self) -> None:
         self.hub_options: dict[str, Any] = {}  # a script's, for the further models that these arguments name
@@ -184,6 +188,21 @@ class Seq2SeqTrainingArguments(metaclass=_TakesUpstreamArguments):
         generation_settings.check(settings)
         return settings
 
+    @property
+    def compile_options(self) -> dict[str, Any] | None:
+        given = {"backend": self.torch_compile_backend, "mode": self.torch_compile_mode}
+        return {name: value for name, value in given.items() if value} if self.torch_compile else None
+
+    def apply_to(self, backend: Backend) -> None:
+        """Refuse what the device cannot do, and switch on what holds for the whole process."""
+        self.check_precision(backend)
+        with backend.compiling(self.compile_options):
+            pass
+        if self.tf32 is not None:
+            backend.allow_tf32(self.tf32)
+        if self.full_determinism and backend.device != "cpu":
+            backend.be_deterministic()
+
     def check_precision(self, backend: Backend) -> None:
         if self.compute_dtype not in backend.dtypes:
             raise UsageError(
@@ -210,6 +229,7 @@ class Seq2SeqTrainingArguments(metaclass=_TakesUpstreamArguments):
             setattr(self, name, getattr(getattr(self, name), "value", getattr(self, name)))  # transformers' enums
         self.report_to = [name for name in as_list(self.report_to) if name != "none"]
         self.predict_with_generate = self.predict_with_generate and not self.prediction_loss_only
+        self.torch_compile = bool(self.torch_compile or self.torch_compile_backend or self.torch_compile_mode)
         self.include_for_metrics = as_list(self.include_for_metrics)
         if isinstance(self.lr_scheduler_kwargs, str):
             self.lr_scheduler_kwargs = _json_object("lr_scheduler_kwargs", self.lr_scheduler_kwargs)
@@ -262,6 +282,10 @@ class Seq2SeqTrainingArguments(metaclass=_TakesUpstreamArguments):
     def _check_combinations(self) -> None:
         if not self.save_safetensors:
             raise UsageError("`save_safetensors=False` is not supported: nothing is saved as a pickle. Leave it out.")
+        if self.torch_compile and self.full_determinism:
+            raise UsageError(
+                "`torch_compile` draws dropout masks of its own, so `full_determinism` cannot hold. Keep one."
+            )
         if self.bf16 and self.fp16:
             raise UsageError("`bf16` and `fp16` exclude each other. Prefer `bf16` where the device has it.")
         for name in ("load_best_model_at_end", "early_stopping_patience"):

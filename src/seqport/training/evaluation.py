@@ -77,7 +77,8 @@ class Evaluator:
         started = time.perf_counter()
         config = self.summarizer.generation_config
         pad = generation_settings.pad_token_id(config, self.summarizer.tokenizer, self.collate)
-        with self.summarizer.model.backend.autocast(self.args.compute_dtype):
+        backend = self.summarizer.model.backend
+        with backend.autocast(self.args.compute_dtype), backend.compiling(self.args.compile_options):
             tally = self._tally(self._last_sources(dataset, pad))
         predictions = self._gathered(tally, "predictions", pad)
         labels = self._gathered(tally, "labels", IGNORED_LABEL)

@@ -5,7 +5,7 @@ import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -30,6 +30,7 @@ class UpdateBatches:
 
     batches: Sequence[tuple[int, Batch]]  # each with the place of its first row among all the rows of the update
     ends_epoch: bool
+    meanwhile: Callable[[], None] = lambda: None  # work for the host, once the device has been given these
 
 
 class Loader(ABC):
@@ -140,6 +141,25 @@ def loader_for(
     if datasets.is_indexed(dataset):
         return RowLoader(dataset, collate, args, ranks, sampler)
     return StreamLoader(dataset, collate, args, ranks)
+
+
+def one_ahead(updates: Iterator[UpdateBatches]) -> Iterator[UpdateBatches]:
+    """Each update collates the next as its `meanwhile`. That needs no thread, so any collator can bear it."""
+    fetched: list[UpdateBatches | Exception | None] = []
+
+    def fetch() -> None:
+        try:
+            fetched[:] = fetched or [next(updates, None)]
+        except Exception as error:  # it belongs to the next step, and this one may have a checkpoint to write
+            fetched.append(error)
+
+    while True:
+        fetch()
+        if (update := fetched.pop()) is None:
+            return
+        if isinstance(update, Exception):
+            raise update
+        yield replace(update, meanwhile=fetch)
 
 
 def _ahead(build: Callable[[int], T], steps: Iterable[int], workers: int) -> Iterator[T]:

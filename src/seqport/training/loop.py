@@ -12,7 +12,7 @@ from seqport.training import callbacks
 from seqport.training.arguments import Seq2SeqTrainingArguments, in_steps
 from seqport.training.checkpointing import Checkpointer
 from seqport.training.evaluation import EvaluationStoppedError, speed_metrics
-from seqport.training.loaders import Loader, UpdateBatches
+from seqport.training.loaders import Loader, UpdateBatches, one_ahead
 from seqport.training.state import LossMean, Progress, TrainerControl, TrainerState
 from seqport.training.updates import Outcome, Updater
 
@@ -35,6 +35,7 @@ class TrainingLoop:
     log: Callable[[Mapping[str, Any]], None]
     evaluate: Callable[[], dict[str, Any]]
     _rows: int = 0
+    _latest: Outcome | None = None
     _resumable_at: int | None = None  # the step of the last whole checkpoint written
 
     def train(self, started: float) -> dict[str, Any]:
@@ -44,6 +45,7 @@ class TrainingLoop:
         while not self.control.should_training_stop:
             self._epoch()
         self._answer_requests(after_step=False)  # a signal may have come during the last checkpoint
+        self._take_outcomes()
         self.updater.check_weights()
         if self.args.load_best_model_at_end:
             self.checkpointer.load_best()
@@ -71,10 +73,11 @@ class TrainingLoop:
         self.notify("on_epoch_begin")
         control.should_epoch_stop = False
         first_step = self.state.global_step
-        for batches in self.loader.epoch(progress.epoch, skip=progress.step_in_epoch):
-            outcome = self._step(batches)
+        updates = self.loader.epoch(progress.epoch, skip=progress.step_in_epoch)
+        for batches in one_ahead(updates) if self.updater.backend.shapes.stays_on_device else updates:
+            self._step(batches)
             if control.should_log:
-                self._log(outcome)
+                self._log()
             if control.should_evaluate:
                 self._evaluate()
             self._answer_requests(after_step=True)
@@ -86,11 +89,12 @@ class TrainingLoop:
                 "once: pass a list or an object that iterates afresh, with rows enough for one update."
             )
 
-    def _step(self, batches: UpdateBatches) -> Outcome:
+    def _step(self, batches: UpdateBatches) -> None:
         state, progress, control = self.state, self.progress, self.control
         self.notify("on_step_begin")
-        outcome = self.updater.update(batches, state.global_step, progress)
-        self._count(outcome, batches.ends_epoch)
+        self.updater.update(batches, state.global_step, progress)
+        self._count(batches.ends_epoch)
+        self._take_outcomes(wait=False)
 
         control.should_training_stop |= state.global_step >= state.max_steps
         control.should_log |= self.args.logging_first_step and state.global_step == 1
@@ -103,21 +107,25 @@ class TrainingLoop:
         if control.should_epoch_stop:
             progress.epoch += 1
             progress.step_in_epoch = 0
-        return outcome
 
-    def _count(self, outcome: Outcome, ends_epoch: bool) -> None:
+    def _count(self, ends_epoch: bool) -> None:
         state, progress = self.state, self.progress
         state.global_step += 1
         progress.step_in_epoch += 1
         share_of_epoch = min(1, progress.step_in_epoch / (self.loader.steps_per_epoch or state.max_steps))
         state.epoch = progress.epoch + (1.0 if ends_epoch else share_of_epoch)
-        state.num_input_tokens_seen += outcome.source_tokens
-        state.total_flos += outcome.source_tokens * self.updater.flos_per_token
-        self._rows += outcome.rows
-        if math.isfinite(outcome.loss):
-            progress.run_loss.add(outcome.loss)
-            progress.unlogged_loss.add(outcome.loss)
-            progress.add_to_curve(state.global_step, outcome.loss, state.max_steps)
+
+    def _take_outcomes(self, wait: bool = True) -> None:
+        state, progress = self.state, self.progress
+        for outcome in self.updater.outcomes(wait):
+            self._latest = outcome
+            state.num_input_tokens_seen += outcome.source_tokens
+            state.total_flos += outcome.source_tokens * self.updater.flos_per_token
+            self._rows += outcome.rows
+            if math.isfinite(outcome.loss):
+                progress.run_loss.add(outcome.loss)
+                progress.unlogged_loss.add(outcome.loss)
+                progress.add_to_curve(outcome.step, outcome.loss, state.max_steps)
 
     def _plan(self, unit: str) -> None:
         args, state, control = self.args, self.state, self.control
@@ -130,7 +138,10 @@ class TrainingLoop:
         control.should_evaluate |= is_due(args.eval_strategy, state.eval_steps) and has_waited
         control.should_save |= is_due(args.save_strategy, state.save_steps)
 
-    def _log(self, outcome: Outcome) -> None:
+    def _log(self) -> None:
+        self._take_outcomes()
+        outcome = self._latest
+        assert outcome is not None
         loss = self.progress.unlogged_loss.value
         self.progress.unlogged_loss = LossMean()
         self.log({"loss": loss, "grad_norm": outcome.grad_norm, "learning_rate": outcome.learning_rate})
@@ -174,6 +185,7 @@ class TrainingLoop:
 
     def _save(self, with_optimizer: bool) -> None:
         step = self.state.global_step
+        self._take_outcomes()
         if self.updater.non_finite_steps:
             logger.warning("No checkpoint at step %d: the loss is not finite.", step)
         elif self._resumable_at != step:

@@ -31,7 +31,9 @@ class Optimizer(ABC):
         for tensor in self.state.values():
             backend.set_trainable(tensor, False)
 
-    def step(self, gradients: Sequence[Tensor], number: int, learning_rate: float, gradient_scale: float) -> None:
+    def step(
+        self, gradients: Sequence[Tensor], number: int, learning_rate: float, gradient_scale: float | Tensor
+    ) -> None:
         """Update number 1, 2, ... from `gradients * gradient_scale`, given in the order of the parameters."""
         self.updates = number
         groups: dict[float, dict[str, Tensor]] = {}
@@ -46,14 +48,14 @@ class Optimizer(ABC):
         """The names and shapes of what is kept for a parameter of this shape."""
 
     @abstractmethod
-    def _update(self, gradients: Mapping[str, Tensor], rate: float, decay: float, scale: float) -> None: ...
+    def _update(self, gradients: Mapping[str, Tensor], rate: float, decay: float, scale: float | Tensor) -> None: ...
 
 
 class AdamW(Optimizer):
     def _slots(self, shape: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
         return {"exp_avg": shape, "exp_avg_sq": shape}
 
-    def _update(self, gradients: Mapping[str, Tensor], rate: float, decay: float, scale: float) -> None:
+    def _update(self, gradients: Mapping[str, Tensor], rate: float, decay: float, scale: float | Tensor) -> None:
         args = self.args
         tensors = [
             (self.parameters[name], gradient, self.state[f"{name}.exp_avg"], self.state[f"{name}.exp_avg_sq"])
@@ -71,11 +73,11 @@ class Adafactor(Optimizer):
             return {"exp_avg_sq": shape}
         return {"exp_avg_sq_row": (*shape[:-1], 1), "exp_avg_sq_col": (*shape[:-2], 1, shape[-1])}
 
-    def _update(self, gradients: Mapping[str, Tensor], rate: float, decay: float, scale: float) -> None:
+    def _update(self, gradients: Mapping[str, Tensor], rate: float, decay: float, scale: float | Tensor) -> None:
         backend = self.backend
         for name, gradient in gradients.items():
             parameter = self.parameters[name]
-            gradient = gradient * scale
+            gradient = backend.scaled(gradient, scale)
             squares = gradient * gradient + 1e-30
             if gradient.ndim < 2:
                 update = gradient / backend.sqrt(self._average(f"{name}.exp_avg_sq", squares))

@@ -25,6 +25,7 @@ from seqport.training import cards, datasets, displays, labels
 from seqport.training.arguments import Seq2SeqTrainingArguments
 from seqport.training.callbacks import Callbacks, EarlyStoppingCallback
 from seqport.training.checkpointing import Checkpointer, describe_run, weight_summary
+from seqport.training.device_updates import DeviceUpdater
 from seqport.training.evaluation import EvalPrediction, Evaluator, PredictionOutput
 from seqport.training.hooks import Hooks
 from seqport.training.loaders import loader_for
@@ -129,7 +130,7 @@ class Seq2SeqTrainer(Hooks):
                 control=self.control,
                 progress=progress,
                 loader=loader,
-                updater=Updater(self.model, self._loss, self.optimizer, self.state.max_steps, self._notify),
+                updater=self._updater(self.optimizer),
                 checkpointer=checkpointer,
                 requests=self._requests,
                 notify=self._notify,
@@ -245,13 +246,17 @@ class Seq2SeqTrainer(Hooks):
 
     def _check_setup(self) -> None:
         args, device = self.args, self.backend.device
-        args.check_precision(self.backend)
+        args.apply_to(self.backend)
         if args.use_cpu and device != "cpu":
             raise UsageError(f"`use_cpu` is set, but the model is on the {device}. Load it with `device='cpu'`.")
         if self.eval_dataset is None and (args.eval_strategy != "no" or args.eval_on_start):
             raise UsageError("Evaluation in training needs an `eval_dataset`. Pass one, or set `eval_strategy='no'`.")
         if self.compute_metrics is not None and not (args.predict_with_generate or args.prediction_loss_only):
             raise UsageError("`compute_metrics` gets generated ids, never logits. Set `predict_with_generate=True`.")
+
+    def _updater(self, optimizer: Optimizer) -> Updater:
+        kind = DeviceUpdater if self.backend.shapes.stays_on_device and not self.args.fp16 else Updater
+        return kind(self.model, self._loss, optimizer, self.state.max_steps, self._notify)
 
     def _load_judge(self) -> Any:
         if not self.args.faithfulness_model:

@@ -23,9 +23,13 @@ SMALLEST_LOSS_SCALE = 2.0**-14
 STEPS_BEFORE_DOUBLING = 2000
 NON_FINITE_PATIENCE = 5
 
+# The gradients, each batch's summed loss, and the numbers of target tokens, rows and source tokens.
+Accumulated = tuple[list[Tensor], list[Tensor], list[float]]
+
 
 @dataclass(frozen=True)
 class Outcome:
+    step: int  # counted from 1
     loss: float
     grad_norm: float  # before clipping
     learning_rate: float
@@ -50,14 +54,17 @@ class Updater:
         options = args.lr_scheduler_kwargs if isinstance(args.lr_scheduler_kwargs, dict) else {}
         warmup = args.get_warmup_steps(self.total_steps)
         self.schedule = Schedule(args.lr_scheduler_type, args.learning_rate, warmup, self.total_steps, options)
+        self._draws_on_host = args.full_determinism or (self.backend.device == "cpu" and not args.torch_compile)
         self.non_finite_steps = 0  # in a row
         self._warned_of_padding = False
+        self._outcomes: list[Outcome] = []
 
-    def update(self, update: UpdateBatches, step: int, progress: Progress) -> Outcome:
+    def update(self, update: UpdateBatches, step: int, progress: Progress) -> None:
         """A step whose gradients are not finite changes nothing, so the weights are never poisoned."""
         progress.loss_scale = (progress.loss_scale or FIRST_LOSS_SCALE) if self.args.fp16 else None
         loss_scale = progress.loss_scale or 1.0
-        gradients, sums = self._accumulate(update, step, loss_scale)
+        gradients, losses, counts = self._accumulate(update, step, loss_scale)
+        sums = [sum(float(self.backend.to_numpy(loss)) for loss in losses), *counts]
         self.backend.ranks.sum_gradients(gradients)
         sums.append(self.args.fp16 and self.backend.overflowed(gradients))
         scaled_loss, tokens, rows, source_tokens, saturated = self.backend.ranks.total(sums).tolist()
@@ -69,21 +76,35 @@ class Updater:
         is_finite = math.isfinite(loss + norm)
         if is_finite and tokens:
             clipping = min(1, self.args.max_grad_norm / (norm + 1e-6)) if self.args.max_grad_norm else 1
-            self.notify("on_pre_optimizer_step")
-            progress.updates += 1
-            self.optimizer.step(gradients, progress.updates, rate, to_mean * clipping)
-            self.notify("on_optimizer_step")
+            self._apply(gradients, progress, rate, to_mean * clipping)
         is_overflow = self.args.fp16 and math.isfinite(loss) and loss_scale > SMALLEST_LOSS_SCALE
         self._count_failures(step, failed=not is_finite and not is_overflow)
         _adjust_loss_scale(progress, is_finite)
-        return Outcome(loss, norm, rate, int(rows), int(source_tokens))
+        self._outcomes.append(Outcome(step + 1, loss, norm, rate, int(rows), int(source_tokens)))
+
+    def outcomes(self, wait: bool) -> list[Outcome]:
+        """Of the updates since the last call. Without `wait`, any that are still on the device are left for later."""
+        known, self._outcomes = self._outcomes, []
+        return known
 
     def check_weights(self) -> None:
         with self.backend.no_grad():
             if not math.isfinite(self.backend.global_norm(list(self.parameters.values()))):
                 raise UsageError(f"The weights are no longer finite, and were not saved. {self._advice()}")
 
-    def _accumulate(self, update: UpdateBatches, step: int, loss_scale: float) -> tuple[list[Tensor], list[float]]:
+    def _apply(self, gradients: list[Tensor], progress: Progress, rate: float, scale: float | Tensor) -> None:
+        self.notify("on_pre_optimizer_step")
+        progress.updates += 1
+        self.optimizer.step(gradients, progress.updates, rate, scale)
+        self.notify("on_optimizer_step")
+
+    def _accumulate(self, update: UpdateBatches, step: int, loss_scale: float) -> Accumulated:
+        with self.backend.weights_fixed(), self.backend.compiling(self.args.compile_options):
+            accumulated = self._passes(update, step, loss_scale)
+        update.meanwhile()
+        return accumulated
+
+    def _passes(self, update: UpdateBatches, step: int, loss_scale: float) -> Accumulated:
         backend, args = self.backend, self.args
         gradients: list[Tensor] = []
         losses = []
@@ -93,7 +114,7 @@ class Updater:
             rows += len(batch["input_ids"])
             source_tokens += batch["attention_mask"].sum() if "attention_mask" in batch else batch["input_ids"].size
             batch = filled(batch, args.per_device_train_batch_size, backend)
-            dropout = Dropout(args.seed, step, first_row, on_host=backend.device == "cpu" or args.full_determinism)
+            dropout = Dropout(args.seed, step, first_row, on_host=self._draws_on_host)
             loss, count, found = self._gradients(batch, dropout, loss_scale)
             losses.append(loss)
             tokens += count
@@ -106,7 +127,7 @@ class Updater:
                 self.notify("on_substep_end")
         # An epoch's last update may leave a rank without rows.
         gradients = gradients or [backend.new_zeros(x, x.shape) for x in self.parameters.values()]
-        return gradients, [sum(float(backend.to_numpy(loss)) for loss in losses), tokens, rows, source_tokens]
+        return gradients, losses, [tokens, rows, source_tokens]
 
     def _gradients(self, batch: Batch, dropout: Dropout, loss_scale: float) -> tuple[Tensor, int, list[Tensor]]:
         count = 0
@@ -114,7 +135,7 @@ class Updater:
         def scaled_loss() -> Tensor:
             nonlocal count
             loss, count = self.compute_loss(self.model, batch, dropout)
-            return loss * loss_scale
+            return loss if loss_scale == 1 else loss * loss_scale
 
         dropout.reseed(self.backend)
         with self.backend.autocast(self.args.compute_dtype):

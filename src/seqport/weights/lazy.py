@@ -1,7 +1,9 @@
 """What every reader of weight files shares: reading on demand, and errors that name the file."""
 
+import importlib
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -41,3 +43,8 @@ def check_present(path: Path) -> None:
 
 def damaged(path: Path, cause: object) -> UsageError:
     return UsageError(f"{path} is truncated or damaged ({str(cause)[:200]}). Download or copy it again.")
+
+
+def numpy_dtype(name: Any) -> np.dtype:
+    """NumPy learns of bfloat16 from a package that is imported only once a file has it."""
+    return np.dtype(importlib.import_module("ml_dtypes").bfloat16 if name == "bfloat16" else name)

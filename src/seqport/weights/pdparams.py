@@ -7,12 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from seqport.weights import inert_pickle
 from seqport.weights.inert_pickle import ByteRange, Call, Refused
-from seqport.weights.lazy import LazyArrays
+from seqport.weights.lazy import LazyArrays, numpy_dtype
 from seqport.weights.stored_array import StoredArray, check_counts
 
 _ARRAY = {"numpy.core.multiarray._reconstruct", "numpy._core.multiarray._reconstruct"}
@@ -20,7 +19,7 @@ _ALLOWED = {*_ARRAY, "numpy.ndarray", "numpy.dtype", "_codecs.encode", "__builti
 _DTYPES: dict[str, Any] = {
     **{code: code for code in ("f8", "f4", "f2", "i8", "i4", "i2", "i1", "u1", "b1")},
     # Paddle has no uint16 of its own: that is how it hands bfloat16 to NumPy.
-    "u2": ml_dtypes.bfloat16,
+    "u2": "bfloat16",
 }
 _INTERNAL_NAMES = "StructuredToParameterName@@"
 
@@ -60,5 +59,5 @@ def _reader(path: Path, name: str, value: Any) -> Callable[[], np.ndarray]:
 def _dtype(name: str, pickled: Any) -> np.dtype:
     match pickled:
         case Call("numpy.dtype", (str(code), *_), (_, "<" | "|", *_)) if code in _DTYPES:
-            return np.dtype(_DTYPES[code])
+            return numpy_dtype(_DTYPES[code])
     raise Refused(f"the entry {name!r}, not an array of little-endian real numbers")

@@ -7,13 +7,12 @@ from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
-import ml_dtypes  # noqa: F401  (teaches NumPy the name "bfloat16", which safetensors looks up)
 import numpy as np
 from safetensors import SafetensorError
 from safetensors._safetensors_rust import safe_open  # mindnlp rebinds the public name to a reader of its own
 from safetensors.numpy import save_file
 
-from seqport.weights.lazy import LazyArrays, check_present, damaged
+from seqport.weights.lazy import LazyArrays, check_present, damaged, numpy_dtype
 
 
 def read_safetensors(path: str | os.PathLike[str]) -> Mapping[str, np.ndarray]:
@@ -32,6 +31,8 @@ def _read_tensor(path: Path, name: str) -> np.ndarray:
     # An open file is mapped, and every page read from it would stay resident until it was closed.
     try:
         with safe_open(path, framework="numpy") as file:
+            if file.get_slice(name).get_dtype() == "BF16":
+                numpy_dtype("bfloat16")  # safetensors looks it up by name
             return file.get_tensor(name)
     except (SafetensorError, OSError) as error:
         raise damaged(path, error) from None

@@ -6,19 +6,18 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from seqport.weights import inert_pickle
 from seqport.weights.inert_pickle import ByteRange, Call, Global, PersistentId, Refused
-from seqport.weights.lazy import LazyArrays
+from seqport.weights.lazy import LazyArrays, numpy_dtype
 from seqport.weights.stored_array import StoredArray
 
 _DTYPES: dict[str, Any] = {
     "torch.DoubleStorage": np.float64,
     "torch.FloatStorage": np.float32,
     "torch.HalfStorage": np.float16,
-    "torch.BFloat16Storage": ml_dtypes.bfloat16,
+    "torch.BFloat16Storage": "bfloat16",
     "torch.LongStorage": np.int64,
     "torch.IntStorage": np.int32,
     "torch.ShortStorage": np.int16,
@@ -130,5 +129,5 @@ def _tensor(name: str, value: Any) -> _Tensor:
     match storage:
         # The legacy format ends with a view of another storage, None since torch 0.4.
         case PersistentId(("storage", Global(kind), str(key), _device, _size, *view)) if not any(view):
-            return _Tensor(key, np.dtype(_DTYPES[kind]), tuple(shape), tuple(strides), offset)
+            return _Tensor(key, numpy_dtype(_DTYPES[kind]), tuple(shape), tuple(strides), offset)
     raise ValueError(f"the storage of {name!r} is malformed")

@@ -79,14 +79,14 @@ class TorchCpuBackend(CpuKernels, TorchBackend):
 
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         if self._mkl_is_slow():
-            return _OneDnnLinear.apply(x.float(), weight.contiguous(), bias)
+            return _OneDnnLinear.apply(x.float(), weight.float().contiguous(), bias)
         return super().linear(x, weight, bias)
 
     def prepare_linear(self, weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
         if not _HAS_ONEDNN or self.compute_dtype != "float32":
             return super().prepare_linear(weight, bias)
         # Otherwise the library repacks the weight on every call, which for a few rows is most of the work.
-        packed = torch.ops.mkldnn._reorder_linear_weight(weight.detach().contiguous(), 32)
+        packed = torch.ops.mkldnn._reorder_linear_weight(weight.detach().float().contiguous(), 32)
         return lambda x: _onednn_linear(x.float(), packed, bias)
 
     def prepare_attention(self, key: Tensor, value: Tensor) -> list[Tensor]:

@@ -1,0 +1,37 @@
+"""Replaying a step as a CUDA graph, which launches all its kernels in one call."""
+
+from collections.abc import Callable
+
+import torch
+
+from seqport.backends.base import State, Step
+
+Recorder = Callable[[Callable[[], None]], Callable[[], None]]
+
+
+class Replay:
+    """A graph knows its tensors by their addresses, so the state lives in one set, and each step writes over it."""
+
+    def __init__(self, step: Step, state: State, record: Recorder) -> None:
+        self._state = {name: x.contiguous() for name, x in state.items()}
+        self._step = step  # whose constant tensors the graph reads
+        step(self._state)  # so that nothing is compiled or allocated for the first time while recording
+        self._replay = record(lambda: self._take(step(self._state)))
+
+    def __call__(self, state: State) -> State:
+        self._take(state)
+        self._replay()
+        return self._state
+
+    def _take(self, state: State) -> None:
+        for name, own in self._state.items():
+            if state[name] is not own:
+                own.copy_(state[name])
+
+
+def record_on_cuda(work: Callable[[], None]) -> Callable[[], None]:
+    """The work is not done until it is replayed."""
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, capture_error_mode="thread_local"):  # NCCL's watchdog may make calls meanwhile
+        work()
+    return graph.replay

@@ -1,0 +1,186 @@
+"""Greedy search, sampling and beam search as steps from one state to the next. The host's are their reference."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable
+from typing import Protocol
+
+import numpy as np
+
+from seqport.backends import Backend, Tensor
+from seqport.backends.base import State, Step
+from seqport.generation.config import GenerationConfig
+from seqport.generation.device_rules import DeviceRules
+from seqport.generation.rules import NO_TOKEN
+
+Found = tuple[list[np.ndarray], np.ndarray | None]  # sequences and, from beams, their scores
+
+
+class DeviceDecoder(Protocol):
+    """Its state has the "place", [1], of the token to be fed next."""
+
+    backend: Backend
+    rows: int
+    beams: int
+    vocabulary: int
+    captured: dict[Hashable, Step]  # a place to keep steps for as long as the weights stay as they are
+
+    def step(self, state: State, tokens: Tensor) -> tuple[Tensor, State]: ...
+
+    def follow(self, state: State, parents: Tensor) -> State: ...
+
+
+class Search(ABC):
+    """Its state has a "history", [rows * beams, longest], that moves left, and a "done" that is 1 at each end."""
+
+    def __init__(self, decoder: DeviceDecoder, config: GenerationConfig, rules: DeviceRules, given: int) -> None:
+        """`given` is the length of the prompts."""
+        self.decoder = decoder
+        self.backend = decoder.backend
+        self.config = config
+        self.rules = rules
+        self.given = given
+
+    def start(self, prompts: np.ndarray, draws: np.ndarray) -> State:
+        room = [(0, 0), (self.config.longest - self.given, 0)]
+        history = np.pad(prompts, room, constant_values=NO_TOKEN).repeat(self.decoder.beams, 0)
+        return {"history": self.rules.indices(history), "faults": self.floats(np.zeros(1))}
+
+    def step(self, state: State) -> State:
+        backend = self.backend
+        logits, fed = self.decoder.step(state, state["history"][:, -1])
+        logits = backend.astype(logits, "float32")
+        faults = state["faults"] + backend.sum(backend.astype(~(logits < np.inf), "float32"))
+        scores = self.rules.apply(backend.log_softmax(logits) if self.config.num_beams > 1 else logits, state)
+        return self.choose(scores, state["place"], fed | {"faults": faults})
+
+    @abstractmethod
+    def choose(self, scores: Tensor, place: Tensor, state: State) -> State: ...
+
+    @abstractmethod
+    def found(self, state: State) -> Found: ...
+
+    def floats(self, values: np.ndarray) -> Tensor:
+        return self.backend.asarray(values.astype(np.float32))
+
+    def is_end(self, tokens: Tensor) -> Tensor:
+        ends = tokens == (self.config.end_tokens or [NO_TOKEN])[0]
+        for end in self.config.end_tokens[1:]:
+            ends = ends | (tokens == end)
+        return ends
+
+    def appended(self, history: Tensor, tokens: Tensor) -> Tensor:
+        return self.backend.concat([history[:, 1:], self.backend.reshape(tokens, (-1, 1))], 1)
+
+    def pick(self, x: Tensor, places: Tensor) -> Tensor:
+        """The values at places in the flattened `x`, in the shape of the places."""
+        backend = self.backend
+        return backend.reshape(backend.gather(_flat(backend, x), _flat(backend, places), 0), places.shape)
+
+
+class Greedy(Search):
+    def start(self, prompts: np.ndarray, draws: np.ndarray) -> State:
+        done = self.floats(np.zeros((len(prompts) * self.decoder.beams, 1)))
+        return super().start(prompts, draws) | {"done": done}
+
+    def choose(self, scores: Tensor, place: Tensor, state: State) -> State:
+        tokens = self.tokens(scores, place, state)
+        done = self.backend.fill(state["done"], self.is_end(tokens), 1.0)
+        return state | {"history": self.appended(state["history"], tokens), "done": done}
+
+    def tokens(self, scores: Tensor, place: Tensor, state: State) -> Tensor:
+        return self.backend.argmax(scores)
+
+    def found(self, state: State) -> Found:
+        rows = [row[row != NO_TOKEN] for row in self.backend.to_numpy(state["history"])]
+        ends = (np.flatnonzero(np.isin(row[self.given :], self.config.end_tokens)) for row in rows)
+        return [row[: self.given + end[0] + 1] if len(end) else row for row, end in zip(rows, ends, strict=True)], None
+
+
+class Sampling(Greedy):
+    def __init__(self, decoder: DeviceDecoder, config: GenerationConfig, rules: DeviceRules, given: int) -> None:
+        super().__init__(decoder, config, rules, given)
+        self._count = min(config.top_k or decoder.vocabulary, decoder.vocabulary)
+        self._firsts = rules.indices(np.arange(decoder.rows * decoder.beams)[:, None] * self._count)
+
+    def start(self, prompts: np.ndarray, draws: np.ndarray) -> State:
+        by_place = draws.transpose(0, 2, 1).reshape(-1, self.config.longest)[:, 1:]
+        return super().start(prompts, draws) | {"draws": self.floats(by_place)}
+
+    def tokens(self, scores: Tensor, place: Tensor, state: State) -> Tensor:
+        backend = self.backend
+        best, tokens = backend.largest(scores, self._count)
+        totals = backend.cumsum(backend.softmax(best / self.config.temperature))
+        kept = self.pick(totals, self._first_to_reach(totals, totals[:, -1:] * self.config.top_p))
+        return self.pick(tokens, self._first_to_reach(totals, backend.gather(state["draws"], place, 1) * kept))
+
+    def _first_to_reach(self, totals: Tensor, goal: Tensor) -> Tensor:
+        backend = self.backend
+        short = backend.sum(backend.astype(totals < goal, "float32"), 1)
+        return backend.astype(short, backend.index_dtype) + self._firsts
+
+
+class Beams(Search):
+    """Each row's best ended hypotheses are kept beside its beams. A score of minus infinity marks a free place."""
+
+    def __init__(self, decoder: DeviceDecoder, config: GenerationConfig, rules: DeviceRules, given: int) -> None:
+        super().__init__(decoder, config, rules, given)
+        beams = config.num_beams
+        self._width = width = min(beams * max(2, 1 + len(config.end_tokens)), beams * decoder.vocabulary)
+        rows = np.arange(decoder.rows)[:, None]
+        self._first_beams, self._first_candidates = rules.indices(rows * beams), rules.indices(rows * width)
+        self._first_hypotheses = rules.indices(rows * 2 * beams)
+        self._ranks = self.floats(np.tile(-np.arange(width), (decoder.rows, 1)))
+
+        generated = np.maximum(np.arange(1, config.longest) + 1 - given, 1).astype(np.float64)  # by place
+        hoped = generated[-1] if config.early_stopping == "never" and config.length_penalty > 0 else generated
+        self._divisors = self.floats(generated**config.length_penalty)
+        self._hoped_divisors = self.floats(np.broadcast_to(hoped, generated.shape) ** config.length_penalty)
+
+    def start(self, prompts: np.ndarray, draws: np.ndarray) -> State:
+        shape = (len(prompts), self.config.num_beams)
+        totals = np.where(np.arange(shape[1]), -1e9, np.zeros(shape))  # they start out the same, so only one branches
+        state = super().start(prompts, draws) | {"totals": self.floats(totals.reshape(-1, 1))}
+        state |= {"ended": self.backend.clone(state["history"]), "ended scores": self.floats(np.full(shape, -np.inf))}
+        return state | {"done": self.floats(np.zeros((shape[0], 1)))}
+
+    def choose(self, scores: Tensor, place: Tensor, state: State) -> State:
+        backend, vocabulary = self.backend, self.decoder.vocabulary
+        totals, best = backend.largest(backend.reshape(scores + state["totals"], (self.decoder.rows, -1)), self._width)
+        own_parents = best // vocabulary
+        tokens, parents = best - own_parents * vocabulary, own_parents + self._first_beams
+        history = self.appended(backend.gather(state["history"], _flat(backend, parents), 0), tokens)
+        ends = self.is_end(tokens) | (place == self.config.longest - 2)
+        state = state | self._with_ended(state, history, totals / backend.gather(self._divisors, place, 0), ends)
+
+        order = backend.where(ends, self._ranks - float(self._width), self._ranks)
+        going_on = backend.largest(order, self.config.num_beams)[1] + self._first_candidates
+        totals = self.pick(totals, going_on)
+        state = self.decoder.follow(state, _flat(backend, self.pick(parents, going_on)))
+        state |= {"history": backend.gather(history, _flat(backend, going_on), 0)}
+        return state | {"totals": backend.reshape(totals, (-1, 1)), "done": self._done(state, totals[:, :1], place)}
+
+    def found(self, state: State) -> Found:
+        count = self.config.num_return_sequences
+        ended = self.backend.to_numpy(state["ended"]).reshape(self.decoder.rows, -1, self.config.longest)[:, :count]
+        scores = self.backend.to_numpy(state["ended scores"])[:, :count].flatten()
+        return [row[row != NO_TOKEN] for row in ended.reshape(-1, self.config.longest)], scores
+
+    def _with_ended(self, state: State, history: Tensor, scores: Tensor, ends: Tensor) -> State:
+        """Only an end among a row's first candidates counts, and none once the row is done."""
+        backend, rows, beams = self.backend, self.decoder.rows, self.config.num_beams
+        new = backend.fill(scores[:, :beams], ~ends[:, :beams] | (state["done"] > 0), -np.inf)
+        kept, places = backend.largest(backend.concat([state["ended scores"], new], 1), beams)
+        parts = [backend.reshape(x, (rows, -1, self.config.longest))[:, :beams] for x in (state["ended"], history)]
+        both = backend.reshape(backend.concat(parts, 1), (-1, self.config.longest))
+        return {"ended scores": kept, "ended": backend.gather(both, _flat(backend, places + self._first_hypotheses), 0)}
+
+    def _done(self, state: State, best_total: Tensor, place: Tensor) -> Tensor:
+        worst = state["ended scores"][:, -1:]
+        is_done = worst > -np.inf
+        if self.config.early_stopping is not True:
+            is_done = is_done & (best_total / self.backend.gather(self._hoped_divisors, place, 0) <= worst)
+        return self.backend.fill(state["done"], is_done, 1.0)
+
+
+def _flat(backend: Backend, x: Tensor) -> Tensor:
+    return backend.reshape(x, (-1,))

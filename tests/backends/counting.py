@@ -1,0 +1,89 @@
+"""What a step costs an accelerator, counted on a CPU: the operators that it dispatches and the values that it reads."""
+
+import contextlib
+from collections import Counter
+
+import pytest
+import torch
+from torch.nn import functional
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+
+from seqport.backends.shapes import ShapePolicy
+from seqport.backends.torch import TorchBackend
+
+LAUNCH_NOTHING = ("_unsafe_view", "empty", "new_empty", "_record_function", "detach")
+READS = ("_local_scalar_dense", "nonzero", "masked_select", "equal", "is_nonzero")
+
+
+def as_a_gpu(place="cpu"):
+    backend = TorchBackend("cpu", static_shapes=False)
+    backend.device, backend.shapes, backend.place = "gpu", ShapePolicy(), torch.device(place)
+    return backend
+
+
+class Tally(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.counts = Counter()
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        name = operator.overloadpacket.__name__
+        if name in READS or name == "lift_fresh":
+            self.counts["reads" if name in READS else "uploads"] += 1
+        elif not operator.is_view and not name.startswith(LAUNCH_NOTHING):
+            self.counts["operators"] += 1
+        if name == "_to_copy" and args[0].is_leaf and args[0].requires_grad:
+            self.counts["weights cast"] += 1
+        return operator(*args, **(kwargs or {}))
+
+
+@contextlib.contextmanager
+def tallied():
+    """Attention and dropout count once each way for everyone, as CUDA has one kernel for each."""
+    tally, attend = Tally(), functional.scaled_dot_product_attention
+
+    class Fused(torch.autograd.Function):
+        @staticmethod
+        def forward(context, options, *tensors):
+            tally.counts["operators"] += 1
+            context.tensors = tensors
+            with _disable_current_modes():  # CUDA's leaves each token's heads side by side
+                return attend(*tensors, **options).transpose(1, 2).contiguous().transpose(1, 2)
+
+        @staticmethod
+        def backward(context, gradient):
+            tally.counts["operators"] += 1
+            with _disable_current_modes():
+                return None, *(
+                    torch.zeros_like(x) if x is not None and x.requires_grad else None for x in context.tensors
+                )
+
+    def attention(query, key, value, attn_mask=None, dropout_p=0.0, **options):
+        return Fused.apply(options, query, key, value, attn_mask)
+
+    def dropout(x, p=0.5, training=True, inplace=False):
+        return torch.native_dropout(x, p, True)[0] if p and training else x
+
+    def reading(method):
+        return lambda *given: tally.counts.update(reads=1) or method(*given)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(functional, "scaled_dot_product_attention", attention)
+        patch.setattr(functional, "dropout", dropout)
+        for name in ("cpu", "tolist"):
+            patch.setattr(torch.Tensor, name, reading(getattr(torch.Tensor, name)))
+        with tally:
+            yield tally.counts
+
+
+def count(work):
+    work()
+    with tallied() as counts:
+        work()
+    return counts
+
+
+def count_a_decoding_step(generate):
+    """The difference between two lengths, which leaves the encoder out."""
+    short, long = (count(lambda n=n: generate(max_new_tokens=n, min_new_tokens=n)) for n in (8, 24))
+    return Counter({name: (long[name] - short[name]) / 16 for name in long})

@@ -1,0 +1,230 @@
+"""The path of a GPU on torch, proven as far as it can be without one."""
+
+import numpy as np
+import pytest
+import torch
+
+from seqport import AutoModelForSeq2SeqLM, Seq2SeqTrainingArguments, UsageError, get_backend
+from seqport.backends import environment
+from seqport.generation import on_device
+from seqport.training.device_updates import DeviceUpdater
+from seqport.training.loaders import UpdateBatches
+from seqport.training.optimizers import create_optimizer
+from seqport.training.state import Progress
+from tests import reference
+from tests.devices import tiny
+from tests.devices.test_decoding import SETTINGS, batch_of, by_the_host
+from tests.rows import collate, random_rows
+
+# The layers and heads of the real models. Their widths change no count.
+T5_SMALL = {"model_type": "t5", "num_layers": 6, "num_heads": 8, "d_model": 32, "d_kv": 4, "d_ff": 32}
+BART_BASE = {"model_type": "bart", "d_model": 48, "attention_dropout": 0.1, "activation_dropout": 0.1}
+for side in ("encoder", "decoder"):
+    BART_BASE |= {f"{side}_layers": 6, f"{side}_attention_heads": 12, f"{side}_ffn_dim": 32}
+CONFIGS = {"t5-small": T5_SMALL | {"decoder_start_token_id": 0}, "bart-base": BART_BASE}
+ROWS = random_rows(4)
+
+
+@pytest.fixture
+def counting():
+    from tests.backends import counting
+
+    return counting
+
+
+def update_of(model, batches=1, **settings):
+    args = Seq2SeqTrainingArguments(per_device_train_batch_size=4, weight_decay=0.01, **settings)
+    optimizer = create_optimizer(model.backend, model.trainable_parameters(), args)
+    updater = DeviceUpdater(
+        model, lambda m, batch, dropout: m.loss(batch, dropout=dropout), optimizer, 9, lambda _: None
+    )
+    return lambda: updater.update(UpdateBatches([(0, collate(model, ROWS))] * batches, False), 0, Progress())
+
+
+def pair_of(name, backend):
+    import transformers
+
+    values = CONFIGS[name] | {"vocab_size": 47}
+    ours = AutoModelForSeq2SeqLM.from_config(values, backend=backend)
+    config = transformers.AutoConfig.for_model(values.pop("model_type"), **values)
+    return ours, transformers.AutoModelForSeq2SeqLM.from_config(config)
+
+
+@pytest.mark.parametrize("half", [False, True], ids=["float32", "bfloat16"])
+@pytest.mark.parametrize("name", CONFIGS)
+def test_a_training_step_has_fewer_operators_than_in_transformers_and_no_read(counting, name, half):
+    model, peer = pair_of(name, counting.as_a_gpu())
+    optimizer = torch.optim.AdamW(peer.parameters(), fused=True)
+
+    def their_step():
+        with torch.autocast("cpu", torch.bfloat16, enabled=half):
+            loss = peer(**reference.tensors(collate(model, ROWS)), use_cache=False).loss
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(peer.parameters(), 1.0, foreach=True)
+        optimizer.step()
+        optimizer.zero_grad()
+
+    ours, theirs = counting.count(update_of(model, bf16=half)), counting.count(their_step)
+    print(f"{name} training: {dict(ours)} against {dict(theirs)}")
+    assert 0 < ours["operators"] < theirs["operators"]
+    assert ours["reads"] == 0
+
+
+@pytest.mark.parametrize("beams", [1, 4])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("name", CONFIGS)
+def test_a_decoding_step_has_fewer_operators_and_reads_once_in_eight(counting, name, dtype, beams):
+    model, peer = pair_of(name, counting.as_a_gpu())
+    batch = batch_of(model)
+    with model.backend.autocast(dtype):
+        ours = counting.count_a_decoding_step(lambda **n: model.generate(**batch, num_beams=beams, **n))
+    with torch.autocast("cpu", torch.bfloat16, enabled=dtype != "float32"):
+        tensors = reference.tensors(batch)
+        theirs = counting.count_a_decoding_step(lambda **n: peer.eval().generate(**tensors, num_beams=beams, **n))
+    print(f"{name} {beams} beams: {dict(ours)} against {dict(theirs)}")
+    assert 0 < ours["operators"] < theirs["operators"]
+    assert (ours["reads"], ours["uploads"], ours["weights cast"]) == (1 / 8, 0, 0)
+
+
+def test_weights_are_cast_once_an_update_however_many_batches_it_has(counting):
+    model = tiny.model(counting.as_a_gpu())
+    casts = [counting.count(update_of(model, batches, bf16=True))["weights cast"] for batches in (1, 3)]
+    assert casts == [len(model.linears) + 1] * 2
+
+
+def test_shared_casts_give_the_gradients_of_separate_ones(counting):
+    from tests.rows import loss_and_gradients
+
+    model = tiny.model(counting.as_a_gpu())
+    batch = collate(model, ROWS)
+    with model.backend.autocast("bfloat16"):
+        expected = loss_and_gradients(model, batch)[1]
+        with model.backend.weights_fixed():
+            with model.backend.no_grad():
+                model.loss(batch)
+            for _ in range(2):  # the tied table's two gradients are summed in another order
+                assert reference.relative_error(loss_and_gradients(model, batch)[1], expected) < 1e-7
+
+
+@pytest.fixture
+def first_step(monkeypatch):
+    """A call of `generate` as far as its first step: the search and its state."""
+
+    class Reached(Exception):
+        pass
+
+    def stop(*arguments):
+        raise Reached(arguments)
+
+    def reach(model, **settings):
+        with monkeypatch.context() as patch, pytest.raises(Reached) as reached:
+            patch.setattr(on_device, "_repeatable", stop)
+            model.generate(**batch_of(model), **settings | {"max_length": 9})
+        return reached.value.args[0]
+
+    return reach
+
+
+@pytest.mark.parametrize("family", ["t5", "pegasus"])
+def test_training_and_decoding_run_on_meta_tensors_and_meet_no_tensor_of_the_host(counting, family, first_step):
+    """A meta tensor has no values, so reading one back raises."""
+
+    class Strict(counting.TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            tensors = [x for x in torch.utils._pytree.tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
+            assert len({x.device for x in tensors}) < 2, operator
+            return operator(*args, **(kwargs or {}))
+
+    model = tiny.model(counting.as_a_gpu("meta"), family, dropout=0.1)
+    with Strict():
+        update_of(model, 2, bf16=True)()
+        update_of(model, optim="adafactor")()
+        for settings in SETTINGS.values():
+            search, state = first_step(model, **settings)
+            after = search.step(state)
+            assert [(name, x.shape, x.dtype) for name, x in after.items()] == [
+                (name, x.shape, x.dtype) for name, x in state.items()
+            ]
+    with pytest.raises(NotImplementedError):
+        model.backend.to_numpy(after["done"])
+
+
+@pytest.mark.parametrize(("family", "name"), [("t5", "beams"), ("pegasus", "greedy"), ("bart", "samples")])
+def test_the_decoding_step_traces_as_one_graph(counting, family, name, first_step):
+    graphs = []
+    search, state = first_step(tiny.model(counting.as_a_gpu(), family), **SETTINGS[name])
+    torch.compiler.reset()
+    step = torch.compile(search.step, fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph)
+    with torch.no_grad():
+        expected = state
+        for _ in range(3):
+            expected = search.step({name: x.clone() for name, x in expected.items()})
+            state = step(state)
+    assert len(graphs) == 1
+    assert torch.equal(state["history"], expected["history"])
+
+
+@pytest.mark.parametrize("name", ["greedy", "beams", "penalties", "samples"])
+def test_a_recording_of_the_step_serves_later_batches(counting, name):
+    """As a CUDA graph does, the recording repeats operators on the tensors that it saw, and runs none of our code."""
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    from seqport.backends.cuda_graphs import Replay
+
+    def capture(step, state):
+        before = {name: x.clone() for name, x in state.items()}
+        replay = Replay(step, state, lambda work: make_fx(work)())
+        replay._take(before)  # unlike CUDA, make_fx does the work that it records
+        state.update(replay._state)
+        return replay
+
+    model = tiny.model(counting.as_a_gpu())
+    model.backend.captures, model.backend.capture = True, capture
+    prepared, settings = model.prepare_weights(), SETTINGS[name] | {"max_length": 10}
+    for batch in (batch_of(model, seed) for seed in range(3)):
+        found = model.generate(**batch, **settings, prepared=prepared)
+        np.testing.assert_array_equal(found, by_the_host(model, batch, **settings))
+    assert [type(step) for step in prepared.steps.values()] == [Replay]
+
+
+def test_torch_compile_compiles_each_kind_of_layer_once_and_changes_no_result(tmp_path):
+    from torch._dynamo.utils import counters
+
+    def results(name, **settings):
+        model = tiny.model(get_backend("torch", "cpu", static_shapes=True), "bart")
+        rows = random_rows(4, source=(9, 16))
+        trainer = tiny.trainer(model, tmp_path / name, rows, max_steps=3, **settings)
+        trainer.train()
+        return tiny.logged(trainer), trainer.predict([{"input_ids": row["input_ids"]} for row in rows]).predictions
+
+    torch.compiler.reset()
+    counters.clear()
+    (losses, ids), (expected_losses, expected_ids) = results("a", torch_compile_backend="aot_eager"), results("b")
+    assert losses == pytest.approx(expected_losses, abs=1e-5)
+    np.testing.assert_array_equal(ids, expected_ids)
+    assert not counters["graph_break"]
+    assert counters["stats"]["unique_graphs"] == 4  # each side's layer in training, the encoder's after, and the step
+
+
+def test_what_a_device_cannot_do_is_refused_by_name(backend, tmp_path):
+    for setting in ("tf32", "torch_compile"):
+        with pytest.raises(UsageError, match=f"`{setting}`"):
+            tiny.trainer(tiny.model(get_backend(backend.name, "cpu")), tmp_path, ROWS, **{setting: True})
+
+
+def test_tf32_sets_torchs_precision_on_a_gpu(counting):
+    try:
+        Seq2SeqTrainingArguments(tf32=True).apply_to(counting.as_a_gpu())
+        assert torch.backends.cuda.matmul.allow_tf32
+    finally:
+        Seq2SeqTrainingArguments(tf32=False).apply_to(counting.as_a_gpu())
+    assert not torch.backends.cuda.matmul.allow_tf32
+
+
+@pytest.mark.parametrize("variables", [{"RANK_TABLE_FILE": "t.json", "RANK_SIZE": "8"}, {"OMPI_COMM_WORLD_SIZE": "2"}])
+def test_a_rank_of_mindspores_older_launchers_is_pointed_to_msrun(monkeypatch, variables):
+    environment.check_launcher()
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(UsageError, match="msrun"):
+        environment.check_launcher()

@@ -1,0 +1,77 @@
+"""Updates that read nothing back, against those that read their loss at every step."""
+
+import math
+
+import numpy as np
+import pytest
+
+from seqport import TrainerCallback, UsageError
+from tests.devices import tiny
+from tests.rows import random_rows
+
+ROWS = random_rows(8, source=(9, 16))
+
+
+class Events(TrainerCallback):
+    def __init__(self, events):
+        self.events = events
+
+    def on_step_begin(self, args, state, control, **details):
+        self.events.append("step")
+
+    def on_optimizer_step(self, args, state, control, **details):
+        self.events.append("update")
+
+
+@pytest.mark.parametrize("optim", ["adamw_torch", "adafactor"])
+def test_losses_norms_and_counts_are_those_of_the_host(on_device, optim, tmp_path, monkeypatch):
+    def history(name):
+        settings = {"max_steps": 4, "logging_steps": 2, "per_device_train_batch_size": 2, "max_grad_norm": 2.0}
+        model = tiny.model(on_device)
+        trainer = tiny.trainer(model, tmp_path / name, ROWS, gradient_accumulation_steps=2, optim=optim, **settings)
+        trainer.train()
+        return [*tiny.logged(trainer), *tiny.logged(trainer, "grad_norm"), trainer.state.num_input_tokens_seen]
+
+    found = history("device")
+    monkeypatch.setattr(on_device.shapes, "stays_on_device", False)
+    assert found == pytest.approx(history("host"), rel=1e-4)
+
+
+def test_only_a_step_that_logs_reads_back_and_the_next_batch_is_collated_meanwhile(on_device, tmp_path, monkeypatch):
+    events, read = [], on_device.to_numpy
+    trainer = tiny.trainer(tiny.model(on_device), tmp_path, ROWS * 2, [Events(events)], max_steps=4, logging_steps=3)
+    collate = trainer.data_collator
+    trainer.data_collator = lambda rows: events.append("collate") or collate(rows)
+    monkeypatch.setitem(vars(on_device), "to_numpy", lambda x: events.append("read") or read(x))
+    trainer.train()
+    assert events[:13] == ["collate", *["step", "collate", "update"] * 3, "read", "step", "update"]
+
+
+@pytest.mark.parametrize("optim", ["adamw_torch", "adafactor"])
+def test_a_step_that_is_not_finite_poisons_no_weight_and_five_stop_the_run(on_device, optim, tmp_path, caplog):
+    def trainer_failing_at(steps, name):
+        trainer = tiny.trainer(tiny.model(on_device), tmp_path / name, ROWS, max_steps=6, logging_steps=6, optim=optim)
+        loss = trainer.model.loss
+
+        def failing(batch, **options):
+            total, count = loss(batch, **options)
+            return total * (math.nan if options["dropout"].step in steps else 1.0), count
+
+        trainer.model.loss = failing
+        return trainer
+
+    trainer = trainer_failing_at({0, 2}, "twice")
+    assert math.isfinite(trainer.train().training_loss)
+    assert all(np.isfinite(weight).all() for weight in trainer.model.state_dict().values())
+    assert "Step 1 was skipped" in caplog.text
+    assert "Step 3 was skipped" in caplog.text
+    with pytest.raises(UsageError, match="not finite for 5 steps"):
+        trainer_failing_at(range(6), "always").train()
+
+
+def test_seeding_dropout_leaves_numpys_generator_alone(on_device):
+    np.random.seed(1)
+    expected = np.random.random()
+    np.random.seed(1)
+    on_device.seed(5)
+    assert np.random.random() == expected
