@@ -20,7 +20,7 @@ TRAINER = "train evaluate predict compute_loss get_train_dataloader save_model s
 TRAINER += " create_model_card push_to_hub add_callback remove_callback is_world_process_zero"
 TRAINER += " prediction_step get_eval_dataloader get_test_dataloader _get_train_sampler"
 BACKEND = "asarray parameter to_numpy astype clone new_zeros reshape transpose concat take matmul sum mean sqrt"
-BACKEND += " stop_gradient linear activation softmax log_softmax cross_entropy no_grad"
+BACKEND += " stop_gradient linear activation softmax log_softmax cross_entropy no_grad exp log_sigmoid"
 JOB = "arguments load_model load_pretrained data_collator record finish"
 JOB += " training_args data_args model_args tuning_args backend tokenizer datasets compute_metrics"
 JOB += " script_args output_dir read_splits"
@@ -41,6 +41,8 @@ MEMBERS = {
     "seqport.data": "read_examples TokenizedDataset Example inspect_data",
     "seqport.tokenization": "decode_summaries",
     "seqport.metrics": "lead_sentences paired_interval EVALUATE_MODULE",
+    "seqport.objectives": "Loss token_log_probs",
+    "seqport:Objective": "loss start rows prepare evaluate",
     "seqport.adapters": "register_adapter",
     "seqport.adapters:AdaptedModel": "merge_and_unload",
 }

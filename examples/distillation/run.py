@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from seqport import AutoModelForSeq2SeqLM, Seq2SeqTrainer, UsageError, train_only
+from seqport import AutoModelForSeq2SeqLM, Objective, Seq2SeqTrainer, UsageError, train_only
 from seqport.summarization import Job, launch
 
 DECODER_LAYER = re.compile(r"(.*decoder\.(?:block|layers)\.)(\d+)(\..*)")
@@ -57,26 +57,27 @@ def make_student(teacher: Any, layers: list[int] | None) -> Any:
     return student
 
 
-class DistillationTrainer(Seq2SeqTrainer):
-    def __init__(self, *, teacher: Any, distillation: DistillationArguments, **options: Any) -> None:
-        super().__init__(**options)
-        self.teacher, self.distillation = teacher, distillation
+@dataclass
+class Distillation(Objective):
+    """Evaluation still reports the plain loss, which can be compared with the teacher's."""
 
-    def compute_loss(self, model: Any, inputs: Any, dropout: Any = None) -> tuple[Any, int]:
-        if dropout is None:  # evaluation reports the plain loss, which can be compared with the teacher's
-            return super().compute_loss(model, inputs)
-        backend = self.backend
-        weight, temperature = self.distillation.teacher_weight, self.distillation.distillation_temperature
+    teacher: Any
+    settings: DistillationArguments
+    label_smoothing: float
+
+    def loss(self, model: Any, batch: Any, dropout: Any) -> tuple[Any, int]:
+        backend = model.backend
+        weight, temperature = self.settings.teacher_weight, self.settings.distillation_temperature
         with backend.no_grad():
-            softened = backend.astype(self.teacher.target_logits(inputs)[0], "float32") / temperature
+            softened = backend.astype(self.teacher.target_logits(batch)[0], "float32") / temperature
             wanted, log_wanted = backend.softmax(softened), backend.log_softmax(softened)
 
-        logits, labels = model.target_logits(inputs, dropout)  # [tokens, vocabulary], [tokens]
+        logits, labels = model.target_logits(batch, dropout)  # [tokens, vocabulary], [tokens]
         counted = labels != -100
         log_found = backend.log_softmax(backend.astype(logits, "float32") / temperature)
         divergences = backend.sum(wanted * (log_wanted - log_found), axis=1)
         divergence = backend.sum(divergences * backend.asarray(counted[:, None].astype(np.float32)))
-        references = backend.cross_entropy(logits, labels, self.args.label_smoothing_factor)
+        references = backend.cross_entropy(logits, labels, self.label_smoothing)
         # The squared temperature keeps the teacher's gradient at one size, however soft it is.
         return divergence * (weight * temperature**2) + references * (1 - weight), int(counted.sum())
 
@@ -89,9 +90,8 @@ def main(job: Job) -> None:
     student = make_student(teacher, distillation.student_layers)
     if job.tuning_args.trainable_parameters:
         train_only(student, job.tuning_args.trainable_parameters)
-    trainer = DistillationTrainer(
-        teacher=teacher,
-        distillation=distillation,
+    trainer = Seq2SeqTrainer(
+        objective=Distillation(teacher, distillation, args.label_smoothing_factor),
         model=student,
         args=args,
         data_collator=job.data_collator(student),

@@ -10,6 +10,7 @@ from seqport.generation import GenerationConfig
 from seqport.inference import AutoModelForSeq2SeqLM, Summarizer, pipeline
 from seqport.metrics import Rouge
 from seqport.models.vocabulary import extend_vocabulary
+from seqport.objectives import Objective
 from seqport.tokenization import AutoTokenizer
 from seqport.training.arguments import Seq2SeqTrainingArguments
 from seqport.training.callbacks import EarlyStoppingCallback, TrainerCallback
@@ -28,6 +29,7 @@ __all__ = [
     "EvalPrediction",
     "Faithfulness",
     "GenerationConfig",
+    "Objective",
     "Rouge",
     "Seq2SeqTrainer",
     "Seq2SeqTrainingArguments",

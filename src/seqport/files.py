@@ -16,13 +16,10 @@ SCRATCH_PREFIX = ".incomplete-"
 
 
 @contextmanager
-def scratch_folder(parent: Path, purpose: str) -> Iterator[Path]:
-    """An empty folder on the same disk as `parent`, gone afterwards. Failures to write become a UsageError."""
-    scratch = parent / f"{SCRATCH_PREFIX}{purpose}"
+def writing(parent: Path, purpose: str) -> Iterator[None]:
+    """Failures to write become a UsageError."""
     try:
-        shutil.rmtree(scratch, ignore_errors=True)
-        scratch.mkdir(parents=True)
-        yield scratch
+        yield
     except Exception as error:
         if not isinstance(error, OSError) and "(os error " not in str(error):  # as the Rust libraries put it
             raise
@@ -32,6 +29,17 @@ def scratch_folder(parent: Path, purpose: str) -> Iterator[Path]:
             f"Could not write {purpose} in {parent} ({getattr(error, 'strerror', None) or error}). "
             f"What was saved before is intact. {cure}, then run the same command again."
         ) from None
+
+
+@contextmanager
+def scratch_folder(parent: Path, purpose: str) -> Iterator[Path]:
+    """An empty folder on the same disk as `parent`, gone afterwards."""
+    scratch = parent / f"{SCRATCH_PREFIX}{purpose}"
+    try:
+        with writing(parent, purpose):
+            shutil.rmtree(scratch, ignore_errors=True)
+            scratch.mkdir(parents=True)
+            yield scratch
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 

@@ -8,6 +8,7 @@ from seqport import AutoModelForSeq2SeqLM, Seq2SeqTrainingArguments, UsageError,
 from seqport.backends import environment
 from seqport.generation import on_device
 from seqport.training.device_updates import DeviceUpdater
+from seqport.training.hooks import Likelihood
 from seqport.training.loaders import UpdateBatches
 from seqport.training.optimizers import create_optimizer
 from seqport.training.state import Progress
@@ -36,7 +37,7 @@ def update_of(model, batches=1, **settings):
     args = Seq2SeqTrainingArguments(per_device_train_batch_size=4, weight_decay=0.01, **settings)
     optimizer = create_optimizer(model.backend, model.trainable_parameters(), args)
     updater = DeviceUpdater(
-        model, lambda m, batch, dropout: m.loss(batch, dropout=dropout), optimizer, 9, lambda _: None
+        model, Likelihood(lambda m, batch, dropout: m.loss(batch, dropout=dropout)), optimizer, 9, lambda _: None
     )
     return lambda: updater.update(UpdateBatches([(0, collate(model, ROWS))] * batches, False), 0, Progress())
 

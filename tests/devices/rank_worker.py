@@ -10,6 +10,7 @@ from seqport import TrainerCallback, UsageError, get_backend
 from seqport.backends import ranks
 from seqport.data import Example, TokenizedDataset
 from tests.devices import tiny
+from tests.objectives import runs as objectives
 from tests.rows import random_rows
 
 # Two ranks take four rows an update, so an epoch's last update has one row, and leaves a rank with none.
@@ -46,6 +47,11 @@ def comparable_results(backend, folder):
     for count in (5, 1):
         output = plain.predict(ROWS[:count], num_beams=2, no_repeat_ngram_size=2)
         results[f"{count} rows"] = [output.predictions.tolist(), output.label_ids.tolist(), output.metrics["test_loss"]]
+    for name in objectives.SETTINGS:
+        size = {"per_device_train_batch_size": 4 // backend.world_size}
+        trainer = objectives.trainer_for(name, tiny.model(backend, dropout=0.1), folder / name, **size)
+        trainer.train()
+        results[name] = objectives.history(trainer)
     return results | {way: on_long_documents(backend, folder / way, way) for way in ("windows", "parts")}
 
 

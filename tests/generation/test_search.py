@@ -116,8 +116,9 @@ def test_a_limit_beyond_the_positions_is_clamped_with_a_notice(tiny_model, caplo
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"num_beam_groups": 2}, "not supported: num_beam_groups"),
-        ({"num_beam_groups": 2}, "not supported: num_beam_groups"),
+        ({"typical_p": 0.5}, "not supported: typical_p"),
+        ({"num_beams": 4, "num_beam_groups": 2}, "need each other"),
+        ({"num_beams": 4, "num_beam_groups": 3, "diversity_penalty": 1.0}, "must divide"),
         ({"num_beam": 2}, "num_beam is not supported. Did you mean num_beams"),
         ({"do_sample": True, "num_beams": 2}, "do_sample with several beams"),
         ({"num_return_sequences": 2}, "num_return_sequences may exceed"),

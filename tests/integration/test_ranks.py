@@ -65,6 +65,11 @@ def test_long_documents_are_read_as_by_one_rank(job, alone, way):
         assert rank[way] == [pytest.approx(losses, rel=1e-4), summaries, parts]
 
 
+@pytest.mark.parametrize("objective", ["dpo", "kto", "brio", "grpo"])
+def test_each_objective_gives_the_figures_of_one_rank(job, alone, objective):
+    assert job.ranks[0][objective] == job.ranks[1][objective] == pytest.approx(alone[objective], rel=1e-3, abs=1e-4)
+
+
 def test_gradients_travel_in_a_few_buckets_once_an_update(job, backend):
     messages = job.ranks[0]["messages"]
     assert sum(messages) == sum(weight.size for weight in tiny.model(backend).state_dict().values())

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from seqport import Seq2SeqTrainingArguments, UsageError
+from seqport import UsageError
 from seqport.models.dropout import Dropout
 from tests import reference
 from tests.adapters.runs import example, read, run, with_tokenizer, write_rows
@@ -34,11 +34,10 @@ def test_the_loss_and_its_gradient_match_torch(tiny_folder, tiny_model, backend,
     teacher = tiny_model(variant)
     student = distillation.make_student(teacher, kept)
     settings = distillation.DistillationArguments(teacher_weight=0.7, distillation_temperature=3.0)
-    args = Seq2SeqTrainingArguments(tmp_path, label_smoothing_factor=0.1)
-    trainer = distillation.DistillationTrainer(teacher=teacher, distillation=settings, model=student, args=args)
+    objective = distillation.Distillation(teacher, settings, label_smoothing=0.1)
     batch, parameters = collate(student, random_rows(3)), student.trainable_parameters()
     loss, gradients = backend.value_and_grad(
-        lambda: trainer.compute_loss(student, batch, Dropout(0, 0))[0], list(parameters.values())
+        lambda: objective.loss(student, batch, Dropout(0, 0))[0], list(parameters.values())
     )
 
     inputs, theirs = reference.tensors(batch), torch_student(tiny_folder(variant), kept)
@@ -51,7 +50,7 @@ def test_the_loss_and_its_gradient_match_torch(tiny_folder, tiny_model, backend,
 
     assert soft.item() > 1e-3
     assert float(backend.to_numpy(loss)) == pytest.approx(expected.item(), rel=1e-5)
-    assert trainer.compute_loss(student, batch, Dropout(0, 0))[1] == counted.sum()
+    assert objective.loss(student, batch, Dropout(0, 0))[1] == counted.sum()
     expected_gradients = {name: p.grad.numpy() for name, p in theirs.named_parameters() if p.grad is not None}
     assert expected_gradients.keys() == parameters.keys()
     by_name = dict(zip(parameters, map(backend.to_numpy, gradients), strict=True))

@@ -2,8 +2,6 @@
 
 import json
 
-import sentencepiece
-
 WORDPIECES = [
     *("[PAD]", "[unused1]", "[unused2]", "[unused3]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "\u2028"),
     *("欢迎", "使用", "中国", "选手", "获得", "北京", "蝴蝶"),
@@ -42,6 +40,8 @@ def wordpiece_folder(folder, model_type, tokens=WORDPIECES, **tokenizer_config):
 
 
 def write_sentencepiece(path, texts=ENGLISH, **options):
+    import sentencepiece  # which the device suite may lack
+
     options = {"vocab_size": 40, "pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1} | options
     path.parent.mkdir(exist_ok=True)
     with path.open("wb") as file:

@@ -186,6 +186,14 @@ class Backend(ABC):
     def sqrt(self, x: Tensor) -> Tensor:
         return x.sqrt()
 
+    def exp(self, x: Tensor) -> Tensor:
+        return x.exp()
+
+    def log_sigmoid(self, x: Tensor) -> Tensor:
+        column = self.reshape(x, (-1, 1))
+        both = self.log_softmax(self.concat([column, self.new_zeros(column, column.shape)], 1))
+        return self.reshape(self.take(both, np.zeros(1, np.int64), 1), x.shape)
+
     def maximum(self, x: Tensor, floor: float) -> Tensor:
         return x.clip(min=floor)
 
@@ -305,6 +313,11 @@ class Backend(ABC):
         if smoothing:
             scores = scores * (1 - smoothing) + self.reshape(self.mean(log_probs, -1), (-1,)) * smoothing
         return -self.sum(scores * self.asarray(counted.astype(np.float32)))
+
+    def label_log_probs(self, logits: Tensor, labels: np.ndarray) -> Tensor:
+        """[tokens] in float32: that of each row's label, among [tokens, vocabulary] logits."""
+        tokens, vocabulary = logits.shape
+        return self.take(self.reshape(self.log_softmax(logits), (-1,)), np.arange(tokens) * vocabulary + labels)
 
     def prepare_linear(self, weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
         """`linear` for many calls on few rows with fixed weights, as in decoding. No gradient."""

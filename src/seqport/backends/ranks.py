@@ -1,5 +1,6 @@
 """Agreement among data-parallel processes, built on one collective: a float32 sum, which every framework has."""
 
+import json
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -71,10 +72,16 @@ class Ranks:
         table[self.rank] = values
         return self.total(table).max(0)
 
+    def gather(self, value: Any) -> list[Any]:
+        """Each rank's value, which must fit JSON."""
+        if self.size == 1:
+            return [value]
+        rows = self.gather_rows({self.rank: np.frombuffer(json.dumps(value).encode(), np.uint8)}, fill=0)
+        return [json.loads(row.astype(np.uint8).tobytes().rstrip(b"\0")) for row in rows]
+
     def first_text(self, text: str) -> str:
         """The first rank's text, on every rank."""
-        own = {0: np.array([ord(character) for character in text], np.int64)} if self.is_first else {}
-        return "".join(map(chr, self.gather_rows(own, fill=0)[0]))
+        return str(self.gather(text)[0])
 
     def gather_rows(self, own: Mapping[int, np.ndarray], fill: int) -> np.ndarray:
         """Every rank's rows of token ids, by their place in the data set, padded with `fill`."""

@@ -227,6 +227,9 @@ class TorchBackend(Backend):
             logits.float(), targets, ignore_index=IGNORED_LABEL, reduction="sum", label_smoothing=smoothing
         )
 
+    def label_log_probs(self, logits: Tensor, labels: np.ndarray) -> Tensor:
+        return -functional.cross_entropy(logits.float(), self.asarray(labels.astype(np.int64)), reduction="none")
+
     def value_and_grad(self, loss: Callable[[], Tensor], parameters: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
         with torch.enable_grad():
             value = loss()

@@ -80,7 +80,7 @@ class ColumnRequest:
     def choose(self, names: Sequence[str], source: str) -> Columns:
         texts, summaries, ids = self._candidates(names)
         for field in self.fields:
-            if field != "text" and len(_named(names, field)) != 1:
+            if field != "text" and len(named(names, field)) != 1:
                 raise UsageError(
                     f"{source} has no column {field!r} for `source_template`. Its columns are {listed(names)}. "
                     "A tuned model brings its own template; `source_template=''` turns that off."
@@ -98,7 +98,7 @@ class ColumnRequest:
             if summaries or self.summary:
                 logger.warning("%s Going on without references.", problem)
             summaries = []
-        fields = tuple(texts[0] if field == "text" else _named(names, field)[0] for field in self.fields)
+        fields = tuple(texts[0] if field == "text" else named(names, field)[0] for field in self.fields)
         return Columns(texts[0], tuple(summaries), ids[0] if len(ids) == 1 else None, fields)
 
     @property
@@ -112,16 +112,16 @@ class ColumnRequest:
         return tuple(found) if len(found) == 1 or _are_numbered(found) else ()
 
     def id_among(self, names: Sequence[str]) -> str | None:
-        found = _named(names, self.id) or _usual(names, _ID_NAMES)
+        found = named(names, self.id) or _usual(names, _ID_NAMES)
         return found[0] if len(found) == 1 else None
 
     def _candidates(self, names: Sequence[str]) -> tuple[list[str], list[str], list[str]]:
         # A template that has no {text} needs no text column, and its first field stands in for one.
         text = self.text or (self.fields[0] if self.fields and "text" not in self.fields else None)
-        named_text = _named(names, text)
-        named_summary = _named(names, self.summary)
-        named_id = _named(names, self.id)
-        in_template = [name for field in self.fields if field != "text" for name in _named(names, field)]
+        named_text = named(names, text)
+        named_summary = named(names, self.summary)
+        named_id = named(names, self.id)
+        in_template = [name for field in self.fields if field != "text" for name in named(names, field)]
         free = [name for name in names if name not in named_text + named_summary + named_id + in_template]
         ids = named_id if self.id else _usual(free, _ID_NAMES)
         texts = named_text if text else _usual(free, _TEXT_NAMES)
@@ -154,7 +154,7 @@ def _stem(name: str) -> str:
     return _plain(re.split(r"[(（\[]", name)[0]).rstrip("0123456789")
 
 
-def _named(names: Sequence[str], wanted: str | None) -> list[str]:
+def named(names: Sequence[str], wanted: str | None) -> list[str]:
     if not wanted:
         return []
     if wanted in names:

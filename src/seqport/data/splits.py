@@ -17,6 +17,8 @@ from seqport.errors import UsageError
 
 logger = logging.getLogger(__name__)
 
+Adapt = Callable[[str, RowRequest], RowRequest]  # changes how a split's columns are found
+
 
 class _Split(NamedTuple):
     purpose: str
@@ -54,6 +56,7 @@ def load_splits(
     seed: int,
     cache_dir: str | Path | None = None,
     token: str | bool | None = None,
+    adapt: Adapt = lambda split, request: request,
 ) -> dict[str, Sequence[Example]]:
     """The wanted ones of "train", "eval" and "predict", each cut to its `max_*_samples`."""
     check_splits(arguments, splits)
@@ -66,22 +69,23 @@ def load_splits(
     parts = {}
     if arguments.validation_split is not None and {"train", "eval"} & set(wanted):
         # Also when only one part is wanted: a later evaluation must not meet rows that were trained on.
-        parts = _hold_out(_load(arguments, "train", dataset, None), arguments.validation_split, seed)
+        parts = _hold_out(_load(arguments, "train", dataset, None, adapt), arguments.validation_split, seed)
     loaded: dict[str, Sequence[Example]] = {}
     for name in wanted:
         most = getattr(arguments, f"max_{name}_samples")
-        loaded[name] = parts[name][:most] if name in parts else _load(arguments, name, dataset, most)
+        loaded[name] = parts[name][:most] if name in parts else _load(arguments, name, dataset, most, adapt)
     return loaded
 
 
 def _load(
-    arguments: DataArguments, name: str, dataset: Callable[[], Mapping[str, Any]], most: int | None
+    arguments: DataArguments, name: str, dataset: Callable[[], Mapping[str, Any]], most: int | None, adapt: Adapt
 ) -> ExampleList:
     split = _SPLITS[name]
     # Training shows no ids, so its files need not have the column.
     id_column = None if name == "train" and arguments.validation_split is None else arguments.id_column
     columns = (arguments.text_column, arguments.summary_column, id_column)
     request = RowRequest(*columns, name != "predict", arguments.summary_lists, arguments.source_template)
+    request = adapt(name, request)
     if paths := getattr(arguments, split.argument):
         tables = read_tables(paths, request, arguments.encoding, arguments.delimiter)
         return collect_examples(tables, request, most)

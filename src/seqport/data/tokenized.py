@@ -53,6 +53,10 @@ class TokenColumn:
         for text in texts:
             self._append([] if text is None else next(encoded))
 
+    def ids_of(self, text: str) -> list[int]:
+        """As a row would hold them."""
+        return self._cut(self._encode([text])[0])
+
     def count(self, text: str) -> int:
         """Its tokens, with the special ones."""
         return len(self._encode([text])[0])
@@ -73,16 +77,20 @@ class TokenColumn:
         body_end = len(ids) - self.trailing
         self.full_lengths.append(len(ids))
         self.unknown_counts.append(ids[self.leading : body_end].count(self._unknown_id))
-        # Cutting here, not in the tokenizer, gives both lengths for one pass and leaves it no settings.
-        if (excess := len(ids) - self.max_length) > 0:
-            start = self.leading if self._cuts_left else body_end - excess
-            del ids[start : start + excess]
+        ids = self._cut(ids)
         try:
             self._ids.fromlist(ids)
         except OverflowError:  # Two bytes an id serve until a larger one comes.
             self._ids = array("I", self._ids)
             self._ids.fromlist(ids)
         self.offsets.append(len(self._ids))
+
+    def _cut(self, ids: list[int]) -> list[int]:
+        """Cutting here, not in the tokenizer, gives both lengths for one pass and leaves it no settings."""
+        if (excess := len(ids) - self.max_length) > 0:
+            start = self.leading if self._cuts_left else len(ids) - self.trailing - excess
+            del ids[start : start + excess]
+        return ids
 
     def _count_special_tokens(self) -> tuple[int, int]:
         """How many the tokenizer puts before a text, and how many after it."""

@@ -16,6 +16,7 @@ from seqport.generation.beam import beam_search
 from seqport.generation.candidates import Candidates, Decoder
 from seqport.generation.config import GenerationConfig
 from seqport.generation.copying import copying_search
+from seqport.generation.diverse import diverse_search
 from seqport.generation.on_device import DeviceDecoder, search_on_device
 from seqport.generation.sampling import sample
 
@@ -74,7 +75,7 @@ def generate(
         seed = random.getrandbits(64) if seed is None else seed  # which `set_seed` fixes
         row_seeds = [seeding.derive_seed(seed, *row.tolist()) for row in sources]
     draws = np.array([seeding.generator(each).random((config.longest, beams)) for each in row_seeds])
-    if start.backend.shapes.stays_on_device:
+    if start.backend.shapes.stays_on_device and config.num_beam_groups == 1:
         sequences, scores = search_on_device(
             *start.on_device(beams, config.longest - 1), config, sources, prompts, draws
         )
@@ -91,5 +92,5 @@ def _search_on_host(
         return sample(candidates, config, draws) if config.do_sample else copying_search(
             candidates, config, sources
         ), None
-    hypotheses = beam_search(candidates, config)
+    hypotheses = (beam_search if config.num_beam_groups == 1 else diverse_search)(candidates, config)
     return [tokens for _, tokens in hypotheses], np.array([score for score, _ in hypotheses], np.float32)

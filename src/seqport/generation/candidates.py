@@ -79,6 +79,19 @@ class Candidates:
         scores, ids = _force(scores, ids, lengths == self._config.longest - 1, self._config.forced_eos_token_id)
         return scores.reshape(rows, beams, -1), ids.reshape(rows, beams, -1)
 
+    def weight_of_a_penalty(self, sequences: np.ndarray, ids: np.ndarray) -> np.ndarray:
+        """What the rules would have made of a loss of 1 from each of the log-probabilities that `best` just gave."""
+        rows, beams, length = sequences.shape
+        config = self._config
+        if (length == 1 and config.forced_bos_token_id is not None) or (
+            length == config.longest - 1 and config.forced_eos_token_id is not None
+        ):
+            return np.zeros(ids.shape, np.float32)
+        losses = np.full((rows * beams, ids.shape[2]), -1, np.float32)
+        history, owners = sequences.reshape(rows * beams, length), np.repeat(self._rows, beams)
+        self._rules.penalise(losses, ids.reshape(losses.shape), history, owners)
+        return -losses.reshape(ids.shape)
+
     def keep(self, unfinished: np.ndarray, parents: np.ndarray | None = None) -> None:
         """Go on with the rows marked in `unfinished`, each beam continuing its parent, by default itself."""
         rows = self._shape[0]

@@ -18,8 +18,8 @@ DEFAULT_MAX_LENGTH = 128  # transformers' 20 cuts nearly every summary short
 _UNSUPPORTED: dict[str, Any] = {
     **dict.fromkeys(("force_words_ids", "forced_decoder_ids", "constraints", "exponential_decay_length_penalty")),
     **dict.fromkeys(("min_p", "top_h", "dola_layers", "watermarking_config", "max_time", "sequence_bias")),
-    **dict.fromkeys(("epsilon_cutoff", "eta_cutoff", "penalty_alpha", "diversity_penalty"), 0),
-    **dict.fromkeys(("typical_p", "guidance_scale", "num_beam_groups"), 1),
+    **dict.fromkeys(("epsilon_cutoff", "eta_cutoff", "penalty_alpha"), 0),
+    **dict.fromkeys(("typical_p", "guidance_scale"), 1),
     **dict.fromkeys(("output_attentions", "output_hidden_states", "output_logits"), False),
     **dict.fromkeys(("remove_invalid_values", "renormalize_logits", "token_healing"), False),
     "stop_strings": None,
@@ -40,6 +40,8 @@ class GenerationConfig:
     min_new_tokens: int | None = None
     num_beams: int = 1
     num_return_sequences: int = 1
+    num_beam_groups: int = 1
+    diversity_penalty: float = 0.0
     length_penalty: float = 1.0
     early_stopping: bool | str = False
     no_repeat_ngram_size: int = 0
@@ -155,6 +157,11 @@ class GenerationConfig:
             ),
             "num_return_sequences may exceed num_beams only with do_sample": (
                 self.do_sample or self.num_return_sequences <= self.num_beams
+            ),
+            "num_beam_groups must divide num_beams": self.num_beam_groups > 0
+            and not self.num_beams % self.num_beam_groups,
+            "num_beam_groups above 1 and a diversity_penalty above 0 need each other": (
+                (self.num_beam_groups > 1) == (self.diversity_penalty > 0) and self.diversity_penalty >= 0
             ),
             "early_stopping must be true, false or 'never'": self.early_stopping in (True, False, "never"),
             "a repetition_penalty must be above 0": min(self.repetition_penalty, self.encoder_repetition_penalty) > 0,

@@ -10,6 +10,7 @@ from seqport.backends import IGNORED_LABEL, Backend
 from seqport.models.protocol import Batch
 
 T = TypeVar("T")
+_FILLERS = {"labels": IGNORED_LABEL, "row_weight": 0}
 
 
 def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
@@ -30,8 +31,8 @@ def filled(batch: Batch, batch_size: int, backend: Backend) -> Batch:
         return batch
     places = np.minimum(np.arange(rows), count - 1)
     full = {name: _rows(values, places) for name, values in batch.items()}
-    if "labels" in full:
-        full["labels"][count:] = IGNORED_LABEL
+    for name in full.keys() & _FILLERS:
+        full[name][count:] = _FILLERS[name]
     return full
 
 

@@ -19,6 +19,10 @@ def default_prefix(config: Mapping[str, Any], run_settings: Mapping[str, Any]) -
     return str(run_settings.get("source_prefix", own or ""))
 
 
+def prefix_of(config: Any) -> str:
+    return str(_task_of(config).get("prefix") or "")
+
+
 def default_template(config: Mapping[str, Any]) -> str:
     return str(task_settings(config).get("source_template") or "")
 

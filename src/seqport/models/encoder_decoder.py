@@ -4,7 +4,7 @@ import functools
 import logging
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -26,7 +26,7 @@ from seqport.models.module import Module, Seq2SeqOutput
 from seqport.models.parameters import LOGITS_BIAS, HostView, Parameters
 from seqport.models.protocol import Batch
 from seqport.models.sequences import Sequences
-from seqport.models.sources import Sources
+from seqport.models.sources import Sources, targets_a_source
 from seqport.weights import write_safetensors
 
 logger = logging.getLogger(__name__)
@@ -113,7 +113,10 @@ class EncoderDecoder(Module):
         return Seq2SeqOutput(self.backend.reshape(logits, (*decoder_inputs.shape, -1)), loss)
 
     def target_logits(self, batch: Batch, dropout: Dropout | None = None) -> tuple[Tensor, np.ndarray]:
-        """[tokens, vocabulary] logits and each one's label. Padding that the layout keeps has the label -100."""
+        """[tokens, vocabulary] logits and each one's label. Padding that the layout keeps has the label -100.
+
+        There may be several rows of labels for each source, one after another. They share its pass through the encoder.
+        """
         labels = on_host(batch["labels"])
         counted = labels != IGNORED_LABEL
         self._check_ids([labels[counted]])
@@ -204,7 +207,9 @@ class EncoderDecoder(Module):
     def _run(self, sources: Sources, targets: Sequence[np.ndarray], dropout: Dropout | None) -> Sequences:
         self._check_rows(targets, "target")
         recompute = self._recompute and dropout is not None
+        count = targets_a_source(len(targets), len(sources.rows))
         source = self._encode(sources, dropout, recompute)
+        dropout = dropout and replace(dropout, first_row=dropout.first_row * count)
         return Sequences(self.backend, self.decoder, targets, source, dropout, recompute).forward()
 
     def _encode(self, sources: Sources, dropout: Dropout | None = None, recompute: bool = False) -> Sequences:

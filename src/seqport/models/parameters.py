@@ -152,6 +152,12 @@ class HostView(LazyArrays):
         super().__init__({name: partial(backend.to_numpy, tensor) for name, tensor in tensors.items()})
 
 
+def weight_summary(backend: Backend, parameters: Mapping[str, Tensor]) -> list[float]:
+    """A few figures that tell one set of weights from another, but not one machine's rounding from another's."""
+    arrays = (backend.to_numpy(parameters[name]).ravel() for name in sorted(parameters))
+    return [float(np.abs(array[:: 1 + array.size // 1000], dtype=np.float64).mean()) for array in arrays]
+
+
 def _some(names: Sequence[str]) -> str:
     more = f" and {len(names) - 3} more" if len(names) > 3 else ""
     return f"the weight{'s' * (len(names) > 1)} {', '.join(names[:3])}{more}"

@@ -15,7 +15,10 @@ from seqport.models.layout import Layout
 
 @dataclass(eq=False)
 class Sequences(Context):
-    """A stack's pass over rows of token ids. Given the encoder's finished pass as `source`, it is causal."""
+    """A stack's pass over rows of token ids. Given the encoder's finished pass as `source`, it is causal.
+
+    It may have several rows for each of the source's. They follow each other, and share its keys and values.
+    """
 
     backend: Backend
     stack: Stack
@@ -32,6 +35,8 @@ class Sequences(Context):
         biases = {shape: self._own_bias(block) for shape, block in alike.items()}
         self._own_biases = [biases[self._shape(block)] for block in self.layout.blocks]
         self._source_masks = [self._shared(source.padding_mask(x)) for x in source.layout.blocks] if source else []
+        self._own_widths = [block.width for block in self.layout.blocks]
+        self._source_widths = [self._width_for(block, source) for block in source.layout.blocks] if source else []
         self.output = self.stack(self.layout.pack(self.rows, fill=0), self)  # [tokens, width]
         return self
 
@@ -98,17 +103,27 @@ class Sequences(Context):
         query = attention.query(x, self)  # [tokens, heads * head size]
         key, value = attention.key(memory, owner), attention.value(memory, owner)
         rate = attention.dropout_rate if self.dropout else 0.0
+        widths = self._own_widths if owner is self else self._source_widths
         spans = [
-            Span(own.height, own.width, other.width, bias, self._attention_keep(attention, own, other, owner))
-            for own, other, bias in zip(self.layout.blocks, owner.layout.blocks, biases, strict=True)
+            Span(other.height, width, other.width, bias, self._attention_keep(attention, width, other, owner))
+            for width, other, bias in zip(widths, owner.layout.blocks, biases, strict=True)
         ]
         return self.backend.packed_attention(query, key, value, attention.heads, spans, attention.scale, rate)
 
-    def _attention_keep(self, attention: Attention, own: Block, other: Block, owner: "Sequences") -> np.ndarray | None:
+    def _width_for(self, block: Block, source: "Sequences") -> int:
+        """How many of our tokens attend to each row of the source's block."""
+        count = len(self.rows) // len(source.rows)
+        starts = [*self.layout.starts, self.layout.size]
+        return starts[(block.rows.start + 1) * count] - starts[block.rows.start * count]
+
+    def _attention_keep(self, attention: Attention, width: int, other: Block, owner: "Sequences") -> np.ndarray | None:
         if self.dropout is None or not self.dropout.on_host or not attention.dropout_rate:
             return None
-        keep = np.zeros((own.height, attention.heads, own.width, other.width), bool)
-        for row, mask in zip(own.rows, keep, strict=True):
-            real = mask[:, : self.layout.lengths[row], : owner.layout.lengths[row]]
-            self.dropout.draw(real, row, attention.name, attention.dropout_rate)
+        count, layout = len(self.rows) // len(owner.rows), self.layout
+        keep = np.zeros((other.height, attention.heads, width, other.width), bool)
+        for their_row, mask in zip(other.rows, keep, strict=True):
+            for row in range(their_row * count, (their_row + 1) * count):
+                first = layout.starts[row] - layout.starts[their_row * count]
+                real = mask[:, first : first + layout.lengths[row], : owner.layout.lengths[their_row]]
+                self.dropout.draw(real, row, attention.name, attention.dropout_rate)
         return keep

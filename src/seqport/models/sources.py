@@ -27,5 +27,11 @@ class Sources:
         return cls([row for row, _ in real], [mask == IN_EVERY_WINDOW for _, mask in real], window_length)
 
 
+def targets_a_source(targets: int, sources: int) -> int:
+    if targets % sources:
+        raise UsageError(f"There are {targets} targets for {sources} sources. Give each source equally many.")
+    return targets // sources
+
+
 def _rows_of(batch: Any) -> list[np.ndarray]:
     return [np.asarray(row) for row in (batch if isinstance(batch, list) else on_host(batch))]

@@ -67,7 +67,13 @@ def _facts(run: Run) -> Iterator[str]:
 
 
 def _charts(run: Run) -> Iterator[str]:
-    yield line_chart("Loss", {"training": run.loss_curve, "validation": run.curve("eval_loss")})
+    objective = run.settings.get("objective", "likelihood")
+    held_out = "eval_loss" if objective == "likelihood" else f"eval_{objective}_loss"
+    yield line_chart("Loss", {"training": run.loss_curve, "validation": run.curve(held_out)})
+    for name, curve in run.train_curves.items():
+        if name != "loss":
+            title = "KL" if name == "kl" else name.replace("_", " ").capitalize()
+            yield line_chart(title, {"training": curve, "validation": run.curve(f"eval_{name}")})
     yield line_chart("Learning rate", {"learning rate": run.curve("learning_rate")})
     if len(run.curve("eval_rougeL") or run.curve("eval_rouge1")) > 1:  # One point is the table's.
         yield line_chart("Validation ROUGE", {label: run.curve(f"eval_{name}") for name, label in ROUGE_LABELS.items()})

@@ -27,7 +27,7 @@ class Run:
     predictions: dict[str, list[Prediction]]  # By split, for the splits that have any.
     untuned: dict[str, list[Prediction]]  # Likewise: the starting model's, of a sample.
     warnings: list[str]
-    _own_curve: dict[int, float]
+    train_curves: dict[str, dict[int, float]]  # The loss and an objective's metrics, however seldom they were logged.
 
     @classmethod
     def load(cls, folder: Path) -> "Run":
@@ -47,9 +47,10 @@ class Run:
         shareable = {name: value for name, value in settings.items() if name not in _SECRET_SETTINGS}
         untuned = {split: _read_predictions(folder / f"untuned_{name}") for split, name in _PREDICTION_FILES.items()}
         warnings = read_json(folder / WARNINGS, missing_ok=True).get("warnings", [])
-        curve = dict(read_json(folder / LOSS_CURVE, missing_ok=True).get("loss", []))
+        curves = read_json(folder / LOSS_CURVE, missing_ok=True)
+        curves = {name: {step: _number(value) for step, value in points} for name, points in curves.items()}
         predictions = {name: rows for name, rows in splits.items() if rows}
-        return cls(folder, shareable, results, history, predictions, untuned, warnings, curve)
+        return cls(folder, shareable, results, history, predictions, untuned, warnings, curves)
 
     @property
     def rouge(self) -> Rouge:
@@ -66,7 +67,7 @@ class Run:
     @property
     def loss_curve(self) -> dict[int, float]:
         """The log's, unless the trainer's own has more points."""
-        return max(self.curve("loss"), self._own_curve, key=len)
+        return max(self.curve("loss"), self.train_curves.get("loss", {}), key=len)
 
     def results_of(self, split: str) -> dict[str, Any]:
         return {key.removeprefix(f"{split}_"): x for key, x in self.results.items() if key.startswith(f"{split}_")}

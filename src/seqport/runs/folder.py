@@ -19,6 +19,7 @@ Resume: TypeAlias = Path | bool | None  # a checkpoint, the newest or none; None
 
 WARNINGS = "run_warnings.json"
 LOSS_CURVE = "train_curve.json"
+CANDIDATES = "candidates.jsonl"
 _UNFINISHED = ".unfinished"
 _SIGNS_OF_A_MODEL = ("trainer_state.json", "config.json", "adapter_config.json", "model.safetensors")
 _RESULTS = (

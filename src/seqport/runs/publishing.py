@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from seqport.errors import explained
-from seqport.runs.folder import WARNINGS
+from seqport.runs.folder import CANDIDATES, WARNINGS
 
 # Predictions and the report quote the user's data, and the settings and warnings name their files.
-_PRIVATE = [".*", "checkpoint-*", "*predictions.*", "report.html", "run_settings.json", WARNINGS, "runs/*"]
+_PRIVATE = [".*", "checkpoint-*", "*predictions.*", "report.html", "run_settings.json", WARNINGS, CANDIDATES, "runs/*"]
 
 
 class Repository:

@@ -27,6 +27,7 @@ _FIXED = {
     "parameters": "the model (the names or shapes of what is trained)",
     "frozen_weights": "the model (its frozen weights or its adapter's settings)",
     "window_length": "`window_length` ({} then, {} now)",
+    "objective": "the objective ({} then, {} now)",
     "effective_batch_size": "the effective batch size ({} then, {} now)",
     "optimizer": "the optimizer ({} then, {} now)",
     **{name: f"`{name}` ({{}} then, {{}} now)" for name in FIXED_ARGUMENTS},
@@ -93,11 +94,14 @@ def _named(path: Path, folder: RunFolder, overwrite: bool) -> Checkpoint:
 
 
 def _changes(checkpoint: Checkpoint, run: Mapping[str, Any]) -> Iterator[str]:
-    before = {"window_length": None} | checkpoint.manifest["run"]  # which the first release did not write
+    before = {"window_length": None, "objective": None} | checkpoint.manifest[
+        "run"
+    ]  # which the first release did not write
     yield from (text.format(before[key], run[key]) for key, text in _FIXED.items() if before[key] != run[key])
     # The run's first weights identify it, and so do those of its checkpoints. A model with random ones has neither.
     if before["parameters"] == run["parameters"] and before["first_weights"] and run["first_weights"]:
         known = (before["first_weights"], checkpoint.manifest["weights"], *checkpoint.weights_of_siblings())
+        known = known[:1] if run["objective"] else known  # an objective compares the model with what it started as
         known_here = (summary for summary in known if len(summary) == len(run["first_weights"]))
         if not any(np.allclose(summary, run["first_weights"], rtol=1e-5, atol=1e-9) for summary in known_here):
             yield "the model (it starts from other weights)"

@@ -36,6 +36,8 @@ class GenerationArguments:
     bos_token_id: int | None = flag(None, "The same, where that is unset.")
     eos_token_id: list[int] | None = flag(None, "The tokens that end a summary.")
     pad_token_id: int | None = flag(None, "The token that fills a batch's shorter summaries.")
+    num_beam_groups: int | None = flag(None, "Search in so many groups of beams, each unlike those before it.")
+    diversity_penalty: float | None = flag(None, "What a token loses for each earlier group's beam that chose it.")
 
     def settings(self, generation_max_length: int | None) -> dict[str, Any]:
         """Those that were given, as GenerationConfig takes them."""

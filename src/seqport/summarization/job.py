@@ -147,7 +147,7 @@ class Job:
     ) -> None:
         """Print and save the results of a phase, and its summaries. `dataset` defaults to that of `datasets`."""
         dataset = self.datasets[split] if dataset is None else dataset
-        metrics = output.metrics | {f"{split}_samples": len(dataset)}
+        metrics = {f"{split}_samples": len(dataset)} | output.metrics  # an objective may have left rows out
         if split == "eval" and self.training_args.do_train:
             metrics["epoch"] = trainer.state.epoch
             trainer.log(output.metrics)

@@ -14,6 +14,7 @@ from seqport.errors import UsageError
 from seqport.inference import SavedModel, inputs
 from seqport.inference.long_documents import Reading, resolve
 from seqport.metrics import ROUGE_TYPES
+from seqport.objectives.arguments import SETTINGS, ObjectiveArguments
 from seqport.runs import RunFolder
 from seqport.summarization import demo
 from seqport.summarization.arguments import ModelArguments, ScriptArguments
@@ -91,8 +92,12 @@ class Settings:
         return Reading(data.long_documents or "truncate", data.max_source_length, data.window_length or 0)
 
     def read(self, splits: Sequence[str]) -> dict[str, Sequence[Example]]:
-        seed = self.training.row_seed
-        return load_splits(self.data, splits, seed=seed, cache_dir=self.model.cache_dir, token=self.model.token)
+        options: dict[str, Any] = {"cache_dir": self.model.cache_dir, "token": self.model.token}
+        if self.training.objective != "likelihood":
+            from seqport.objectives.columns import request_for
+
+            options["adapt"] = functools.partial(request_for, self.training)
+        return load_splits(self.data, splits, seed=self.training.row_seed, **options)
 
     def fit_to(self, saved: SavedModel) -> int | None:
         """Settle the prefix, the template and the lengths. Returns the positions that the model must grow to."""
@@ -173,6 +178,11 @@ class Settings:
     def _check(self) -> None:
         if self.tuning.adapter not in (None, NO_ADAPTER) and self.model.model_source != "builtin":
             raise UsageError("Adapters run on the built-in models. Leave --model_source or --adapter out.")
+        own = {"objective", *SETTINGS[self.training.objective], *self._own_flags}
+        for name in (field.name for field in dataclasses.fields(ObjectiveArguments)):
+            if name in self.given and name not in own:
+                owners = " or ".join(objective for objective, settings in SETTINGS.items() if name in settings)
+                raise UsageError(f"--{name} belongs to --objective {owners}. Choose that, or leave it out.")
         # A misspelt ROUGE is caught now, and not at the first evaluation. A script's own metrics are left alone.
         name = (self.training.metric_for_best_model or "loss").removeprefix("eval_")
         if name.lower().startswith("rouge") and name not in ROUGE_TYPES:

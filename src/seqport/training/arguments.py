@@ -15,6 +15,7 @@ from seqport.backends import Backend
 from seqport.errors import UsageError
 from seqport.flags import as_list, flag
 from seqport.inference import generation_settings
+from seqport.objectives.arguments import ObjectiveArguments
 from seqport.training.schedules import SCHEDULES, check_schedule_options
 
 # An older spelling, and the setting that it stands for.
@@ -52,7 +53,7 @@ class _TakesUpstreamArguments(ABCMeta):
 
 
 @dataclass
-class Seq2SeqTrainingArguments(metaclass=_TakesUpstreamArguments):
+class Seq2SeqTrainingArguments(ObjectiveArguments, metaclass=_TakesUpstreamArguments):
     output_dir: str | None = flag(None, "Where results go. Default: trainer_output; the demo's is in outputs/.")
     overwrite_output_dir: bool = flag(False, "Train over a finished run, or one that cannot be resumed.")
     resume_from_checkpoint: str | None = flag(
@@ -157,6 +158,7 @@ class Seq2SeqTrainingArguments(metaclass=_TakesUpstreamArguments):
         self._check_choices()
         self._check_numbers()
         self._check_combinations()
+        self.check_objective()
 
     def to_dict(self) -> dict[str, Any]:
         """The settings in their current spelling, without secrets."""
@@ -293,6 +295,8 @@ class Seq2SeqTrainingArguments(metaclass=_TakesUpstreamArguments):
                 raise UsageError(f"`{name}` needs evaluations to compare. Set `eval_strategy` to steps or epoch.")
         if self.save_strategy == "best" and self.eval_strategy == "no":
             raise UsageError("`save_strategy='best'` needs evaluations. Set `eval_strategy` to steps or epoch.")
+        if self.objective != "likelihood" and self.label_smoothing_factor:
+            raise UsageError(f"`label_smoothing_factor` is for likelihood, and not for {self.objective}. Leave it out.")
         if self.faithfulness_model and not self.predict_with_generate:
             raise UsageError("`faithfulness_model` needs summaries. Leave `predict_with_generate` on.")
         if (self.faithfulness_prompt or self.faithfulness_answers) and not self.faithfulness_model:

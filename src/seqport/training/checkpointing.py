@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from seqport import files
-from seqport.backends import Backend, Tensor
+from seqport.backends import Tensor
 from seqport.errors import UsageError
-from seqport.models.parameters import HostView
+from seqport.models.parameters import HostView, weight_summary
 from seqport.models.protocol import OptionalMembers, Seq2SeqModel
 from seqport.runs import RunFolder, checkpoints, resuming
 from seqport.runs.checkpoints import Checkpoint
@@ -29,7 +29,9 @@ from seqport.weights import write_safetensors
 logger = logging.getLogger(__name__)
 
 
-def describe_run(model: Seq2SeqModel, loader: Loader, args: Seq2SeqTrainingArguments) -> dict[str, Any]:
+def describe_run(
+    model: Seq2SeqModel, loader: Loader, args: Seq2SeqTrainingArguments, objective: str | None
+) -> dict[str, Any]:
     """What `resuming` compares, to tell whether a checkpoint belongs to this run."""
     shapes = sorted((name, [int(size) for size in x.shape]) for name, x in model.trainable_parameters().items())
     return {
@@ -37,16 +39,11 @@ def describe_run(model: Seq2SeqModel, loader: Loader, args: Seq2SeqTrainingArgum
         "parameters": hashlib.sha256(repr(shapes).encode()).hexdigest(),
         "frozen_weights": OptionalMembers.of(model).fingerprint,
         "window_length": OptionalMembers.of(model).window_length or None,
+        "objective": objective,
         "effective_batch_size": loader.rows_per_update,
         "optimizer": "adafactor" if args.optim == "adafactor" else "adamw",
         **{name: getattr(args, name) for name in (*resuming.FIXED_ARGUMENTS, *resuming.TUNABLE)},
     }
-
-
-def weight_summary(backend: Backend, parameters: Mapping[str, Tensor]) -> list[float]:
-    """A few figures that tell one set of weights from another, but not one machine's rounding from another's."""
-    arrays = (backend.to_numpy(parameters[name]).ravel() for name in sorted(parameters))
-    return [float(np.abs(array[:: 1 + array.size // 1000], dtype=np.float64).mean()) for array in arrays]
 
 
 @dataclass

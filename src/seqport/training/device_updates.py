@@ -19,28 +19,27 @@ class DeviceUpdater(Updater):
 
     def update(self, update: UpdateBatches, step: int, progress: Progress) -> None:
         backend = self.backend
-        gradients, losses, counts = self._accumulate(update, step, 1.0)
+        gradients, by_batch, counts = self._accumulate(update, step, 1.0)
         backend.ranks.sum_gradients(gradients)
-        own_loss = sum(losses[1:], losses[0]) if losses else backend.new_zeros(gradients[0], (1,))
-        own = [backend.reshape(own_loss, (1,)), backend.asarray(np.array(counts, np.float32))]
-        sums = backend.ranks.all_reduce(backend.concat(own))
+        first, *rest = by_batch or [backend.new_zeros(gradients[0], (1 + len(self.objective.metrics),))]
+        own = backend.concat([backend.asarray(np.array(counts, np.float32)), sum(rest, first)])
+        sums = backend.ranks.all_reduce(own)  # the weight, the rows, the source tokens, the loss and the metrics
 
-        to_mean = 1 / backend.maximum(sums[1:2], 1.0)
-        loss, norm = sums[:1] * to_mean, backend.norm(gradients) * to_mean
+        to_mean = 1 / backend.maximum(sums[:1], 1.0)
+        means, norm = sums[3:] * to_mean, backend.norm(gradients) * to_mean
         most = self.args.max_grad_norm
         scale = to_mean / backend.maximum((norm + 1e-6) / most, 1.0) if most else to_mean
-        scale = backend.fill(scale, ~(loss + norm < math.inf), 0.0)
+        scale = backend.fill(scale, ~(means[:1] + norm < math.inf), 0.0)
         rate = self.schedule.rate(progress.updates)
         self._apply(gradients, progress, rate, backend.reshape(scale, ()))
-        self._unread.append((step, rate, backend.concat([loss, norm, sums[2:]])))
+        self._unread.append((step, rate, backend.concat([norm, sums[1:3], means])))
 
     def outcomes(self, wait: bool) -> list[Outcome]:
         if not (wait and self._unread):
             return []
         unread, self._unread = self._unread, []
         table = self.backend.to_numpy(self.backend.concat([figures for *_, figures in unread])).reshape(len(unread), -1)
-        known = []
-        for (step, rate, _), (loss, norm, rows, source_tokens) in zip(unread, table.tolist(), strict=True):
-            self._count_failures(step, failed=not math.isfinite(loss + norm))
-            known.append(Outcome(step + 1, loss, norm, rate, int(rows), int(source_tokens)))
+        known = [self._outcome(step, rate, row) for (step, rate, _), row in zip(unread, table.tolist(), strict=True)]
+        for outcome in known:
+            self._count_failures(outcome.step - 1, failed=not math.isfinite(outcome.loss + outcome.grad_norm))
         return known

@@ -69,8 +69,8 @@ class Evaluator:
     should_stop: Callable[[], bool]
     # In place of the usual step: a batch's mean loss, generated ids and labels.
     predict_batch: Callable[[Batch], tuple[float | None, np.ndarray | None, np.ndarray | None]] | None = None
-    # Metrics that need no labels, from the generated ids and the data set.
-    scorers: Sequence[Callable[[np.ndarray, Any], Mapping[str, Any]]] = ()
+    # Further metrics, from the generated ids, if any, and the data set.
+    scorers: Sequence[Callable[[np.ndarray | None, Any], Mapping[str, Any]]] = ()
 
     def run(self, dataset: Any, prefix: str, original: Any) -> PredictionOutput:
         """The results of all ranks, in the data set's order. `original` is the one that a hook made it from."""
@@ -92,8 +92,8 @@ class Evaluator:
             found["hit_limit_share"] = generation_settings.hit_limit(predictions, config, pad).mean()
             if labels is not None and self.compute_metrics is not None:
                 found |= self.compute_metrics(EvalPrediction(predictions, labels, inputs, original))
-            for scorer in self.scorers:
-                found |= scorer(predictions, original)
+        for scorer in self.scorers:
+            found |= scorer(predictions, original)
         metrics = {f"{prefix}_{name.removeprefix(f'{prefix}_')}": _scalar(value) for name, value in found.items()}
         metrics |= speed_metrics(prefix, started, tally.rows, tally.batches)
         return PredictionOutput(predictions, labels, metrics)

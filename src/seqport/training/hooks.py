@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from seqport.backends import IGNORED_LABEL, Backend, Tensor, on_host
 from seqport.errors import UsageError
 from seqport.models.dropout import Dropout
 from seqport.models.protocol import Batch, OptionalMembers
+from seqport.objectives import Objective
 from seqport.training import datasets
 from seqport.training.arguments import Seq2SeqTrainingArguments
 from seqport.training.dead_overrides import warn_of_dead_overrides
@@ -18,6 +20,16 @@ from seqport.training.evaluation import Evaluator
 
 _MODEL_INPUTS = {"input_ids", "attention_mask", "global_attention_mask"}
 _MODEL_INPUTS |= {"labels", "decoder_input_ids", "decoder_attention_mask"}
+
+
+@dataclass
+class Likelihood(Objective):
+    """The usual loss, or whichever a hook puts in its place."""
+
+    compute: Callable[[Any, Batch, Dropout | None], tuple[Tensor, int]]
+
+    def loss(self, model: Any, batch: Batch, dropout: Dropout | None) -> tuple[Tensor, int]:
+        return self.compute(model, batch, dropout)
 
 
 class Hooks:
@@ -98,6 +110,16 @@ class Hooks:
         has_our_form = self._is_overridden("compute_loss") and not _has_upstream_form(self.compute_loss)
         if self.compute_loss_func is not None and has_our_form:
             raise UsageError("`compute_loss_func` and this `compute_loss` both give the loss. Keep one.")
+
+    def _objective(self, given: Objective | None) -> Objective:
+        named = self.args.build_objective()
+        if named and given:
+            raise UsageError(
+                f"The trainer was given an objective, and `objective={self.args.objective!r}` too. Keep one."
+            )
+        if (named or given) and (self.compute_loss_func is not None or self._is_overridden("compute_loss")):
+            raise UsageError("An objective and `compute_loss` both give the loss. Keep one.")
+        return named or given or Likelihood(self._loss)
 
     def _is_overridden(self, name: str) -> bool:
         return getattr(getattr(self, name), "__func__", None) is not getattr(Hooks, name)

@@ -132,12 +132,27 @@ class StreamLoader(Loader):
                 yield batches
 
 
+class RepeatingLoader(Loader):
+    """Each of another's updates, several times in a row."""
+
+    def __init__(self, loader: Loader, times: int) -> None:
+        super().__init__(loader.dataset, loader.collate, loader.args, loader.ranks)
+        self.steps_per_epoch = loader.steps_per_epoch and loader.steps_per_epoch * times
+        self._loader = loader
+        self._times = times
+
+    def epoch(self, number: int, skip: int) -> Iterator[UpdateBatches]:
+        repeated = (
+            replace(update, ends_epoch=update.ends_epoch and time == self._times - 1)
+            for update in self._loader.epoch(number, skip // self._times)
+            for time in range(self._times)
+        )
+        return itertools.islice(repeated, skip % self._times, None)
+
+
 def loader_for(
     dataset: Any, collate: datasets.Collator, args: Seq2SeqTrainingArguments, ranks: Ranks, sampler: Any = None
 ) -> Loader:
-    if dataset is None:
-        raise UsageError("There is nothing to train on. Pass `train_dataset`.")
-    datasets.check(dataset, "`train_dataset`")
     if datasets.is_indexed(dataset):
         return RowLoader(dataset, collate, args, ranks, sampler)
     return StreamLoader(dataset, collate, args, ranks)

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from seqport.errors import NotFiniteError, UsageError
+from seqport.objectives.base import PreparationError
 from seqport.runs.requests import Interrupted, Requests
 from seqport.training import callbacks
 from seqport.training.arguments import Seq2SeqTrainingArguments, in_steps
 from seqport.training.checkpointing import Checkpointer
 from seqport.training.evaluation import EvaluationStoppedError, speed_metrics
 from seqport.training.loaders import Loader, UpdateBatches, one_ahead
-from seqport.training.state import LossMean, Progress, TrainerControl, TrainerState
+from seqport.training.state import Progress, TrainerControl, TrainerState
 from seqport.training.updates import Outcome, Updater
 
 logger = logging.getLogger(__name__)
@@ -42,8 +43,13 @@ class TrainingLoop:
         state, progress = self.state, self.progress
         first_step = state.global_step
         self._begin()
-        while not self.control.should_training_stop:
-            self._epoch()
+        try:
+            while not self.control.should_training_stop:
+                self._epoch()
+        except PreparationError:
+            if state.global_step:
+                self._save(with_optimizer=True)
+            raise
         self._answer_requests(after_step=False)  # a signal may have come during the last checkpoint
         self._take_outcomes()
         self.updater.check_weights()
@@ -123,9 +129,7 @@ class TrainingLoop:
             state.total_flos += outcome.source_tokens * self.updater.flos_per_token
             self._rows += outcome.rows
             if math.isfinite(outcome.loss):
-                progress.run_loss.add(outcome.loss)
-                progress.unlogged_loss.add(outcome.loss)
-                progress.add_to_curve(outcome.step, outcome.loss, state.max_steps)
+                progress.add(outcome.step, outcome.loss, outcome.metrics, state.max_steps)
 
     def _plan(self, unit: str) -> None:
         args, state, control = self.args, self.state, self.control
@@ -142,9 +146,9 @@ class TrainingLoop:
         self._take_outcomes()
         outcome = self._latest
         assert outcome is not None
-        loss = self.progress.unlogged_loss.value
-        self.progress.unlogged_loss = LossMean()
-        self.log({"loss": loss, "grad_norm": outcome.grad_norm, "learning_rate": outcome.learning_rate})
+        self.log(
+            self.progress.take_unlogged() | {"grad_norm": outcome.grad_norm, "learning_rate": outcome.learning_rate}
+        )
 
     def _evaluate(self) -> None:
         args, state = self.args, self.state

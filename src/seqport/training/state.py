@@ -1,5 +1,6 @@
 """Where a run stands. Callbacks see TrainerState and TrainerControl; Progress is the rest of a checkpoint."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -71,14 +72,36 @@ class Progress:
     aborted: bool = False
     # For the report, however seldom the run logs: the last step, summed loss and steps of each stretch.
     curve: list[list[float]] = field(default_factory=list)
+    # The same two for each of an objective's metrics.
+    unlogged_metrics: dict[str, LossMean] = field(default_factory=dict)
+    metric_curves: dict[str, list[list[float]]] = field(default_factory=dict)
 
-    def add_to_curve(self, step: int, loss: float, total_steps: int) -> None:
-        if not self.curve or self.curve[-1][2] >= total_steps / CURVE_POINTS:
-            self.curve.append([step, 0.0, 0])
-        _, total, steps = self.curve[-1]
-        self.curve[-1] = [step, total + loss, steps + 1]
+    def add(self, step: int, loss: float, metrics: Mapping[str, float], total_steps: int) -> None:
+        self.run_loss.add(loss)
+        self.unlogged_loss.add(loss)
+        _add_to_curve(self.curve, step, loss, total_steps)
+        for name, value in metrics.items():
+            self.unlogged_metrics.setdefault(name, LossMean()).add(value)
+            _add_to_curve(self.metric_curves.setdefault(name, []), step, value, total_steps)
+
+    def take_unlogged(self) -> dict[str, float]:
+        means = {"loss": self.unlogged_loss, **self.unlogged_metrics}
+        self.unlogged_loss, self.unlogged_metrics = LossMean(), {}
+        return {name: mean.value for name, mean in means.items()}
+
+    def curves(self) -> dict[str, list[list[float]]]:
+        curves = {"loss": self.curve, **self.metric_curves}
+        return {name: [[step, total / steps] for step, total, steps in curve] for name, curve in curves.items()}
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Progress":
         means: dict[str, Any] = {name: LossMean(**values[name]) for name in ("run_loss", "unlogged_loss")}
+        means["unlogged_metrics"] = {name: LossMean(**x) for name, x in values.get("unlogged_metrics", {}).items()}
         return cls(**values | means)
+
+
+def _add_to_curve(curve: list[list[float]], step: int, value: float, total_steps: int) -> None:
+    if not curve or curve[-1][2] >= total_steps / CURVE_POINTS:
+        curve.append([step, 0.0, 0])
+    _, total, steps = curve[-1]
+    curve[-1] = [step, total + value, steps + 1]

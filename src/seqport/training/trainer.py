@@ -1,6 +1,7 @@
 """Seq2SeqTrainer, with the interface of the transformers class. It puts the parts together, and they do the work."""
 
 import dataclasses
+import functools
 import inspect
 import logging
 import time
@@ -16,19 +17,21 @@ from seqport.errors import UsageError
 from seqport.generation import GenerationConfig
 from seqport.inference import Summarizer, agreement, generation_settings, inputs
 from seqport.models import native
+from seqport.models.parameters import weight_summary
 from seqport.models.protocol import OptionalMembers
+from seqport.objectives import Objective, Setup
 from seqport.runs import RunFolder, publishing, resuming
-from seqport.runs.folder import LOSS_CURVE
+from seqport.runs.folder import LOSS_CURVE, Resume
 from seqport.runs.requests import Requests
 from seqport.tokenization.saving import make_portable
 from seqport.training import cards, datasets, displays, labels
 from seqport.training.arguments import Seq2SeqTrainingArguments
 from seqport.training.callbacks import Callbacks, EarlyStoppingCallback
-from seqport.training.checkpointing import Checkpointer, describe_run, weight_summary
+from seqport.training.checkpointing import Checkpointer, describe_run
 from seqport.training.device_updates import DeviceUpdater
 from seqport.training.evaluation import EvalPrediction, Evaluator, PredictionOutput
 from seqport.training.hooks import Hooks
-from seqport.training.loaders import loader_for
+from seqport.training.loaders import Loader, RepeatingLoader, loader_for
 from seqport.training.loop import TrainingLoop, planned_state
 from seqport.training.optimizers import Optimizer, create_optimizer
 from seqport.training.state import TrainerControl, TrainerState
@@ -60,6 +63,7 @@ class Seq2SeqTrainer(Hooks):
         callbacks: Sequence[Any] | None = None,
         tokenizer: Any = None,
         compute_loss_func: Callable[..., Tensor] | None = None,
+        objective: Objective | None = None,
         **lacking: Any,
     ) -> None:
         upstream.TRAINER.check(lacking, inspect.signature(Seq2SeqTrainer).parameters)
@@ -79,7 +83,9 @@ class Seq2SeqTrainer(Hooks):
         self.compute_loss_func = compute_loss_func
         self._check_hooks()
         self._check_setup()
-        self.judging = self._load_judge()
+        self.judging = self._load_judge() if args.faithfulness_model else None
+        self.objective = self._objective(objective)
+        self._has_started_objective = False
 
         self.output_dir = args.output_path
         self._ranks = self.backend.ranks
@@ -94,7 +100,7 @@ class Seq2SeqTrainer(Hooks):
         self.state = TrainerState(is_world_process_zero=self._ranks.is_first)
         self.control = TrainerControl()
         self.optimizer: Optimizer | None = None
-        self.callbacks = Callbacks()
+        self.callbacks = Callbacks([self.objective] if hasattr(self.objective, "state_dict") else [])  # to be saved
         stopping = [EarlyStoppingCallback(args.early_stopping_patience)] if args.early_stopping_patience else []
         for callback in (*stopping, *(displays.wanted(args) if self._ranks.is_first else ()), *(callbacks or ())):
             self.add_callback(callback)
@@ -112,18 +118,36 @@ class Seq2SeqTrainer(Hooks):
         resume = args.resume_from_checkpoint if resume_from_checkpoint is None else resume_from_checkpoint
         if self._model_init is not None and self.optimizer is not None:  # an earlier call has trained this one
             self._adopt(self._model_init())
+            self._has_started_objective = False
+        with self._folder.running():
+            with self._ranks.together():  # before an objective spends its time
+                self._folder.check_trainable(resuming.parse_resume(resume), args.overwrite_output_dir)
+            metrics = self._train(self._loader(), resuming.parse_resume(resume), started)
+        self._results |= metrics
+        return TrainOutput(self.state.global_step, metrics["train_loss"], metrics)
+
+    def _loader(self) -> Loader:
         dataset = self.get_train_dataloader()
-        loader = loader_for(dataset, self.data_collator, args, self._ranks, self._sampler_for(dataset))
+        if dataset is None:
+            raise UsageError("There is nothing to train on. Pass `train_dataset`.")
+        datasets.check(dataset, "`train_dataset`")
         self._fit_to(dataset, *_by_suffix(self.eval_dataset).values())
-        run = describe_run(self.model, loader, args) | {"first_weights": self._starting_weights()}
+        rows = self._started_objective().rows(dataset)
+        loader = loader_for(rows, self.data_collator, self.args, self._ranks, self._sampler_for(rows))
+        return loader if self.objective.repeats == 1 else RepeatingLoader(loader, self.objective.repeats)
+
+    def _train(self, loader: Loader, resume: Resume, started: float) -> dict[str, Any]:
+        args = self.args
+        run = describe_run(self.model, loader, args, self.objective.identity)
+        run["first_weights"] = self._starting_weights()
         self.state = planned_state(args, loader.steps_per_epoch, self._ranks.is_first)
         self.control = TrainerControl()
         self.optimizer = create_optimizer(self.backend, self.model.trainable_parameters(), args)
         checkpointer = Checkpointer(
             self._folder, args, run, self.model, self._write_model, self.optimizer, self.state, self.callbacks
         )
-        with self._folder.running(), self._requests.listening(), self._training():
-            progress = checkpointer.start(resuming.parse_resume(resume))
+        with self._requests.listening(), self._training():
+            progress = checkpointer.start(resume)
             metrics = TrainingLoop(
                 args=args,
                 state=self.state,
@@ -138,10 +162,9 @@ class Seq2SeqTrainer(Hooks):
                 evaluate=self.evaluate,
             ).train(started)
             self.save_state()
-            self._folder.write_json(LOSS_CURVE, {"loss": [[step, total / n] for step, total, n in progress.curve]})
+            self._folder.write_json(LOSS_CURVE, progress.curves())
             self._folder.end_training(self.state.global_step)
-        self._results |= metrics
-        return TrainOutput(self.state.global_step, metrics["train_loss"], metrics)
+        return metrics | ({"train_samples": len(loader.dataset)} if self.objective.identity else {})
 
     def evaluate(
         self, eval_dataset: Any = None, ignore_keys: Any = None, metric_key_prefix: str = "eval", **gen_kwargs: Any
@@ -256,14 +279,21 @@ class Seq2SeqTrainer(Hooks):
 
     def _updater(self, optimizer: Optimizer) -> Updater:
         kind = DeviceUpdater if self.backend.shapes.stays_on_device and not self.args.fp16 else Updater
-        return kind(self.model, self._loss, optimizer, self.state.max_steps, self._notify)
+        return kind(self.model, self.objective, optimizer, self.state.max_steps, self._notify)
+
+    def _started_objective(self) -> Objective:
+        if not self._has_started_objective:
+            judge = functools.cache(lambda: (self.judging or self._load_judge()).judge)
+            self.objective.start(
+                Setup(self.model, self.processing_class, self.args, self.generation_config, self._folder, judge)
+            )
+            self._has_started_objective = True
+        return self.objective
 
     def _load_judge(self) -> Any:
-        if not self.args.faithfulness_model:
-            return None
         from seqport.training.judging import Judging
 
-        return Judging(self.args, self.model, self.processing_class, self.args.hub_options)
+        return Judging(self.args, self.model, self.processing_class)
 
     def _starting_weights(self) -> list[float] | None:
         if self._first_weights is None and OptionalMembers.of(self.model).name_or_path:
@@ -317,7 +347,7 @@ class Seq2SeqTrainer(Hooks):
             notify=self._notify,
             should_stop=lambda: self._requests.signal > 0,
             predict_batch=self._predicted if self._is_overridden("prediction_step") else None,
-            scorers=[self.judging] if self.judging else [],
+            scorers=[self._started_objective().evaluate, *filter(None, [self.judging])],
         )
 
     def _write_model(self, folder: Path) -> None:

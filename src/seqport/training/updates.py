@@ -1,15 +1,19 @@
-"""One update: the gradients of its batches' summed loss, divided once by its number of target tokens."""
+"""One update: the gradients of its batches' summed loss, divided once by its weight: for likelihood, its tokens."""
 
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
 
 from seqport.backends import Tensor
 from seqport.errors import UsageError
 from seqport.inference.batches import filled
 from seqport.models.dropout import Dropout
 from seqport.models.protocol import Batch, OptionalMembers, Seq2SeqModel
+from seqport.objectives import Loss, Objective
 from seqport.training.loaders import UpdateBatches
 from seqport.training.optimizers import Optimizer
 from seqport.training.schedules import Schedule
@@ -23,8 +27,11 @@ SMALLEST_LOSS_SCALE = 2.0**-14
 STEPS_BEFORE_DOUBLING = 2000
 NON_FINITE_PATIENCE = 5
 
-# The gradients, each batch's summed loss, and the numbers of target tokens, rows and source tokens.
-Accumulated = tuple[list[Tensor], list[Tensor], list[float]]
+
+class Accumulated(NamedTuple):
+    gradients: list[Tensor]
+    sums: list[Tensor]  # of each batch: its loss, and then its metrics
+    counts: list[float]  # the weight, the rows and the source tokens
 
 
 @dataclass(frozen=True)
@@ -35,12 +42,13 @@ class Outcome:
     learning_rate: float
     rows: int
     source_tokens: int
+    metrics: dict[str, float]  # the objective's
 
 
 @dataclass
 class Updater:
     model: Seq2SeqModel
-    compute_loss: Callable[[Seq2SeqModel, Batch, Dropout], tuple[Tensor, int]]
+    objective: Objective
     optimizer: Optimizer
     total_steps: int
     notify: Callable[[str], None]
@@ -63,24 +71,23 @@ class Updater:
         """A step whose gradients are not finite changes nothing, so the weights are never poisoned."""
         progress.loss_scale = (progress.loss_scale or FIRST_LOSS_SCALE) if self.args.fp16 else None
         loss_scale = progress.loss_scale or 1.0
-        gradients, losses, counts = self._accumulate(update, step, loss_scale)
-        sums = [sum(float(self.backend.to_numpy(loss)) for loss in losses), *counts]
+        gradients, by_batch, counts = self._accumulate(update, step, loss_scale)
+        sums = sum(map(self.backend.to_numpy, by_batch), np.zeros(1 + len(self.objective.metrics)))
         self.backend.ranks.sum_gradients(gradients)
-        sums.append(self.args.fp16 and self.backend.overflowed(gradients))
-        scaled_loss, tokens, rows, source_tokens, saturated = self.backend.ranks.total(sums).tolist()
-
-        to_mean = 1 / (max(tokens, 1) * loss_scale)
-        loss = scaled_loss * to_mean
+        own = [self.args.fp16 and self.backend.overflowed(gradients), *counts, *sums]
+        saturated, weight, rows, source_tokens, loss, *metrics = self.backend.ranks.total(own).tolist()
+        to_mean = 1 / (max(weight, 1) * loss_scale)
+        loss, *metrics = (total / max(weight, 1) for total in (loss, *metrics))
         norm = math.inf if saturated else self.backend.global_norm(gradients) * to_mean
         rate = self.schedule.rate(progress.updates)
         is_finite = math.isfinite(loss + norm)
-        if is_finite and tokens:
+        if is_finite and weight:
             clipping = min(1, self.args.max_grad_norm / (norm + 1e-6)) if self.args.max_grad_norm else 1
             self._apply(gradients, progress, rate, to_mean * clipping)
         is_overflow = self.args.fp16 and math.isfinite(loss) and loss_scale > SMALLEST_LOSS_SCALE
         self._count_failures(step, failed=not is_finite and not is_overflow)
         _adjust_loss_scale(progress, is_finite)
-        self._outcomes.append(Outcome(step + 1, loss, norm, rate, int(rows), int(source_tokens)))
+        self._outcomes.append(self._outcome(step, rate, [norm, rows, source_tokens, loss, *metrics]))
 
     def outcomes(self, wait: bool) -> list[Outcome]:
         """Of the updates since the last call. Without `wait`, any that are still on the device are left for later."""
@@ -98,56 +105,71 @@ class Updater:
         self.optimizer.step(gradients, progress.updates, rate, scale)
         self.notify("on_optimizer_step")
 
-    def _accumulate(self, update: UpdateBatches, step: int, loss_scale: float) -> Accumulated:
-        with self.backend.weights_fixed(), self.backend.compiling(self.args.compile_options):
-            accumulated = self._passes(update, step, loss_scale)
-        update.meanwhile()
-        return accumulated
+    def _outcome(self, step: int, rate: float, figures: Sequence[float]) -> Outcome:
+        norm, rows, source_tokens, loss, *metrics = figures
+        named = dict(zip(self.objective.metrics, metrics, strict=True))
+        return Outcome(step + 1, loss, norm, rate, int(rows), int(source_tokens), named)
 
-    def _passes(self, update: UpdateBatches, step: int, loss_scale: float) -> Accumulated:
+    def _accumulate(self, update: UpdateBatches, step: int, loss_scale: float) -> Accumulated:
         backend, args = self.backend, self.args
+        given = [batch for _, batch in update.batches]
+        rows = sum(len(batch["input_ids"]) for batch in given)
+        source_tokens = sum(x["attention_mask"].sum() if "attention_mask" in x else x["input_ids"].size for x in given)
         gradients: list[Tensor] = []
-        losses = []
-        tokens = rows = source_tokens = 0
-        for first_row, batch in update.batches:
-            self._check_labels(batch)
-            rows += len(batch["input_ids"])
-            source_tokens += batch["attention_mask"].sum() if "attention_mask" in batch else batch["input_ids"].size
-            batch = filled(batch, args.per_device_train_batch_size, backend)
-            dropout = Dropout(args.seed, step, first_row, on_host=self._draws_on_host)
-            loss, count, found = self._gradients(batch, dropout, loss_scale)
-            losses.append(loss)
-            tokens += count
-            if gradients:
-                for place in range(len(found)):  # one at a time, so that no third copy is ever held
-                    gradients[place] = gradients[place] + found[place]
-                    found[place] = None
-            gradients = gradients or found
-            if len(losses) < len(update.batches):
-                self.notify("on_substep_end")
+        sums = []
+        weight = 0.0
+        with backend.autocast(args.compute_dtype), backend.compiling(args.compile_options):
+            full = [filled(batch, args.per_device_train_batch_size, backend) for batch in given]
+            batches = self.objective.prepare(self.model, full, step)
+            with backend.weights_fixed():
+                for (first_row, _), batch in zip(update.batches, batches, strict=True):
+                    if sums:
+                        self.notify("on_substep_end")
+                    self._check_labels(batch)
+                    dropout = Dropout(args.seed, step, first_row, on_host=self._draws_on_host)
+                    loss, found = self._gradients(batch, dropout, loss_scale)
+                    sums.append(self._figures(loss))
+                    weight += loss.weight
+                    gradients = _added(gradients, found)
+        update.meanwhile()
         # An epoch's last update may leave a rank without rows.
         gradients = gradients or [backend.new_zeros(x, x.shape) for x in self.parameters.values()]
-        return gradients, losses, [tokens, rows, source_tokens]
+        return Accumulated(gradients, sums, [weight, rows, source_tokens])
 
-    def _gradients(self, batch: Batch, dropout: Dropout, loss_scale: float) -> tuple[Tensor, int, list[Tensor]]:
-        count = 0
+    def _gradients(self, batch: Batch, dropout: Dropout, loss_scale: float) -> tuple[Loss, list[Tensor]]:
+        losses = []
 
         def scaled_loss() -> Tensor:
-            nonlocal count
-            loss, count = self.compute_loss(self.model, batch, dropout)
-            return loss if loss_scale == 1 else loss * loss_scale
+            losses.append(Loss(*self.objective.loss(self.model, batch, dropout)))
+            return losses[0].total if loss_scale == 1 else losses[0].total * loss_scale
 
         dropout.reseed(self.backend)
-        with self.backend.autocast(self.args.compute_dtype):
-            loss, gradients = self.backend.value_and_grad(scaled_loss, list(self.parameters.values()))
-        return loss, count, gradients
+        _, gradients = self.backend.value_and_grad(scaled_loss, list(self.parameters.values()))
+        return losses[0], gradients
+
+    def _figures(self, loss: Loss) -> Tensor:
+        backend = self.backend
+        if loss.metrics.keys() != set(self.objective.metrics):
+            raise UsageError(f"The objective gave the metrics {list(loss.metrics)}. List the same in its `metrics`.")
+        values = (loss.total, *map(loss.metrics.__getitem__, self.objective.metrics))
+        with backend.no_grad():
+            tensors = (
+                backend.asarray(np.array(x, np.float32)) if np.isscalar(x) else backend.stop_gradient(x) for x in values
+            )
+            parts = [backend.reshape(backend.astype(x, "float32"), (1,)) for x in tensors]
+            return backend.concat(parts) if parts[1:] else parts[0]
 
     def _check_labels(self, batch: Batch) -> None:
         if "labels" not in batch:
             raise UsageError("The training rows have no labels. Tokenize the summaries with text_target=.")
         config = OptionalMembers.of(self.model).config
         pad, end = (getattr(config, name, None) for name in ("pad_token_id", "eos_token_id"))
-        if not self._warned_of_padding and pad not in (None, end) and (batch["labels"][:, -1] == pad).any():
+        if (
+            self.objective.identity is None
+            and not self._warned_of_padding
+            and pad not in (None, end)
+            and (batch["labels"][:, -1] == pad).any()
+        ):
             logger.warning("Labels are padded with the pad id (%s), so padding counts in the loss. Use -100.", pad)
             self._warned_of_padding = True
 
@@ -165,6 +187,13 @@ class Updater:
         if self.args.fp16:
             return "float16 is probably overflowing: use `bf16`, or neither."
         return "Lower `learning_rate` or add `warmup_steps`, and check the starting weights."
+
+
+def _added(totals: list[Tensor], found: list[Tensor]) -> list[Tensor]:
+    for place in range(len(totals)):  # one at a time, so that no third copy is ever held
+        totals[place] = totals[place] + found[place]
+        found[place] = None
+    return totals or found
 
 
 def _adjust_loss_scale(progress: Progress, is_finite: bool) -> None:

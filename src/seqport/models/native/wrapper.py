@@ -20,6 +20,7 @@ from seqport.generation.config import GenerationConfig, settings_of
 from seqport.models.config import read_config
 from seqport.models.dropout import Dropout
 from seqport.models.protocol import Batch
+from seqport.models.sources import targets_a_source
 
 _FORWARDED = ("to", "train", "eval", "training", "device", "parameters", "named_parameters", "num_parameters")
 _SIDES = {
@@ -152,6 +153,8 @@ class NativeModel(ABC):
         arrays["labels"] = on_host(batch["labels"])
         if "decoder_input_ids" not in arrays:
             arrays["decoder_input_ids"] = self.decoder_inputs(arrays["labels"])
+        count = targets_a_source(len(arrays["labels"]), len(arrays["input_ids"]))
+        arrays |= {name: arrays[name].repeat(count, 0) for name in arrays.keys() & _SIDES["encoder"]}
         arrays = self._ready(arrays)
         labels = arrays.pop("labels").ravel()
         self._set_mode(training=dropout is not None)

@@ -1,0 +1,66 @@
+"""The training arguments that choose an objective and set it."""
+
+import importlib
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from seqport.errors import UsageError, check_counts
+from seqport.flags import flag
+
+# Each objective's own settings, with their defaults.
+SETTINGS: dict[str, dict[str, Any]] = {
+    "likelihood": {},
+    "dpo": {"beta": 0.1, "likelihood_weight": 0.0, "chosen_column": "chosen", "rejected_column": "rejected"},
+    "kto": {"beta": 0.1, "desirable_weight": 1.0, "undesirable_weight": 1.0, "desirable_column": None},
+    "brio": {"reward": "rouge", "num_candidates": 16, "candidate_diversity": 1.0, "ranking_margin": 0.001}
+    | {"ranking_length_penalty": 2.0, "ranking_weight": 10.0, "likelihood_weight": 0.1},
+    "grpo": {"reward": "rouge", "num_candidates": 8, "beta": 0.04, "epsilon": 0.2, "num_iterations": 1},
+}
+MOST_CANDIDATES = 256
+
+
+@dataclass(kw_only=True)
+class ObjectiveArguments:
+    objective: str = flag("likelihood", "What training minimises.", choices=list(SETTINGS))
+    beta: float | None = flag(None, "How near to stay to the starting model. Default: 0.1; for grpo, 0.04.")
+    likelihood_weight: float | None = flag(None, "Of the reference's own loss. Default: 0 for dpo, 0.1 for brio.")
+    chosen_column: str | None = flag(None, "dpo: the better summary. Default: chosen.")
+    rejected_column: str | None = flag(None, "dpo: the worse summary. Default: rejected.")
+    desirable_column: str | None = flag(None, "kto: whether the summary is good. Default: desirable, or label.")
+    desirable_weight: float | None = flag(None, "kto: the weight of the good summaries. Default: 1.")
+    undesirable_weight: float | None = flag(None, "kto: that of the bad ones. Default: 1.")
+    reward: str | None = flag(None, "brio, grpo: rouge (the default), faithfulness, module:function, or a sum.")
+    num_candidates: int | None = flag(None, "Summaries of each source. Default: 16 for brio, 8 for grpo.")
+    candidate_diversity: float | None = flag(None, "brio: the diversity penalty of their search. Default: 1.")
+    ranking_margin: float | None = flag(None, "brio: the gap in score for each place in rank. Default: 0.001.")
+    ranking_length_penalty: float | None = flag(None, "brio: the power of the length in a score. Default: 2.")
+    ranking_weight: float | None = flag(None, "brio: the weight of the ranking loss. Default: 10.")
+    epsilon: float | None = flag(None, "grpo: how far a token's probability may move, as a share. Default: 0.2.")
+    num_iterations: int | None = flag(None, "grpo: updates on each batch of samples. Default: 1.")
+
+    @property
+    def objective_settings(self) -> dict[str, Any]:
+        given = {name: getattr(self, name) for name in SETTINGS[self.objective]}
+        return SETTINGS[self.objective] | {name: value for name, value in given.items() if value is not None}
+
+    def check_objective(self) -> None:
+        if self.objective not in SETTINGS:
+            raise UsageError(f"`objective={self.objective!r}` is not supported. Choose from: {', '.join(SETTINGS)}.")
+        settings = self.objective_settings
+        check_counts(**{name: value for name, value in settings.items() if name.startswith("num_")})
+        for name, value in settings.items():
+            is_number = isinstance(SETTINGS[self.objective][name], float)
+            if is_number and not (isinstance(value, int | float) and 0 <= value < math.inf):
+                raise UsageError(f"`{name}` must be 0 or more, not {value!r}.")
+        for name in {"dpo": ["beta"], "kto": ["beta"], "brio": ["candidate_diversity"]}.get(self.objective, []):
+            if settings[name] == 0:
+                raise UsageError(f"`{name}=0` leaves {self.objective} nothing to learn. Raise it.")
+        if not 2 <= settings.get("num_candidates", 2) <= MOST_CANDIDATES:
+            raise UsageError(f"`num_candidates` must lie between 2 and {MOST_CANDIDATES}, for they are compared.")
+
+    def build_objective(self) -> Any:
+        """None for likelihood, which is the trainer's own."""
+        if self.objective == "likelihood":
+            return None
+        return importlib.import_module(f"{__package__}.{self.objective}").OBJECTIVE(**self.objective_settings)

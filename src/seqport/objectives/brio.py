@@ -1,0 +1,126 @@
+"""BRIO (arXiv 2203.16804): rank the starting model's own summaries as a reward ranks them."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from seqport.collators import DataCollatorForSeq2Seq
+from seqport.errors import UsageError
+from seqport.inference import batches
+from seqport.models.dropout import Dropout
+from seqport.models.parameters import weight_summary
+from seqport.models.protocol import Batch, OptionalMembers
+from seqport.objectives.base import Loss
+from seqport.objectives.rewards import Rewarded
+from seqport.objectives.rows import Reader, Rows
+from seqport.objectives.scoring import lengths_of, summed_log_probs, with_summaries
+from seqport.runs.folder import CANDIDATES
+from seqport.runs.journal import Journal
+
+
+@dataclass(eq=False)
+class Brio(Rewarded):
+    reward: str
+    num_candidates: int
+    candidate_diversity: float
+    ranking_margin: float
+    ranking_length_penalty: float
+    ranking_weight: float
+    likelihood_weight: float
+
+    metrics = ("likelihood_loss", "ranking_loss", "margin", "accuracy", "reward", "length")
+
+    def read(self, reader: Reader, place: int) -> tuple[np.ndarray]:
+        return (reader.own_summary(place),)
+
+    def rows(self, dataset: Any, warn: bool = True) -> Rows:
+        """Each row's value becomes its rewards, its reference, and its candidates from the best down."""
+        rows = super().rows(dataset, warn)
+        made = self._candidates(rows)
+        rows.items = [
+            dataclasses.replace(item, value=(np.array(made[n]["rewards"]), *item.value, *made[n]["candidates"]))
+            for n, item in enumerate(rows.items)
+        ]
+        return rows
+
+    def prepare(self, model: Any, batches: list[Batch], step: int) -> list[Batch]:
+        return [with_summaries(model, batch, [item.value[1:] for item in batch["items"]]) for batch in batches]
+
+    def loss(self, model: Any, batch: Batch, dropout: Dropout | None) -> Loss:
+        backend, count = self.backend, self.num_candidates
+        log_probs, lengths = summed_log_probs(model, batch, dropout), lengths_of(batch)  # [rows, 1 + candidates]
+        likelihood = log_probs[:, :1] * self.floats(-1 / lengths[:, :1])
+        scores = log_probs[:, 1:] * self.floats(lengths[:, 1:] ** -float(self.ranking_length_penalty))
+
+        better, worse = np.triu_indices(count, 1)
+        rewards = np.array([item.value[0] for item in batch["items"]])
+        is_ranked = rewards[:, better] > rewards[:, worse]  # a tie says nothing
+        gaps = backend.take(scores, better, 1) - backend.take(scores, worse, 1)  # [rows, pairs]
+        shortfalls = backend.activation(self.floats((worse - better)[None] * self.ranking_margin) - gaps, "relu")
+        ranking = backend.sum(shortfalls * self.floats(is_ranked), 1)
+
+        shares = self.floats(is_ranked / np.maximum(is_ranked.sum(1, keepdims=True), 1))
+        return self.summed(
+            batch,
+            likelihood * self.likelihood_weight + ranking * self.ranking_weight,
+            likelihood_loss=likelihood,
+            ranking_loss=ranking,
+            margin=backend.sum(gaps * shares, 1),
+            accuracy=backend.sum(self.is_positive(gaps) * shares, 1),
+            reward=rewards.mean(1),
+            length=lengths[:, 1:].mean(1),
+        )
+
+    def _candidates(self, rows: Rows) -> dict[int, dict[str, Any]]:
+        """Made once and kept as they come, so that no run makes them twice."""
+        setup, ranks = self.setup, self.backend.ranks
+        # Rounded, because an adapter's first values may differ in their last bit between machines.
+        weights = [f"{x:.4g}" for x in weight_summary(self.backend, setup.model.trainable_parameters())]
+        search = (self.reward, self.num_candidates, self.candidate_diversity, setup.generation_config.to_dict())
+        job = [rows.fingerprint, weights, OptionalMembers.of(setup.model).fingerprint, *search]
+        journal = Journal(setup.folder.path / CANDIDATES, job)
+        made = {row["row"]: _compact(row) for entry in journal.entries() for row in entry}
+        if len(set(ranks.gather(len(made)))) > 1:
+            raise UsageError(f"The ranks see different copies of {journal.path}. Put it on a disk that they share.")
+        missing = [n for n in range(len(rows)) if n not in made]
+        size = setup.args.per_device_train_batch_size
+        rounds = list(batches.chunks(list(batches.chunks(missing, size)), ranks.size))
+        for parts in tqdm(rounds, "Making candidates", delay=2, disable=setup.args.disable_tqdm):
+            own = self._searched(rows, [n for part in ranks.own(parts) for n in part], size)
+            entry = [row for found in ranks.gather(own) for row in found]
+            ranks.on_first(journal.append, entry)
+            made |= {row["row"]: _compact(row) for row in entry}
+        return made
+
+    def _searched(self, rows: Rows, chosen: Sequence[int], size: int) -> list[dict[str, Any]]:
+        count, found = self.num_candidates, []
+        if chosen:
+            batch = DataCollatorForSeq2Seq(self.setup.tokenizer, self.setup.model)([rows[n] for n in chosen])
+            search = dict.fromkeys(("num_beams", "num_beam_groups", "num_return_sequences"), count)
+            with self.backend.autocast(self.setup.args.compute_dtype):
+                found = self.generated(
+                    batches.filled(batch, size, self.backend),
+                    **search,
+                    diversity_penalty=self.candidate_diversity,
+                    do_sample=False,
+                )[: len(chosen) * count]
+        examples = [rows.reader.example(rows.items[n].place) for n in chosen]
+        rewards = self.score(found, [example for example in examples for _ in range(count)]).reshape(-1, count)
+        orders = np.argsort(-rewards, kind="stable")
+        return [
+            {"row": n, "id": example.id, "rewards": row[order].tolist(), "candidates": [own[k] for k in order]}
+            for n, example, row, order, own in zip(
+                chosen, examples, rewards, orders, batches.chunks(found, count), strict=True
+            )
+        ]
+
+
+def _compact(row: dict[str, Any]) -> dict[str, Any]:
+    return row | {"candidates": [np.array(ids, np.int32) for ids in row["candidates"]]}
+
+
+OBJECTIVE = Brio

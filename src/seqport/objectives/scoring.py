@@ -1,0 +1,72 @@
+"""A model's log-probabilities of given summaries, and those of the model that it started as."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from seqport.backends import IGNORED_LABEL, Tensor
+from seqport.collators.seq2seq import padded
+from seqport.models.dropout import Dropout
+from seqport.models.protocol import Batch
+
+
+def token_log_probs(model: Any, batch: Batch, dropout: Dropout | None = None) -> Tensor:
+    """In the shape of the labels, with 0 where there is none. Several rows of labels may share one source."""
+    backend, counted = model.backend, batch["labels"] != IGNORED_LABEL
+    logits, labels = model.target_logits(batch, dropout)
+    places = np.zeros(counted.shape, np.int64)
+    places[counted] = np.flatnonzero(labels != IGNORED_LABEL)
+    found = backend.take(backend.label_log_probs(logits, np.maximum(labels, 0)), places.ravel())
+    return backend.reshape(found, counted.shape) * backend.asarray(counted.astype(np.float32))
+
+
+def summed_log_probs(model: Any, batch: Batch, dropout: Dropout | None = None) -> Tensor:
+    """[sources, the summaries of each]"""
+    sums = model.backend.sum(token_log_probs(model, batch, dropout), 1)
+    return model.backend.reshape(sums, (len(batch["input_ids"]), -1))
+
+
+def with_summaries(model: Any, batch: Batch, summaries: Sequence[Sequence[Sequence[int]]]) -> dict[str, Any]:
+    """The batch with these for each row in place of its labels. Each begins with the decoder's start token."""
+    flat = [np.asarray(summary) for row in summaries for summary in row]
+    longest = max(map(len, flat)) - 1
+    width = min(model.backend.shapes.batch_width(longest), getattr(model, "max_positions", None) or 2 * longest + 16)
+    targets = {"labels": padded([ids[1:] for ids in flat], width, IGNORED_LABEL)}
+    targets["decoder_input_ids"] = padded([ids[:-1] for ids in flat], width, model.generation_config.pad_token_id or 0)
+    return {name: x for name, x in batch.items() if name != "decoder_attention_mask"} | targets
+
+
+def lengths_of(batch: Batch) -> np.ndarray:
+    """[sources, the summaries of each]"""
+    return (batch["labels"] != IGNORED_LABEL).sum(1).reshape(len(batch["input_ids"]), -1)
+
+
+class StartingWeights:
+    """The reference model is the model itself, with what is trained put back as it was.
+
+    So only what is trained is held twice: with an adapter, the adapter alone, and a new one changes no output.
+    """
+
+    def __init__(self, model: Any) -> None:
+        self._backend = backend = model.backend
+        self._parameters = list(model.trainable_parameters().values())
+        with backend.no_grad():
+            self._others = [backend.clone(backend.stop_gradient(x)) for x in self._parameters]
+
+    @contextmanager
+    def restored(self) -> Iterator[None]:
+        with self._backend.no_grad():
+            self._swap()
+            try:
+                yield
+            finally:
+                self._swap()
+
+    def _swap(self) -> None:
+        backend = self._backend
+        for place, parameter in enumerate(self._parameters):
+            own = backend.clone(backend.stop_gradient(parameter))
+            backend.assign(parameter, self._others[place])
+            self._others[place] = own

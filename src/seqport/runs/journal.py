@@ -1,0 +1,56 @@
+"""Results that are kept as they come, so that a killed job goes on where it was."""
+
+import contextlib
+import hashlib
+import json
+import os
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from seqport import files
+
+
+class Journal:
+    """JSON Lines. The first line says what the job is, and each further one is an entry with its checksum."""
+
+    def __init__(self, path: Path, job: Any) -> None:
+        """`job` is all that decides the entries. Those of another job are never read."""
+        self.path = path
+        self._header = _line(hashlib.sha256(json.dumps(job, sort_keys=True, default=str).encode()).hexdigest())
+        self._sound_bytes = 0
+
+    @property
+    def is_of_another_job(self) -> bool:
+        with contextlib.suppress(FileNotFoundError), self.path.open("rb") as file:
+            return (first := file.readline()).endswith(b"\n") and first != self._header
+        return False
+
+    def entries(self) -> Iterator[Any]:
+        """Up to the first that is torn or damaged. Read them all before appending."""
+        self._sound_bytes = 0
+        with contextlib.suppress(FileNotFoundError, ValueError, KeyError, TypeError), self.path.open("rb") as file:
+            if file.readline() != self._header:
+                return
+            self._sound_bytes = file.tell()
+            while (line := file.readline()) and line == _line(entry := json.loads(line)["entry"]):
+                self._sound_bytes = file.tell()
+                yield entry
+
+    def append(self, entry: Any) -> None:
+        with files.writing(self.path.parent, self.path.name), self.path.open("ab") as file:
+            file.truncate(self._sound_bytes)
+            text = (b"" if self._sound_bytes else self._header) + _line(entry)
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        self._sound_bytes += len(text)
+
+    def remove(self) -> None:
+        self.path.unlink(missing_ok=True)
+
+
+def _line(entry: Any) -> bytes:
+    text = json.dumps(entry)
+    return f'{{"crc": {zlib.crc32(text.encode())}, "entry": {text}}}\n'.encode()
