@@ -63,7 +63,7 @@ def _repeatable(search: Search, state: State) -> Step:
     backend, kept = search.backend, search.decoder.captured
     shapes = tuple(tuple(x.shape) for x in state.values())
     key = (shapes, backend.compute_dtype, search.given, repr(search.config.in_full()))
-    kept[key] = kept.pop(key, None) or _captured(search, state)
+    kept[key] = kept.pop(key) if key in kept else _captured(search, state)
     if len(kept) > _STEPS_KEPT:
         del kept[next(iter(kept))]
     return kept[key]

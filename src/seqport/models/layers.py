@@ -1,7 +1,7 @@
 """The layers that the model families share. Activations are [tokens, width] throughout."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
@@ -63,7 +63,7 @@ class Stack(Protocol):
     """An encoder or a decoder."""
 
     embeddings: Tensor  # [vocabulary, width]
-    attentions: Sequence["Attention"]
+    attentions: list["Attention"]
 
     def __call__(self, ids: Indices, context: Context) -> Tensor: ...
 

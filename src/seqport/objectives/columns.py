@@ -32,4 +32,5 @@ def request_for(args: ObjectiveArguments, split: str, request: RowRequest) -> Ro
     if args.objective == "kto":
         return _Request(**values, reserved=(settings["desirable_column"] or "label",))
     # GRPO names the rows that lack what its reward needs.
-    return _Request(**values | {"need_summaries": request.need_summaries and args.objective != "grpo"})
+    values["need_summaries"] &= args.objective != "grpo"
+    return _Request(**values)

@@ -116,7 +116,7 @@ class Updater:
         rows = sum(len(batch["input_ids"]) for batch in given)
         source_tokens = sum(x["attention_mask"].sum() if "attention_mask" in x else x["input_ids"].size for x in given)
         gradients: list[Tensor] = []
-        sums = []
+        sums: list[Tensor] = []
         weight = 0.0
         with backend.autocast(args.compute_dtype), backend.compiling(args.compile_options):
             full = [filled(batch, args.per_device_train_batch_size, backend) for batch in given]
