@@ -23,7 +23,7 @@ BACKEND = "asarray parameter to_numpy astype clone new_zeros reshape transpose c
 BACKEND += " stop_gradient linear activation softmax log_softmax cross_entropy no_grad exp log_sigmoid"
 JOB = "arguments load_model load_pretrained data_collator record finish"
 JOB += " training_args data_args model_args tuning_args backend tokenizer datasets compute_metrics"
-JOB += " script_args output_dir read_splits"
+JOB += " script_args output_dir read_splits token_cache prediction_writer"
 # Beside seqport.__all__: each module's or class's public members. docs/api.md lists the same.
 MEMBERS = {
     "seqport:AutoModelForSeq2SeqLM": "from_pretrained from_config",
@@ -38,7 +38,7 @@ MEMBERS = {
     "seqport.backends:Backend": BACKEND,
     "seqport.summarization": "launch",
     "seqport.summarization:Job": JOB,
-    "seqport.data": "read_examples TokenizedDataset Example inspect_data",
+    "seqport.data": "read_examples TokenizedDataset TokenCache Example inspect_data",
     "seqport.tokenization": "decode_summaries",
     "seqport.metrics": "lead_sentences paired_interval EVALUATE_MODULE",
     "seqport.objectives": "Loss token_log_probs",

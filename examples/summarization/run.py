@@ -40,6 +40,7 @@ def load_data(job: Job) -> dict[str, TokenizedDataset]:
             max_source_length=data.max_source_length,
             max_target_length=data.max_target_length if split == "train" else data.val_max_target_length,
             long_documents=data.long_documents,
+            cache=job.token_cache,
         )
         for split, rows in splits.items()
     }
@@ -84,6 +85,7 @@ def main(job: Job) -> None:
         eval_dataset=datasets.get("eval"),
         processing_class=tokenizer,
         compute_metrics=compute_metrics if args.predict_with_generate else None,
+        callbacks=[job.prediction_writer],  # a long prediction is written as it goes, and resumes
     )
 
     if args.do_train:

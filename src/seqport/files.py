@@ -5,14 +5,21 @@ import json
 import math
 import os
 import shutil
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from seqport.errors import UsageError
 
 SCRATCH_PREFIX = ".incomplete-"
+
+
+class WriteError(UsageError):
+    cause = ""
 
 
 @contextmanager
@@ -21,14 +28,18 @@ def writing(parent: Path, purpose: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if not isinstance(error, OSError) and "(os error " not in str(error):  # as the Rust libraries put it
+        is_of_the_disk = isinstance(error, OSError) or "(os error " in str(error)  # as the Rust libraries put it
+        if isinstance(error, UsageError) or not is_of_the_disk:
             raise
         full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or "No space left" in str(error)
         cure = "The disk is full: free some space" if full else "Make the folder writable"
-        raise UsageError(
-            f"Could not write {purpose} in {parent} ({getattr(error, 'strerror', None) or error}). "
+        cause = getattr(error, "strerror", None) or error
+        problem = WriteError(
+            f"Could not write {purpose} in {parent} ({cause}). "
             f"What was saved before is intact. {cure}, then run the same command again."
-        ) from None
+        )
+        problem.cause = f"{parent}: {cause}"
+        raise problem from None
 
 
 @contextmanager
@@ -57,6 +68,27 @@ def staged(folder: Path, purpose: str) -> Iterator[Path]:
         flush(folder)
 
 
+@contextmanager
+def locked(path: Path, if_taken: str) -> Iterator[None]:
+    """The lock is the operating system's, so it goes with a killed process."""
+    with ExitStack() as undo:
+        try:
+            undo.enter_context(FileLock(path, timeout=0))
+        except Timeout:
+            raise UsageError(if_taken) from None
+        undo.callback(path.unlink, missing_ok=True)
+        yield
+
+
+def write_from(path: Path, offset: int, content: bytes) -> None:
+    """Replace whatever follows the offset, and wait until it is on the disk."""
+    with writing(path.parent, path.name), path.open("ab") as file:
+        file.truncate(offset)
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
 def check_unused(folder: Path) -> None:
     if folder.exists() and (folder.is_file() or any(not path.name.startswith(".") for path in folder.iterdir())):
         raise UsageError(f"{folder} is already in use. Give a new or empty `output_dir`.")
@@ -83,13 +115,26 @@ def parse_json(content: bytes, place: str) -> dict[str, Any]:
 def write_json(path: Path, values: Any) -> None:
     """Strict JSON: what is not finite becomes null."""
     text = json.dumps(_plain(values), indent=2, sort_keys=True, ensure_ascii=False, default=str)
-    path.write_text(text + "\n", encoding="utf-8", newline="\n")
+    write_text(path, text + "\n")
+
+
+def write_text(path: Path, text: str) -> None:
+    """A file's name that is not UTF-8 holds lone surrogates. Spelt out, they are also how JSON writes them."""
+    path.write_text(text, encoding="utf-8", errors="backslashreplace", newline="\n")
 
 
 def remove_folder(folder: Path) -> None:
     """Renamed first, so that a half-removed folder is never taken for a whole one."""
     with scratch_folder(folder.parent, f"old-{folder.name}") as scratch:
         folder.rename(scratch / folder.name)
+
+
+def crc32(path: Path) -> int:
+    checksum = 0
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
 
 
 def files_in(folder: Path) -> list[Path]:

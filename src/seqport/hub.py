@@ -5,7 +5,9 @@ import logging
 import os
 import re
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -25,6 +27,18 @@ _SETTINGS_FILES = ("config.json", "adapter_config.json", "seqport_adapter.json",
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
 _SENTENCEPIECE_FILES = ("spiece.model", "sentencepiece.bpe.model", "tokenizer.model", "source.spm", "target.spm")
 _SMALL_FILES = (*_SETTINGS_FILES, *_TOKENIZER_FILES, "vocab.txt", "vocab.json", "merges.txt", *_SENTENCEPIECE_FILES)
+_CACHED_PATIENCE = 2  # seconds to wait for the hub when the cache can serve
+_answers: ContextVar[dict[Any, Any] | None] = ContextVar("the hub's answers", default=None)
+
+
+@contextmanager
+def asking_once() -> Iterator[None]:
+    """Inside, the hub is asked about each model once, and all its files are of one commit."""
+    outer = _answers.set({} if _answers.get() is None else _answers.get())
+    try:
+        yield
+    finally:
+        _answers.reset(outer)
 
 
 def model_folder(
@@ -60,7 +74,7 @@ def model_folder(
     problem = "downloads are turned off. Unset HF_HUB_OFFLINE and `local_files_only`, or give a local folder."
     if not (local_files_only or constants.HF_HUB_OFFLINE):
         try:
-            listing = _listing(name, revision, token, patient=usable is None)
+            listing = _remembered_listing(name, revision, token, patient=usable is None)
         except Exception as error:
             problem = _explain(error, revision)
         else:
@@ -87,14 +101,29 @@ def _first_format(available: Collection[str], formats: tuple[str, ...]) -> list[
     return []
 
 
+def _remembered_listing(name: str, revision: str | None, token: str | bool | None, patient: bool) -> Any:
+    """A failure is remembered too, for as long as the cache can serve."""
+    answers, key = _answers.get(), (name, revision or "main", token)
+    answers = {} if answers is None else answers
+    if key not in answers or (patient and isinstance(answers[key], Exception)):
+        try:
+            answers[key] = _listing(name, revision, token, patient)
+        except Exception as error:
+            answers[key] = error
+    if isinstance(answers[key], Exception):
+        raise answers[key]
+    return answers[key]
+
+
 def _listing(name: str, revision: str | None, token: str | bool | None, patient: bool) -> Any:
     """One request with a time limit, because downloads retry for a long time. A busy hub is asked again if need be."""
     from huggingface_hub import HfApi, constants
 
     pauses = list(_RETRY_SECONDS) if patient else []
+    timeout = constants.HF_HUB_ETAG_TIMEOUT if patient else min(constants.HF_HUB_ETAG_TIMEOUT, _CACHED_PATIENCE)
     while True:
         try:
-            return HfApi().model_info(name, revision=revision, token=token, timeout=constants.HF_HUB_ETAG_TIMEOUT)
+            return HfApi().model_info(name, revision=revision, token=token, timeout=timeout)
         except Exception as error:
             if not pauses or _status(error) not in _PASSING_STATUSES:
                 raise

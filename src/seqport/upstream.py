@@ -61,9 +61,6 @@ TRAINING_ARGUMENTS = Lacking(
         ),
         "use_mps_device tpu_num_cores": "The devices are a CPU, a GPU and an Ascend. Leave it out.",
         "bf16_full_eval fp16_full_eval": "The weights stay in float32. `bf16` and `fp16` also act in evaluation.",
-        "auto_find_batch_size": (
-            "Lower `per_device_train_batch_size` and raise `gradient_accumulation_steps`, for the same result."
-        ),
         "optim_args optim_target_modules": "AdamW and Adafactor have none. Use `adam_beta1` and its like.",
         "neftune_noise_alpha": "No noise is added to the embeddings. Leave it out.",
         "batch_eval_metrics eval_do_concat_batches": "`compute_metrics` gets all rows at once. Leave it out.",

@@ -82,11 +82,11 @@ def interrupted(backend, folder):
 
 def messages_of_an_update(backend, folder):
     """The sizes of the large ones, in an update of two micro-batches."""
-    sizes, all_reduce = [], backend.ranks._all_reduce
-    backend.ranks._all_reduce = lambda x: sizes.append(int(x.shape[0])) or all_reduce(x)
+    sizes, all_reduce = [], backend.ranks.all_reduce
+    backend.ranks.all_reduce = lambda x: sizes.append(int(x.shape[0])) or all_reduce(x)
     settings = {"per_device_train_batch_size": 1, "gradient_accumulation_steps": 2, "max_steps": 2}
     trainer_for(backend, folder, AtStep(1, sizes.clear), **settings).train()
-    backend.ranks._all_reduce = all_reduce
+    backend.ranks.all_reduce = all_reduce
     return [size for size in sizes if size > 10]
 
 

@@ -8,7 +8,7 @@ from huggingface_hub import constants, file_download
 
 from seqport import AutoTokenizer
 from seqport.errors import UsageError
-from seqport.hub import model_folder, needed_files
+from seqport.hub import asking_once, model_folder, needed_files
 from tests.tokenization.folders import WORDPIECES
 
 COMMIT = "a" * 40
@@ -222,3 +222,15 @@ def test_a_tokenizers_own_code_is_fetched_when_it_is_trusted(hub, tmp_path, monk
     hub.files["config.json"] = b'{"model_type": "bart"}'
     tokenizer = AutoTokenizer.from_pretrained("acme/tiny", trust_remote_code=True, cache_dir=tmp_path)
     assert (type(tokenizer).__name__, tokenizer.tokenize("北京")) == ("Mine", ["北", "京"])
+
+
+def test_a_run_asks_about_a_model_once_even_if_it_gets_no_answer(hub, tmp_path):
+    with asking_once():
+        folder = model_folder("acme/tiny", weights=False, cache_dir=tmp_path)
+        hub.commit, hub.refusals["tiny"] = "b" * 40, [404]
+        assert model_folder("acme/tiny", weights=False, cache_dir=tmp_path, revision="main") == folder
+        assert hub.refusals["tiny"] == [404]
+    hub.refusals["tiny"] = [503] * 3
+    with asking_once():
+        assert [model_folder("acme/tiny", weights=False, cache_dir=tmp_path) for _ in range(3)] == [folder] * 3
+    assert hub.refusals["tiny"] == [503] * 2

@@ -16,10 +16,12 @@ import openpyxl
 import pytest
 
 from seqport import cli
+from seqport.faithfulness.presets import PRESETS, Question
 from tests import reference
 from tests.script.places import ENGLISH, ROOT, read
 
 MODELS = ("google-t5/t5-small", "allenai/led-base-16384", "my-pegasus", "tuned-teacher")
+MODELS += ("google/flan-t5-base",)
 MODELS += ("IDEA-CCNL/Randeng-Pegasus-238M-Summary-Chinese",)
 FINISHED_RUNS = ("outputs/run", "outputs/torch", "outputs/mindspore")
 TUNED = "tuned"  # for a page that does not train it first
@@ -66,15 +68,17 @@ def test_the_commands_of_a_page_run(page, run, word_model, tmp_path, monkeypatch
     shutil.copytree(ROOT / "examples", project / "examples")
     for folder in (project, project / "examples" / "summarization"):
         write_stand_ins(folder, word_model, finished_run)
-    if not any(TUNED in words for words in commands_in(page) if words[0] == "python"):
+    trained = (words[words.index("--output_dir") :][:2] for words in commands_in(page) if "--output_dir" in words)
+    if not any(TUNED in words for words in trained):
         shutil.copytree(finished_run, project / TUNED)
     monkeypatch.chdir(project)
+    monkeypatch.setitem(PRESETS, "flan-t5", Question("{passage} {sentence}", ("is", "on"), 20, 0.5))  # in its words
 
     for program, *words in commands_in(page):
         if program == "cd":
             monkeypatch.chdir(words[0])
         elif program == "seqport":
-            cli.main([*words, "--backend=torch"] if words[0] in ("summarize", "merge") else words)
+            cli.main([*words, "--backend=torch"] if words[0] in ("summarize", "merge", "check") else words)
         else:
             monkeypatch.setattr(sys, "argv", [*words, "--backend=torch", "--max_steps=1"])
             runpy.run_path(words[0], run_name="__main__")

@@ -17,6 +17,7 @@ from seqport.models.layers import Context, Linear
 Arrays = dict[str, np.ndarray]
 Kind = TypeVar("Kind", bound="type[Adapter]")
 
+MOST_RANK = 4096
 KINDS: dict[str, "type[Adapter]"] = {}
 
 
@@ -47,6 +48,13 @@ class AdapterConfig:
             raise UsageError(f"The adapter's alpha must be above 0, not {self.alpha!r}.")
         if not (isinstance(self.dropout, int | float) and 0 <= self.dropout < 1):
             raise UsageError(f"The adapter's dropout must be at least 0 and below 1, not {self.dropout!r}.")
+
+    def check_rank(self) -> None:
+        """Of a new adapter. To LoKr, a huge rank only says that its factors are whole."""
+        if self.rank > MOST_RANK and self.kind != "lokr":
+            raise UsageError(
+                f"The adapter's rank can be {MOST_RANK:,} at most, not {self.rank:,}. Lower `adapter_rank`."
+            )
 
     def for_layer(self, name: str, setting: str) -> Any:
         """The rank or the alpha, unless one of peft's patterns gives this layer its own."""

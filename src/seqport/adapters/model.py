@@ -22,7 +22,7 @@ _QUERIES_AND_VALUES = ("q", "v", "q_proj", "v_proj")  # in T5, and in BART and P
 _TUNED_SETTINGS = ("task_specific_params", "max_position_embeddings", "vocab_size")  # a run may change these
 _FORWARDED = (  # the members that an adapted model leaves to its base
     *("config", "name_or_path", "max_positions", "loss", "target_logits", "generate", "prepare_weights"),
-    *("gradient_checkpointing_enable", "resize_position_embeddings", "window_length"),
+    *("gradient_checkpointing_enable", "resize_position_embeddings", "window_length", "encoding_once"),
 )
 
 
@@ -38,6 +38,7 @@ def add_adapter(
 ) -> "AdaptedModel":
     """Freeze the model and give it a new adapter. From here on, use the returned model in its place."""
     config = AdapterConfig(kind, rank, rank if alpha is None else alpha, dropout)
+    config.check_rank()
     if not isinstance(model, EncoderDecoder | AdaptedModel):
         raise UsageError("Adapters need a built-in model. Open it with seqport's AutoModelForSeq2SeqLM.")
     if isinstance(model, AdaptedModel) or any(linear.adapter for linear in model.linears.values()):

@@ -58,6 +58,7 @@ class Backend(ABC):
 
     name: ClassVar[str]
     index_dtype: ClassVar[str] = "int64"
+    out_of_memory_signs: ClassVar[tuple[str, ...]] = ("out of memory",)  # in the framework's errors, in lower case
     portable_kernels = True  # false where seqport's own CPU kernels stand in for the framework's operators
     cpu_shapes = RowByRow()
 
@@ -360,6 +361,9 @@ class Backend(ABC):
     @abstractmethod
     def seed(self, seed: int) -> None:
         """Restart the generator behind `random_dropout` from a number below 2**31."""
+
+    def is_out_of_memory(self, error: Exception) -> bool:
+        return isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in self.out_of_memory_signs)
 
     def overflowed(self, gradients: Sequence[Tensor]) -> bool:
         """Whether float16 overflowed since the last call, on a chip that saturates instead of giving infinity."""

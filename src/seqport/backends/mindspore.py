@@ -135,6 +135,13 @@ def operator(name: str, *arguments: Any) -> Any:
 class MindSporeBackend(Backend):
     name = "mindspore"
     index_dtype = "int32"
+    out_of_memory_signs = (
+        "out of memory",
+        "memory not enough",
+        "memory isn't enough",
+        "allocate memory failed",
+        "bad_alloc",
+    )
     cpu_shapes = RowByRow(length_multiple=8)  # it builds and keeps a kernel for each new shape
 
     def __init__(self, device: str, static_shapes: bool) -> None:

@@ -119,6 +119,7 @@ class PaddleBackend(Backend):
     """It captures no step: in 3.3, `to_static` fails on ours by bytecode, and kills the process on placeholders."""
 
     name = "paddle"
+    out_of_memory_signs = ("out of memory", "resourceexhausted")
 
     def __init__(self, device: str, static_shapes: bool) -> None:
         self.place = _start(device)

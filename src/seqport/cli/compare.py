@@ -5,6 +5,7 @@ from pathlib import Path
 
 from seqport.errors import UsageError
 from seqport.reports import compare_runs, write_comparison
+from seqport.wording import printable
 
 HELP = "Show how two or more runs differ in settings, losses, ROUGE and summaries."
 
@@ -28,6 +29,6 @@ def run(args: argparse.Namespace) -> None:
         raise UsageError(f"--html {args.html} must end in .html. Name the runs before the flag.")
     folders = [args.run_a, args.run_b, *args.more]
     for line in compare_runs(*folders):
-        print(line)
+        print(printable(line))
     if args.html:
         print(f"\nThe page is {write_comparison(folders, args.html)}.")

@@ -2,19 +2,25 @@
 
 import argparse
 import dataclasses
+import os
+import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, get_type_hints
 
+from seqport import files
 from seqport.cli.options import add_backend_flags, add_judge_flags, load_judge, values
 from seqport.data import Example, documents
 from seqport.data.converting import RowRequest
+from seqport.data.examples import digest_of
+from seqport.data.pipes import read_as_it_comes
 from seqport.data.tokenized import LONG_DOCUMENTS
 from seqport.errors import check_counts
 from seqport.inference import SavedModel, Summarizer, inputs
 from seqport.summarization import outputs, summaries
 from seqport.summarization.generation_flags import GenerationArguments, overlaid
+from seqport.summarization.streaming import Stream
 from seqport.training.arguments import Seq2SeqTrainingArguments
 
 HELP = "Summarize files, a folder or standard input with a tuned model."
@@ -74,27 +80,43 @@ def run(args: argparse.Namespace) -> None:
     if template is None:
         template = inputs.default_template(SavedModel(args.model).config)
     request = RowRequest(args.text_column, None, args.id_column, False, "references", template)
-    examples = documents.read_named(names, request, args.encoding, args.delimiter, args.unit)
+    reading = (request, args.encoding, args.delimiter, args.unit)
+    if names == [documents.PIPE] and not args.output:
+        documents.standard_input()  # which refuses a terminal
+        arrivals: Iterable[Sequence[Example]] = read_as_it_comes(*reading)
+    else:
+        arrivals = [examples := documents.read_named(names, *reading)]
 
     options = values(args, "backend", "device", "portable_kernels", "dtype", "batch_size", "seed")
     options |= values(args, "source_prefix", "max_source_length", "long_documents", "window_length", "whole_sentences")
     settings |= {name: value for name, value in options.items() if value is not None}
     summarizer = Summarizer(args.model, source_template="", **settings)  # it was filled as the rows were read
     judge = load_judge(args, summarizer.model.backend) if args.faithfulness_model or args.rerank else None
-    rows = _rows(summarizer, examples, judge, args.rerank or 1)
+    stream = Stream(summarizer, judge, args.rerank or 1)
     if args.output:
-        outputs.write(args.output, rows, examples)
+        _write(stream, examples, args.output)
     else:
-        sys.stdout.buffer.write((summaries.as_json_lines(rows) if args.jsonl else summaries.as_lines(rows)).encode())
+        _print(stream, arrivals, summaries.as_json_lines if args.jsonl else summaries.as_lines)
+    stream.warn_of_cuts()
 
 
-def _rows(summarizer: Summarizer, examples: Sequence[Example], judge: Any, candidates: int) -> list[dict[str, Any]]:
-    if judge is None:
-        return summaries.prediction_rows(summarizer.summarize(examples), examples)
-    from seqport.faithfulness.reranking import best_supported
+def _write(stream: Stream, examples: Sequence[Example], path: Path) -> None:
+    with files.locked(path.with_name(f".{path.name}.lock"), f"Another command is writing {path}. Wait for it."):
+        file = outputs.GrowingFile(path, [digest_of(examples), stream.identity])
+        for rows, stretch in stream.stretches(examples, file.rows):
+            file.append(rows, stretch)
+        file.finish()
 
-    best, scores = best_supported(judge, summarizer.candidates(examples, candidates), [row.text for row in examples])
-    return summaries.with_faithfulness(summaries.prediction_rows(best, examples), scores)
+
+def _print(stream: Stream, arrivals: Iterable[Sequence[Example]], as_text: Callable[[Any], str]) -> None:
+    try:
+        for examples in arrivals:
+            for rows, _ in stream.stretches(examples, quiet=sys.stdout.isatty() or isinstance(examples, list)):
+                sys.stdout.buffer.write(as_text(rows).encode())
+                sys.stdout.buffer.flush()
+    except BrokenPipeError:  # the reader has had enough, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise SystemExit(128 + signal.SIGPIPE) from None
 
 
 def _generation_settings(args: argparse.Namespace) -> dict[str, Any]:

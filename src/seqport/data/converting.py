@@ -45,9 +45,10 @@ class Converter:
         columns = self.columns
         identifier = row.cells.get(columns.id) if columns.id else None
         if type(identifier) is not int:
-            identifier = _mended(as_text(identifier)) or place
+            identifier = _mended(as_text(identifier)) or (f"(row {place})" if columns.id else place)
         if row.fault:
             return Example(identifier, ""), row.fault
+        limits.check_row_size(where, sum(len(str(cell)) for cell in row.cells.values()))
         document, start = self._document(row)
         fields = [document]
         fields += [text for name in columns.summaries for text in self._references(row.cells.get(name))]

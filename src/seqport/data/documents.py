@@ -4,6 +4,7 @@ import logging
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from seqport.data import limits
 from seqport.data.columns import Columns
@@ -27,24 +28,32 @@ _TEXT_ENDINGS = (".txt", ".text", ".md", ".markdown")
 def read_documents(content: bytes, *, encoding: str | None = None) -> Sequence[Example]:
     """One example for each line that is not blank."""
     source = Source(STANDARD_INPUT, content)
-    return collect_examples([read_lines(source, _encoding_of(source, encoding))], RowRequest(need_summaries=False))
+    return collect_examples([read_lines(source, encoding_of(source, encoding))], RowRequest(need_summaries=False))
 
 
 def read_named(
-    names: Sequence[str], request: RowRequest, encoding: str | None, delimiter: str | None, unit: str | None = None
+    names: Sequence[str],
+    request: RowRequest,
+    encoding: str | None,
+    delimiter: str | None,
+    unit: str | None = None,
+    start: bytes = b"",
 ) -> Sequence[Example]:
-    """`unit` is "file" or "line" where the user has said what one document is. A folder's files are always whole."""
+    """`unit` is "file" or "line" where the user has said what one document is. A folder's files are always whole.
+
+    `start` is what has been taken from standard input already.
+    """
 
     def tables() -> Iterator[Table]:
         for name, sources in zip(names, found, strict=True):
             if unit == "file" or Path(name).is_dir():
                 yield _whole_files(STANDARD_INPUT if name == PIPE else name, sources, encoding)
             elif unit == "line":
-                yield from (read_lines(source, _encoding_of(source, encoding)) for source in sources)
+                yield from (read_lines(source, encoding_of(source, encoding)) for source in sources)
             else:
                 yield from (read_table(source, request, encoding, delimiter) for source in sources if source in paired)
 
-    found = list(map(_sources, names))
+    found = [_sources(name, start) for name in names]
     paired = set(without_their_targets([source for sources in found for source in sources]))
     return collect_examples(tables(), request)
 
@@ -59,11 +68,15 @@ def files_of(name: str) -> list[Path]:
     return in_natural_order(visible)
 
 
-def _sources(name: str) -> list[Source]:
+def standard_input() -> Any:
+    if sys.stdin.isatty():
+        raise UsageError("There is nothing to summarize. Name some files or a folder, or pipe them in.")
+    return sys.stdin.buffer
+
+
+def _sources(name: str, start: bytes) -> list[Source]:
     if name == PIPE:
-        if sys.stdin.isatty():
-            raise UsageError("There is nothing to summarize. Name some files or a folder, or pipe them in.")
-        return [Source(STANDARD_INPUT, sys.stdin.buffer.read())]
+        return [Source.of_pipe(STANDARD_INPUT, standard_input(), start)]
     if not Path(name).is_dir():
         return find_sources(name)
     files = files_of(name)
@@ -78,7 +91,7 @@ def _whole_files(name: str, sources: Sequence[Source], encoding: str | None) -> 
     def rows() -> Iterator[Row]:
         for number, source in enumerate(sources, 1):
             refuse_unsupported(source, as_text=True)
-            with source.open_text(_encoding_of(source, encoding)) as stream:
+            with source.open_text(encoding_of(source, encoding)) as stream:
                 text = stream.read(limits.MAX_FIELD_CHARACTERS + 1).lstrip("\ufeff")
             limits.check_field_size(source.name, len(text))
             yield Row(number, {"path": source.name, "text": text})
@@ -86,6 +99,6 @@ def _whole_files(name: str, sources: Sequence[Source], encoding: str | None) -> 
     return Table(name, "one document a file", "file", rows(), Columns("text", (), "path"))
 
 
-def _encoding_of(source: Source, requested: str | None) -> str:
+def encoding_of(source: Source, requested: str | None) -> str:
     with source.open() as stream:
         return choose_encoding(stream, source.name, requested)

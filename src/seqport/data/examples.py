@@ -1,11 +1,18 @@
 """A document with its reference summaries, and a compact list of them."""
 
+import copy
+import hashlib
 import pickle
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, overload
+from typing import Any, TypeVar, overload
 
+import numpy as np
+
+from seqport.data.spool import Spool
 from seqport.errors import UsageError
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,18 +40,12 @@ class _Cells(dict[str, Any]):
 
 
 class ExampleList(Sequence[Example]):
-    """Holds rows pickled, since one curly quote doubles the size of a `str` and one emoji quadruples it.
-
-    A pickle has its text as UTF-8, and a document that is both `text` and a column only once.
-    """
+    """Holds rows pickled, in a spool: a pickle has a document that is both `text` and a column only once."""
 
     def __init__(self, examples: Iterable[Example] = ()) -> None:
-        self._rows: list[bytes] = []
         self._blank_row: dict[str, str] = {}  # a column that only other rows have is empty
-        for example in examples:
-            self._blank_row |= dict.fromkeys(example.columns, "")
-            fields = (example.id, example.text, example.references, dict(example.columns), example.start)
-            self._rows.append(pickle.dumps(fields))
+        self._spools = [Spool(map(self._pickled, examples))]
+        self._rows = np.stack(np.broadcast_arrays(0, np.arange(len(self._spools[0]))), 1)  # a spool, and a place in it
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -56,7 +57,8 @@ class ExampleList(Sequence[Example]):
     def __getitem__(self, index: int | slice) -> "Example | ExampleList":
         if isinstance(index, slice):
             return self.select(range(len(self))[index])
-        identifier, text, references, cells, start = pickle.loads(self._rows[index])
+        spool, place = self._rows[index].tolist()
+        identifier, text, references, cells, start = pickle.loads(self._spools[spool][place])
         return Example(identifier, text, references, _Cells(self._blank_row | cells), start)
 
     def __repr__(self) -> str:
@@ -64,15 +66,46 @@ class ExampleList(Sequence[Example]):
 
     def select(self, indices: Iterable[int]) -> "ExampleList":
         """These rows, without a copy of their text."""
-        chosen = ExampleList()
-        chosen._rows = [self._rows[index] for index in indices]
-        chosen._blank_row = self._blank_row
+        chosen = copy.copy(self)
+        chosen._rows = self._rows[np.fromiter(indices, np.int64)]
         return chosen
 
     @classmethod
     def join(cls, parts: Iterable["ExampleList"]) -> "ExampleList":
         whole = cls()
+        rows = [whole._rows]
         for part in parts:
-            whole._rows += part._rows
+            rows.append(part._rows + np.array([len(whole._spools), 0]))
+            whole._spools += part._spools
             whole._blank_row |= part._blank_row
+        whole._rows = np.concatenate(rows)
         return whole
+
+    def _pickled(self, example: Example) -> bytes:
+        self._blank_row |= dict.fromkeys(example.columns, "")
+        return pickle.dumps((example.id, example.text, example.references, dict(example.columns), example.start))
+
+
+class Mapped(Sequence[T]):
+    """A function of each item, applied when it is asked for, so that a corpus is never held whole."""
+
+    def __init__(self, function: Callable[[Any], T], items: Sequence[Any]) -> None:
+        self._function = function
+        self._items = items
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __getitem__(self, index: Any) -> Any:
+        return (
+            Mapped(self._function, self._items[index])
+            if isinstance(index, slice)
+            else self._function(self._items[index])
+        )
+
+
+def digest_of(examples: Iterable[Example]) -> str:
+    digest = hashlib.sha256()
+    for example in examples:
+        digest.update(repr((example, dict(example.columns), example.start)).encode())
+    return digest.hexdigest()

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from seqport import seeding
-from seqport.data.tokenized import TokenColumn, TokenizedDataset
+from seqport.data.token_columns import TokenColumn
+from seqport.data.tokenized import TokenizedDataset
 from seqport.errors import UsageError
 from seqport.wording import aligned
 
@@ -144,8 +145,8 @@ def _unknown_share(column: TokenColumn, texts: Mapping[int, str], is_unknown: Ca
     """SentencePiece folds a whole run of unknown characters into one token. Here each of them counts."""
     known = unknown = 0
     for row, text in texts.items():
-        tokens = column.unknown_counts[row]
-        known += column.full_lengths[row] - column.special_tokens - tokens
+        tokens = int(column.unknown_counts[row])
+        known += int(column.full_lengths[row]) - column.special_tokens - tokens
         if tokens:
             characters = sum(count for character, count in Counter(text).items() if is_unknown(character))
             unknown += max(tokens, characters)

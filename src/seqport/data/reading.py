@@ -70,38 +70,60 @@ def collect_examples(tables: Iterable[Table], request: RowRequest, most: int | N
 
 
 def _read(table: Table, request: RowRequest, places: Iterator[int], most: int | None) -> ExampleList:
-    rows = (row for row in table.rows if row.fault or not all(map(is_blank, row.cells.values())))
-    head = list(itertools.islice(rows, _COLUMN_SEARCH_ROWS))
-    if not head:
+    rows = filled_rows(table.rows)
+    if not (head := list(itertools.islice(rows, _COLUMN_SEARCH_ROWS))):
         logger.warning("%s has no rows.", table.name)
         return ExampleList()
-    faults: _Faults = defaultdict(list)
-    if all(row.fault for row in head):
-        for row in head:
-            faults[str(row.fault)].append(row.number)
-        raise _no_usable_row(table, faults)
-    names = list(dict.fromkeys(name for row in head for name in row.cells))
-    converter = Converter(request, _columns(table, request, names, head), names, table.name)
+    reader = TableReader(table, head, request, places)
+    examples = ExampleList(itertools.islice(reader.examples(itertools.chain(head, rows)), most))
+    reader.give_account()
+    return examples
 
-    def usable() -> Iterator[Example]:
-        for row in itertools.chain(head, rows):
-            example, fault = converter.convert(row, next(places), f"{table.name}, {table.unit} {row.number}")
-            if request.need_summaries and not (fault or example.references):
+
+def filled_rows(rows: Iterable[Row]) -> Iterator[Row]:
+    return (row for row in rows if row.fault or not all(map(is_blank, row.cells.values())))
+
+
+class TableReader:
+    def __init__(self, table: Table, head: Sequence[Row], request: RowRequest, places: Iterator[int]) -> None:
+        """The columns are chosen by the rows in `head`."""
+        self._table = table
+        self._request = request
+        self._places = places
+        self._count = 0
+        self._faults: _Faults = defaultdict(list)
+        if all(row.fault for row in head):
+            for row in head:
+                self._faults[str(row.fault)].append(row.number)
+            raise _no_usable_row(table, self._faults)
+        names = list(dict.fromkeys(name for row in head for name in row.cells))
+        self._converter = Converter(request, _columns(table, request, names, head), names, table.name)
+
+    def examples(self, rows: Iterable[Row]) -> Iterator[Example]:
+        table, need_summaries = self._table, self._request.need_summaries
+        for row in rows:
+            example, fault = self._converter.convert(
+                row, next(self._places), f"{table.name}, {table.unit} {row.number}"
+            )
+            if need_summaries and not (fault or example.references):
                 fault = "no summary"
             if fault:
-                faults[fault].append(row.number)
-            if not (fault and request.need_summaries):
+                self._faults[fault].append(row.number)
+            if not (fault and need_summaries):
+                self._count += 1
                 yield example
 
-    examples = ExampleList(itertools.islice(usable(), most))
-    if not examples:
-        raise _no_usable_row(table, faults)
-    logger.info("%s: %s (%s); %s.", table.name, counted(len(examples), "row"), table.description, converter.columns)
-    converter.warn()
-    if total := sum(map(len, faults.values())):
-        fate = "left out" if request.need_summaries else "kept, so that outputs line up"
-        logger.warning("%s: bad rows %s: %s. %s.", table.name, fate, f"{total:,}", _listed(faults, table.unit))
-    return examples
+    def give_account(self) -> None:
+        table, faults = self._table, self._faults
+        if not self._count:
+            raise _no_usable_row(table, faults)
+        logger.info(
+            "%s: %s (%s); %s.", table.name, counted(self._count, "row"), table.description, self._converter.columns
+        )
+        self._converter.warn()
+        if total := sum(map(len, faults.values())):
+            fate = "left out" if self._request.need_summaries else "kept, so that outputs line up"
+            logger.warning("%s: bad rows %s: %s. %s.", table.name, fate, f"{total:,}", _listed(faults, table.unit))
 
 
 def _columns(table: Table, request: RowRequest, names: Sequence[str], head: Sequence[Row]) -> Columns:

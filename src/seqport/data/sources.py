@@ -4,6 +4,9 @@ import glob
 import gzip
 import io
 import re
+import shutil
+import tempfile
+import weakref
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,6 +16,7 @@ from typing import IO, cast
 from seqport.data import limits
 from seqport.data.encodings import MARK_DAMAGE
 from seqport.errors import UsageError
+from seqport.files import writing
 
 STANDARD_INPUT = "standard input"
 
@@ -32,6 +36,18 @@ class Source:
         self.is_gzip = self.first_bytes().startswith(b"\x1f\x8b")
         if self.is_gzip:
             self._check_gzip()
+
+    @classmethod
+    def of_pipe(cls, name: str, pipe: IO[bytes], start: bytes = b"", sheet: str | None = None) -> "Source":
+        """A pipe can be read only once, so the rest of it is copied to a file that lasts as long as the source."""
+        with writing(Path(tempfile.gettempdir()), f"a copy of {name}"):
+            copy = tempfile.NamedTemporaryFile()  # noqa: SIM115
+            copy.write(start)
+            shutil.copyfileobj(pipe, copy)
+            copy.flush()
+        source = cls(name, Path(copy.name), sheet)
+        weakref.finalize(source, copy.close)
+        return source
 
     def open(self) -> IO[bytes]:
         if self.is_gzip:
@@ -67,9 +83,15 @@ class Source:
 
 
 def find_sources(paths: Paths) -> list[Source]:
-    files = find_files(paths)
-    with _readable():  # A pipe can be read only once.
-        return [Source(str(path), path if path.is_file() else path.read_bytes(), sheet) for path, sheet in files]
+    def source(path: Path, sheet: str | None) -> Source:
+        if path.is_file():
+            return Source(str(path), path, sheet)
+        with path.open("rb") as pipe:
+            return Source.of_pipe(str(path), pipe, sheet=sheet)
+
+    found = find_files(paths)
+    with _readable():
+        return [source(path, sheet) for path, sheet in found]
 
 
 def find_files(paths: Paths) -> list[tuple[Path, str | None]]:

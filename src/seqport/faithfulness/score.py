@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from seqport import hub
 from seqport.backends import Backend, get_backend
 from seqport.backends.ranks import Ranks
 from seqport.errors import UsageError, check_counts
@@ -34,6 +35,7 @@ Span = tuple[int, int]
 class Faithfulness:
     """How well each source supports its summary, from 0 to 1. It needs no references."""
 
+    @hub.asking_once()
     def __init__(
         self,
         judge: str | Path | Any = DEFAULT_JUDGE,
@@ -72,6 +74,7 @@ class Faithfulness:
         self.threshold = question.threshold
         self._judge = Judge(native.adopt(judge, device), tokenizer, question, batch_size)
         self._last_answers: dict[bytes, float] = {}
+        self._has_warned = False
 
     def compute(
         self, *, predictions: Iterable[str], sources: Iterable[str], ranks: Ranks | None = None
@@ -149,7 +152,8 @@ class Faithfulness:
 
     def _warn_if_unreadable(self, rows: Sequence[tuple[str, str]]) -> None:
         unreadable = sum(max(map(self._judge.unknown_share, row)) > _MOST_UNKNOWN for row in rows)
-        if unreadable:
+        if unreadable and not self._has_warned:
+            self._has_warned = True
             logger.warning(
                 "The judge %s cannot read %d of %d rows: its vocabulary lacks their letters, so their scores mean "
                 "nothing. Choose a judge that knows their language.",

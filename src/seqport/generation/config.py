@@ -2,6 +2,7 @@
 
 import copy
 import difflib
+import math
 from collections.abc import Mapping
 from numbers import Integral
 from pathlib import Path
@@ -13,6 +14,9 @@ from seqport.flags import as_list
 
 FILE = "generation_config.json"
 DEFAULT_MAX_LENGTH = 128  # transformers' 20 cuts nearly every summary short
+MOST_BEAMS = 256
+MOST_SAMPLES = 4096
+MOST_TOKENS = 65_536
 
 # Settings that would change the text and that we lack, each with the value at which it does nothing.
 _UNSUPPORTED: dict[str, Any] = {
@@ -163,6 +167,12 @@ class GenerationConfig:
             "num_beam_groups above 1 and a diversity_penalty above 0 need each other": (
                 (self.num_beam_groups > 1) == (self.diversity_penalty > 0) and self.diversity_penalty >= 0
             ),
+            f"num_beams can be {MOST_BEAMS} at most": self.num_beams <= MOST_BEAMS,
+            f"num_return_sequences can be {MOST_SAMPLES:,} at most": self.num_return_sequences <= MOST_SAMPLES,
+            "length_penalty must lie between -10 and 10": abs(self.length_penalty) <= 10,
+            "penalties and the temperature must be finite": math.isfinite(
+                self.repetition_penalty + self.encoder_repetition_penalty + self.diversity_penalty + self.temperature
+            ),
             "early_stopping must be true, false or 'never'": self.early_stopping in (True, False, "never"),
             "a repetition_penalty must be above 0": min(self.repetition_penalty, self.encoder_repetition_penalty) > 0,
             "bad_words_ids must be a list of lists of token ids": all(map(_are_ids, as_list(self.bad_words_ids))),
@@ -176,6 +186,16 @@ class GenerationConfig:
         }
         if broken := [rule for rule, holds in rules.items() if not holds]:
             raise UsageError(f"Cannot generate: {'; '.join(broken)}.")
+
+    def validate_for(self, vocabulary: int | None) -> None:
+        """What can be judged only with the model, once the length limit has been brought within its positions."""
+        if self.longest > MOST_TOKENS:
+            raise UsageError(
+                f"A summary can have {MOST_TOKENS:,} tokens at most, not {self.longest:,}. Lower `max_length`."
+            )
+        for name in ("forced_bos_token_id", "forced_eos_token_id", "decoder_start_token_id"):
+            if strays := [token for token in as_list(getattr(self, name)) if not 0 <= token < (vocabulary or math.inf)]:
+                raise UsageError(f"`{name}={strays[0]}` lies outside the model's vocabulary of {vocabulary}.")
 
     @property
     def unsupported(self) -> dict[str, Any]:

@@ -36,6 +36,14 @@ def filled(batch: Batch, batch_size: int, backend: Backend) -> Batch:
     return full
 
 
+def split(batch: Batch, size: int) -> Iterator[tuple[int, Batch]]:
+    """Parts of so many rows at most, each with the place of its first row."""
+    count = len(batch["input_ids"])
+    for first in range(0, count, size):
+        places = np.arange(first, min(first + size, count))
+        yield first, batch if count <= size else {name: _rows(values, places) for name, values in batch.items()}
+
+
 def _rows(values: Any, places: np.ndarray) -> Any:
     if isinstance(values, list):
         return [values[place] for place in places]

@@ -40,6 +40,7 @@ def resolve(model: Any, settings: dict[str, Any]) -> GenerationConfig:
     if members.max_positions is not None and config.longest > members.max_positions:
         logger.warning("Summaries end at %d tokens, the model's number of positions.", members.max_positions)
         config = config.updated(max_length=members.max_positions)
+    config.validate_for(getattr(members.config, "vocab_size", None))
     if config.shortest >= config.longest:
         limits = f"The model's min_length ({config.shortest}) is not below the length limit ({config.longest})"
         logger.warning("%s, so every summary will be cut off.", limits)

@@ -119,6 +119,7 @@ class SavedModel:
 
 class AutoModelForSeq2SeqLM:
     @staticmethod
+    @hub.asking_once()
     def from_pretrained(
         pretrained_model_name_or_path: str | Path,
         *,

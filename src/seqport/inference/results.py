@@ -30,13 +30,13 @@ def as_summaries(ids: np.ndarray, tokenizer: Any, config: GenerationConfig) -> l
     return list(map(Summary, decode_summaries(tokenizer, ids), cut_off.tolist()))
 
 
-def with_reading(summaries: Sequence[Summary], rows: Any) -> list[Summary]:
-    """Only a TokenizedDataset knows how long its documents were."""
+def with_reading(summaries: Sequence[Summary], rows: Any, first: int = 0) -> list[Summary]:
+    """Of the rows from `first` on. Only a TokenizedDataset knows how long its documents were."""
     if not isinstance(rows, TokenizedDataset):
         return list(summaries)
     found = []
-    for place, summary in enumerate(summaries):
-        tokens = rows.sources.full_lengths[place]
+    for place, summary in enumerate(summaries, first):
+        tokens = int(rows.sources.full_lengths[place])
         read = tokens if rows.parts else int(rows.source_lengths[place])
         parts = tuple(rows.parts[place]) if rows.parts else ()
         if parts and tokens <= rows.sources.max_length:  # it was its own only part

@@ -1,6 +1,8 @@
 """Text in, summary out."""
 
 import functools
+import hashlib
+import json
 import logging
 import threading
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,7 +12,8 @@ from typing import Any, overload
 import numpy as np
 from tqdm import tqdm
 
-from seqport.backends import Backend, get_backend, on_host
+from seqport import hub
+from seqport.backends import Backend, get_backend, memory, on_host
 from seqport.collators import DataCollatorForSeq2Seq
 from seqport.data import DataArguments, Example, TokenizedDataset
 from seqport.data.cells import as_text
@@ -25,6 +28,7 @@ from seqport.inference.results import Summary, as_summaries, with_reading
 from seqport.inference.trimming import to_whole_sentences
 from seqport.models import native
 from seqport.models.protocol import OptionalMembers
+from seqport.tokenization.identity import tokenizer_digest
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +45,7 @@ class Summarizer:
     The weights are prepared once, so make another after training the model further. Threads may share one.
     """
 
+    @hub.asking_once()
     def __init__(
         self,
         model_name_or_path: str | Path | Any,
@@ -83,6 +88,7 @@ class Summarizer:
         self._dtype = dtype and self.model.backend.dtype_named(dtype)
         self.tokenizer = tokenizer
         self.batch_size = batch_size
+        self.warns_of_cuts = True  # in each call. A caller that makes many may rather say so once.
         agreement.reconcile(self.model, tokenizer)
         self.generation_config: GenerationConfig = generation_settings.resolve(self.model, settings)
         self._source_prefix = source_prefix
@@ -138,10 +144,25 @@ class Summarizer:
     def search(self, input_ids: np.ndarray, attention_mask: np.ndarray | None, **settings: Any) -> np.ndarray:
         """The model's own `generate`, on the prepared weights and in its turn."""
         backend = self.model.backend
-        with TURN, backend.autocast(self._dtype or backend.compute_dtype):
+        cure = "Lower `batch_size`, `num_beams` or `max_source_length`, or read in `long_documents='windows'`."
+        with TURN, backend.autocast(self._dtype or backend.compute_dtype), memory.advising(backend, cure):
             input_ids = agreement.readable(on_host(input_ids), self.model, self.tokenizer)
             generated = self.model.generate(input_ids, attention_mask, **settings, **self._prepared)
         return on_host(getattr(generated, "sequences", generated))
+
+    def fingerprint(self) -> str:
+        """A digest of all that decides a summary besides its text, short of rounding."""
+        model, digest = self.model, hashlib.sha256()
+        tensors = (
+            model.named_parameters() if hasattr(model, "named_parameters") else model.trainable_parameters().items()
+        )
+        for _, tensor in tensors:
+            digest.update(np.ascontiguousarray(model.backend.to_numpy(tensor)).data)
+        config = {name: x for name, x in inputs.config_of(model).items() if not name.startswith("_")}
+        settings = [config, self.generation_config.in_full(), self._settings["seed"], self._trims, self._dtype]
+        settings += [self._tokenizing, self.reading, self.tokenizer is not None and tokenizer_digest(self.tokenizer)]
+        digest.update(json.dumps(settings, sort_keys=True, default=str).encode())
+        return digest.hexdigest()
 
     @functools.cached_property
     def template(self) -> Template | None:
@@ -203,7 +224,7 @@ class Summarizer:
         with TURN:
             rows = TokenizedDataset(tidied, self.tokenizer, **self._tokenizing)
         lengths, limit = np.asarray(rows.sources.full_lengths), rows.sources.max_length
-        if rows.long_documents != "parts" and (lengths > limit).any():
+        if self.warns_of_cuts and rows.long_documents != "parts" and (lengths > limit).any():
             logger.warning("%s", cut_warning("the documents", lengths, limit, rows.long_documents))
         return rows, originals
 

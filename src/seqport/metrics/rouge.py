@@ -2,14 +2,17 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from statistics import fmean
 from typing import Any
 
 from seqport.errors import UsageError
 from seqport.metrics.intervals import Interval, mean_interval
 from seqport.metrics.sentences import split_sentences
+from seqport.metrics.subsequences import rouge_l, rouge_lsum
 from seqport.version import __version__
 
+MOST_TOKENS = 100_000
 ROUGE_TYPES = ("rouge1", "rouge2", "rougeL", "rougeLsum")
 
 References = Iterable[str | Iterable[str]]
@@ -42,12 +45,22 @@ class Rouge:
 
         types = _checked_types(ROUGE_TYPES if rouge_types is None else rouge_types)
         tokenizer = Tokenizer(chinese_words=self.chinese_tokens == "word", stem=use_stemmer)
-        scorer = RougeScorer(types, tokenizer=tokenizer)
+        counting = RougeScorer([name for name in types if name[-1].isdigit()], tokenizer=tokenizer)
+
+        def scores_against(reference: str, prediction: str) -> dict[str, float]:
+            sides = [list(map(tokenizer.tokenize, split_sentences(text))) for text in (reference, prediction)]
+            wholes = [list(chain.from_iterable(side)) for side in sides]
+            if (longest := max(map(len, wholes))) > MOST_TOKENS:
+                raise UsageError(f"ROUGE takes texts of {MOST_TOKENS:,} words at most, and one has {longest:,}.")
+            counted = counting.score(_sentence_lines(reference), _sentence_lines(prediction))
+            found = {name: float(score.fmeasure) for name, score in counted.items()}
+            found |= {"rougeL": rouge_l(*wholes)} if "rougeL" in types else {}
+            return found | ({"rougeLsum": rouge_lsum(*sides)} if "rougeLsum" in types else {})
+
         rows = [
-            scorer.score_multi([_sentence_lines(text) for text in targets], _sentence_lines(prediction))
-            for prediction, targets in _checked_rows(predictions, references)
+            [scores_against(each, text) for each in targets] for text, targets in _checked_rows(predictions, references)
         ]
-        scores = {name: [float(row[name].fmeasure) for row in rows] for name in types}
+        scores = {name: [max(each[name] for each in row) for row in rows] for name in types}
         return {name: fmean(values) for name, values in scores.items()} if use_aggregator else scores
 
     def intervals(

@@ -3,7 +3,8 @@
 import functools
 import logging
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
@@ -50,6 +51,7 @@ class EncoderDecoder(Module):
         self.name_or_path = ""
         self.linears: dict[str, Linear] = {}  # by module name, for adapters
         self._recompute = False
+        self._encoded: dict[Hashable, Sequences] | None = None
         self.build()
         parameters.finish_loading()
 
@@ -155,6 +157,7 @@ class EncoderDecoder(Module):
         if self.max_positions is not None and config.longest > self.max_positions:
             _notice_once(f"Summaries end at {self.max_positions} tokens, the model's number of positions.")
             config = config.updated(max_length=self.max_positions)
+        config.validate_for(self.config.vocab_size)
         starter = _Starter(self, prepared or self.prepare_weights(), functools.partial(self._encode, sources))
         with self.backend.no_grad():
             generated = generation.generate(starter, sources.rows, prompts, config, seed)
@@ -163,6 +166,15 @@ class EncoderDecoder(Module):
     def prepare_weights(self) -> PreparedWeights:
         """For `generate(prepared=...)`, which then packs the weights only once. Ask again after they change."""
         return PreparedWeights(self.backend)
+
+    @contextmanager
+    def encoding_once(self) -> Iterator[None]:
+        """Inside, passes without dropout or gradients over the same sources share the encoder's output."""
+        self._encoded = {}
+        try:
+            yield
+        finally:
+            self._encoded = None
 
     def named_parameters(self) -> Iterator[tuple[str, Tensor]]:
         return self.parameters.named()
@@ -213,6 +225,14 @@ class EncoderDecoder(Module):
         return Sequences(self.backend, self.decoder, targets, source, dropout, recompute).forward()
 
     def _encode(self, sources: Sources, dropout: Dropout | None = None, recompute: bool = False) -> Sequences:
+        if self._encoded is None or dropout is not None:
+            return self._encoder_pass(sources, dropout, recompute)
+        parts = (x.tobytes() for x in (*sources.rows, *sources.repeated))
+        if (key := (sources.window_length, self.backend.compute_dtype, *parts)) not in self._encoded:
+            self._encoded[key] = self._encoder_pass(sources, None, False)
+        return self._encoded[key]
+
+    def _encoder_pass(self, sources: Sources, dropout: Dropout | None, recompute: bool) -> Sequences:
         arguments = (self.backend, self.encoder, sources.rows, None, dropout, recompute)
         if not 0 < sources.window_length < max(map(len, sources.rows)):
             return Sequences(*arguments).forward()

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -47,6 +47,7 @@ class OptionalMembers:
     prepare_weights: Callable[[], Any] | None = None  # its result is handed to many calls of `generate`, as `prepared`
     # A context that gives the object for hooks in transformers' form to call, with dropout on or off.
     as_module: Callable[[Dropout | None], AbstractContextManager[Any]] | None = None
+    encoding_once: Callable[[], AbstractContextManager[Any]] = nullcontext  # around a batch's loss and its summaries
     resize_token_embeddings: Callable[[int], Any] | None = None  # for data with tokens that the tokenizer has gained
     window_length: int | None = None  # if it can read in windows, and 0 while it does not. `generate` takes it too
 

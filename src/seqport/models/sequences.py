@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from seqport.backends import Backend, Tensor
+from seqport.backends import Backend, Tensor, memory
 from seqport.backends.base import Span
 from seqport.backends.shapes import Block
 from seqport.models.dropout import Dropout
@@ -31,6 +31,7 @@ class Sequences(Context):
         source = self.source
         self.layout = Layout([len(row) for row in self.rows], self.backend.shapes)
         self.positions = self.layout.positions
+        self._check_room()
         alike = {self._shape(block): block for block in self.layout.blocks}  # as most windows are
         biases = {shape: self._own_bias(block) for shape, block in alike.items()}
         self._own_biases = [biases[self._shape(block)] for block in self.layout.blocks]
@@ -83,6 +84,13 @@ class Sequences(Context):
             return None
         return mask_bias(self.backend, real[:, None, None, :])
 
+    def _check_room(self) -> None:
+        """Attention's memory grows with the square of the length. Training keeps every layer's weights."""
+        if self.backend.device == "cpu" and self.stack.attentions:
+            kept = len(self.stack.attentions) // (2 if self.source else 1) if self.dropout and not self.recompute else 0
+            squares = [block.height * block.width**2 for block in self.layout.blocks]
+            memory.check_room(4 * self.stack.attentions[0].heads * (2 * max(squares) + kept * sum(squares)))
+
     def _shape(self, block: Block) -> tuple[int, ...]:
         return (block.width, *self.layout.lengths[block.rows])
 
@@ -98,10 +106,10 @@ class Sequences(Context):
         return None if mask is None else self.backend.shared_bias(mask)
 
     def _attend(
-        self, attention: Attention, x: Tensor, memory: Tensor, owner: "Sequences", biases: Sequence[Tensor | None]
+        self, attention: Attention, x: Tensor, attended: Tensor, owner: "Sequences", biases: Sequence[Tensor | None]
     ) -> Tensor:
         query = attention.query(x, self)  # [tokens, heads * head size]
-        key, value = attention.key(memory, owner), attention.value(memory, owner)
+        key, value = attention.key(attended, owner), attention.value(attended, owner)
         rate = attention.dropout_rate if self.dropout else 0.0
         widths = self._own_widths if owner is self else self._source_widths
         spans = [

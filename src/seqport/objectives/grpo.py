@@ -33,7 +33,8 @@ class Grpo(Rewarded):
         super().start(setup)
         self.repeats = self.num_iterations
         self._start = StartingWeights(setup.model) if self.beta else None
-        self._rollouts: dict[str, Rollout] = {}  # by the row's place, while they are still to be used
+        self._rollouts: dict[str, Rollout] = {}  # by the row's place
+        self._are_spent = False
 
     def read(self, reader: Reader, place: int) -> tuple[str, ...]:
         references = reader.example(place).references
@@ -50,7 +51,7 @@ class Grpo(Rewarded):
         kept = self._rollouts if step % self.repeats else {}
         is_new = any(str(item.place) not in kept for batch in batches for item in batch["items"])
         rollouts = self._sampled(model, batches, step) if self.backend.ranks.total([is_new])[0] or not kept else kept
-        self._rollouts = rollouts if (step + 1) % self.repeats else {}
+        self._rollouts, self._are_spent = rollouts, (step + 1) % self.repeats == 0
         prepared = [self._with_rollouts(model, batch, rollouts) for batch in batches]
         if self._start is None:
             return list(prepared)
@@ -82,7 +83,7 @@ class Grpo(Rewarded):
         return self.summed(batch, losses, **figures, clipped=mean(self.is_positive(excess)))
 
     def state_dict(self) -> dict[str, Any]:
-        return self._rollouts
+        return {} if self._are_spent else self._rollouts
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._rollouts = state

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean, median_low
 
 from seqport.data import Example
+from seqport.data.examples import Mapped
 from seqport.metrics import Interval, lead_sentences, paired_interval
 from seqport.metrics.sentences import split_sentences
 from seqport.reports.predictions import (
@@ -74,7 +75,7 @@ class Split:
         self.loss = run.result(f"{name}_loss")
         self.hit_limit_share = fmean(row.hit_limit for row in rows) if rows else saved.get("hit_limit_share")
         self.empty = count_empty(rows) if rows else saved.get("empty_predictions")
-        sources = [document.text for document in self.documents]
+        sources = Mapped(lambda document: document.text, self.documents)
         self.support = Support(rows, sources, saved.get("faithfulness_signature")) if sources else None
         shown = [*ROUGE_LABELS, *_SHOWN, *["faithfulness"] * bool(self.support and self.support.scores)]
         self.other_metrics = {key: value for key, value in saved.items() if key not in shown}

@@ -12,6 +12,7 @@ import yaml
 from seqport.data.templates import Template
 from seqport.inference import inputs
 from seqport.version import __version__
+from seqport.wording import printable
 
 _AS_THE_HUB_NAMES_THEM = {"finetuned_from": "base_model", "dataset_tags": "datasets"}  # transformers' arguments
 _FOLDERS = re.compile(r"(?<![\w:/])(?:~|\.\.?)?/(?:[^\s/]+/)+")
@@ -49,7 +50,7 @@ class ModelCard:
 
 
 def _as_markdown(value: Any) -> str:
-    text = f"{value:.6g}" if isinstance(value, float) else " ".join(str(value).split())
+    text = f"{value:.6g}" if isinstance(value, float) else printable(" ".join(str(value).split()))
     return re.sub(r"[\\`*\[\]<|&~$]|(?<!\w)_", r"\\\g<0>", text)
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import re
-import zlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -150,8 +149,4 @@ def _is_another_trainers(folder: Path) -> bool:
 
 
 def _describe(path: Path) -> dict[str, int]:
-    checksum = 0
-    with path.open("rb") as file:
-        while block := file.read(2**22):
-            checksum = zlib.crc32(block, checksum)
-    return {"bytes": path.stat().st_size, "crc32": checksum}
+    return {"bytes": path.stat().st_size, "crc32": files.crc32(path)}

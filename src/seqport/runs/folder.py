@@ -20,6 +20,7 @@ Resume: TypeAlias = Path | bool | None  # a checkpoint, the newest or none; None
 WARNINGS = "run_warnings.json"
 LOSS_CURVE = "train_curve.json"
 CANDIDATES = "candidates.jsonl"
+PREDICTING = ".unfinished-{}.jsonl"
 _UNFINISHED = ".unfinished"
 _SIGNS_OF_A_MODEL = ("trainer_state.json", "config.json", "adapter_config.json", "model.safetensors")
 _RESULTS = (
@@ -79,13 +80,17 @@ class RunFolder:
         has_model = any((self.path / name).exists() for name in _SIGNS_OF_A_MODEL)
         return has_model and not (self.path / _UNFINISHED).exists()
 
+    @property
+    def is_held(self) -> bool:
+        return self in _held.get()
+
     def holds(self, checkpoint: Path) -> bool:
         return checkpoint.resolve().parent == self.path.resolve()
 
     def began_from(self, checkpoint: Path) -> bool:
         """Whether it holds an unfinished run that was told to resume from that checkpoint."""
         marker = self.path / _UNFINISHED
-        return marker.exists() and marker.read_text(encoding="utf-8") == str(checkpoint.resolve())
+        return marker.exists() and marker.read_bytes() == str(checkpoint.resolve()).encode(errors="backslashreplace")
 
     def check_trainable(self, resume: Resume, overwrite: bool) -> None:
         continues = resume is True or (isinstance(resume, Path) and self.holds(resume))
@@ -123,10 +128,15 @@ class RunFolder:
         with self.held():
             self.ranks.on_first(self._save_model, write)
 
+    def forget_predicting(self) -> None:
+        """Once the results that were kept as they came are in their own files."""
+        for path in self.path.glob(PREDICTING.format("*")) if self.ranks.is_first else ():
+            path.unlink()
+
     def write(self, name: str, text: str) -> None:
         if self.ranks.is_first:
             with files.staged(self.path, name) as scratch:
-                (scratch / name).write_text(text, encoding="utf-8", newline="\n")
+                files.write_text(scratch / name, text)
 
     def write_json(self, name: str, values: Mapping[str, Any]) -> None:
         if self.ranks.is_first:

@@ -3,9 +3,8 @@
 import contextlib
 import hashlib
 import json
-import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -27,24 +26,20 @@ class Journal:
             return (first := file.readline()).endswith(b"\n") and first != self._header
         return False
 
-    def entries(self) -> Iterator[Any]:
-        """Up to the first that is torn or damaged. Read them all before appending."""
+    def entries(self, is_sound: Callable[[Any], bool] = lambda entry: True) -> Iterator[Any]:
+        """Up to the first that is torn, damaged or not sound. Read them all before appending."""
         self._sound_bytes = 0
         with contextlib.suppress(FileNotFoundError, ValueError, KeyError, TypeError), self.path.open("rb") as file:
             if file.readline() != self._header:
                 return
             self._sound_bytes = file.tell()
-            while (line := file.readline()) and line == _line(entry := json.loads(line)["entry"]):
+            while (line := file.readline()) and line == _line(entry := json.loads(line)["entry"]) and is_sound(entry):
                 self._sound_bytes = file.tell()
                 yield entry
 
     def append(self, entry: Any) -> None:
-        with files.writing(self.path.parent, self.path.name), self.path.open("ab") as file:
-            file.truncate(self._sound_bytes)
-            text = (b"" if self._sound_bytes else self._header) + _line(entry)
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
+        text = (b"" if self._sound_bytes else self._header) + _line(entry)
+        files.write_from(self.path, self._sound_bytes, text)
         self._sound_bytes += len(text)
 
     def remove(self) -> None:

@@ -21,7 +21,7 @@ class ModelArguments:
     tokenizer_name: str | None = flag(None, "Another model's tokenizer.")
     use_fast_tokenizer: bool = flag(True, "Prefer the tokenizers library's implementation.")
     trust_remote_code: bool = flag(False, "Let a tokenizer or a library's model run code from its repository.")
-    cache_dir: str | None = flag(None, "Where downloads are kept.")
+    cache_dir: str | None = flag(None, "Where downloads and token ids are kept.")
     model_revision: str = flag("main", "A branch, tag or commit of a hub model.")
     token: str | None = flag(None, "For private models. Default: the one you logged in with.")
     use_auth_token: str | None = flag(None, "The same as --token.")
@@ -45,7 +45,7 @@ class ScriptArguments:
     num_beams: int | None = flag(None, "The same as --generation_num_beams.")
     rouge_chinese_tokens: str = flag("char", "How ROUGE counts Chinese.", choices=["char", "word"])
     preprocessing_num_workers: int | None = flag(None, "Threads of a fast tokenizer. Default: every core.")
-    overwrite_cache: bool = flag(False, "Always met: the data is tokenized afresh in every run.")
+    overwrite_cache: bool = flag(False, "Tokenize the data again, though its ids were kept.")
     score_untuned: bool = flag(True, "After training, score the starting model too, for the report.")
     max_untuned_samples: int = flag(100, "Score it on a sample of so many rows of each split.")
 

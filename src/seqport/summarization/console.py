@@ -10,7 +10,10 @@ from contextlib import contextmanager
 
 from tqdm import tqdm
 
+from seqport import hub
+from seqport.backends import memory
 from seqport.errors import UsageError
+from seqport.wording import printable
 
 _ARGUMENT = re.compile(r"`(\w+)(?:=([^`]+))?`")
 # Where a flag is not called what the library's argument is.
@@ -38,7 +41,7 @@ class _AboveProgressBars(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         label = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
-        tqdm.write(label + with_flags(record.getMessage(), self._flags), file=sys.stderr)
+        tqdm.write(label + printable(with_flags(record.getMessage(), self._flags)), file=sys.stderr)
 
 
 def set_log_level(level: str) -> None:
@@ -63,9 +66,12 @@ def user_facing(flags: Collection[str]) -> Iterator[None]:
     set_log_level("passive")
     previous = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
-        yield
-    except UsageError as mistake:
-        print(f"error: {with_flags(str(mistake), flags)}", file=sys.stderr)
+        with hub.asking_once():
+            yield
+    except Exception as error:
+        if not (message := str(error) if isinstance(error, UsageError) else memory.advice_in(error)):
+            raise
+        print(f"error: {printable(with_flags(message, flags))}", file=sys.stderr)
         raise SystemExit(2) from None
     except KeyboardInterrupt:
         raise SystemExit(128 + signal.SIGINT) from None

@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 
 from seqport.backends import IGNORED_LABEL
 from seqport.collators import DataCollatorForSeq2Seq
-from seqport.data import DataArguments, Example, TokenizedDataset, inspect_data
+from seqport.data import DataArguments, Example, TokenCache, TokenizedDataset, inspect_data
+from seqport.data.examples import Mapped
 from seqport.data.splits import check_splits
 from seqport.errors import UsageError
 from seqport.inference import SavedModel, agreement, generation_settings, inputs
@@ -20,9 +21,11 @@ from seqport.reports import write_report
 from seqport.runs import RunFolder
 from seqport.summarization import demo, summaries, tuning, untuned
 from seqport.summarization.notices import Notices
+from seqport.summarization.prediction_writer import PredictionWriter, files_of, predictions_file
 from seqport.summarization.settings import Settings
 from seqport.training.evaluation import PredictionOutput
 from seqport.training.trainer import Seq2SeqTrainer, TrainOutput
+from seqport.wording import printable
 
 logger = logging.getLogger(__name__)
 
@@ -39,6 +42,7 @@ class Job:
         self.training_args = settings.training
         self.backend = settings.backend
         self.output_dir = folder.path
+        self.prediction_writer = PredictionWriter(folder)
         self._settings = settings
         self._folder = folder
         self._notices = notices
@@ -99,6 +103,10 @@ class Job:
         self._positions = self._settings.fit_to(self._saved)  # which settles the template
         return self._settings.read(wanted)
 
+    @property
+    def token_cache(self) -> TokenCache:
+        return TokenCache(self.model_args.cache_dir, self.script_args.overwrite_cache and self.backend.ranks.is_first)
+
     # The usual steps, for a script that has no need to show them
 
     @functools.cached_property
@@ -118,6 +126,7 @@ class Job:
                 max_source_length=data.max_source_length,
                 max_target_length=data.max_target_length if split == "train" else data.val_max_target_length or 0,
                 long_documents=data.long_documents,
+                cache=self.token_cache,
             )
             for split, examples in splits.items()
         }
@@ -164,6 +173,7 @@ class Job:
         self._folder.ranks.on_first(self._score_untuned, trainer)
         self._notices.save()
         self._folder.ranks.on_first(write_report, self.output_dir, self._documents)
+        self._folder.forget_predicting()
         if self.training_args.push_to_hub:
             logger.info("Uploaded: %s", trainer.push_to_hub())
         elif self.training_args.do_train:
@@ -171,7 +181,7 @@ class Job:
         if self._folder.ranks.is_first:
             if self._settings.is_demo:
                 demo.show(trainer.state.log_history, self._predictions)
-            print(f"\nThe results are in {self.output_dir}. Open report.html there to see them.")
+            print(printable(f"\nThe results are in {self.output_dir}. Open report.html there to see them."))
 
     @functools.cached_property
     def _saved(self) -> SavedModel:
@@ -202,16 +212,15 @@ class Job:
         examples = summaries.examples_of(dataset, output.label_ids, self.tokenizer, len(ids))
         if hasattr(dataset, "examples"):
             prefix = self.data_args.source_prefix or ""
-            self._documents[split] = [Example(row.id, row.text.removeprefix(prefix)) for row in examples]
+            self._documents[split] = Mapped(lambda row: Example(row.id, row.text.removeprefix(prefix)), examples)
         written = with_reading(as_summaries(ids, self.tokenizer, trainer.generation_config), dataset)
         rows = summaries.prediction_rows(written, examples)
         if trainer.judging:
             rows = summaries.with_faithfulness(rows, trainer.judging.scores(ids, dataset))
         self._predictions = rows
         self._summarized[split] = (dataset, examples)
-        self._folder.write(_predictions_file(split), summaries.as_json_lines(rows))
-        if split == "predict":
-            self._folder.write("generated_predictions.txt", summaries.as_lines(rows))
+        for name, text in files_of(split, rows).items():
+            self._folder.write(name, text)
 
     def _score_untuned(self, trainer: Seq2SeqTrainer) -> None:
         args = self.training_args
@@ -226,7 +235,7 @@ class Job:
                 for split, (dataset, examples) in splits.items():
                     most = self.script_args.max_untuned_samples
                     rows = untuned.prediction_rows(summarizer, dataset, examples, most, args.seed)
-                    self._folder.write(f"untuned_{_predictions_file(split)}", summaries.as_json_lines(rows))
+                    self._folder.write(f"untuned_{predictions_file(split)}", summaries.as_json_lines(rows))
         except UsageError as problem:  # the run's own results must still be reported
             logger.warning("The untuned model was not scored. %s", problem)
 
@@ -240,7 +249,3 @@ class Job:
             given = {name: values[name] for name in self._settings.given if name in values}
             values = trained_with | {"last_evaluated_with": given}
         self._folder.write_json(RUN_SETTINGS, values)
-
-
-def _predictions_file(split: str) -> str:
-    return "predictions.jsonl" if split == "predict" else f"{split}_predictions.jsonl"

@@ -3,7 +3,9 @@
 import csv
 import io
 import json
+import logging
 import re
+import zlib
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,11 @@ from typing import Any
 from seqport import files
 from seqport.data import Example
 from seqport.errors import UsageError
+from seqport.runs.journal import Journal
 from seqport.summarization import summaries
+from seqport.wording import counted
+
+logger = logging.getLogger(__name__)
 
 ENDINGS = (".jsonl", ".csv", ".tsv", ".txt")
 _ADDED_COLUMNS = ("prediction", "faithfulness", "missing_numbers", "new_share", "repeated_share")
@@ -32,24 +38,61 @@ def check(path: Path, inputs: Collection[Path], endings: Sequence[str] = ENDINGS
 
 
 def write(path: Path, rows: Sequence[dict[str, Any]], examples: Sequence[Example]) -> None:
+    with files.staged(path.parent, path.name) as scratch:
+        (scratch / path.name).write_bytes(_encoded(path, rows, examples, is_first=True))
+
+
+class GrowingFile:
+    """An output that is written as it goes. Until it is whole, a journal beside it vouches for each stretch."""
+
+    def __init__(self, path: Path, job: Any) -> None:
+        self.path = path
+        self.rows = self._size = 0
+        self._journal = Journal(path.with_name(f"{path.name}.unfinished"), job)
+        if not path.exists():
+            return
+        if self._journal.is_of_another_job:
+            raise UsageError(
+                f"{path} is unfinished, and was begun with other data, another model or other settings. "
+                "Restore those to go on with it, delete it to start over, or name another --output."
+            )
+        with path.open("rb") as file:
+            for rows, size, _ in self._journal.entries(lambda entry: zlib.crc32(file.read(entry[1])) == entry[2]):
+                self.rows, self._size = self.rows + rows, self._size + size
+        if self.rows:
+            logger.info("Going on with %s after %s.", path, counted(self.rows, "row"))
+
+    def append(self, rows: Sequence[dict[str, Any]], examples: Sequence[Example]) -> None:
+        content = _encoded(self.path, rows, examples, is_first=self.rows == 0)
+        # The journal goes first, so that a file that is not whole is never without one.
+        self._journal.append([len(rows), len(content), zlib.crc32(content)])
+        files.write_from(self.path, self._size, content)
+        self.rows, self._size = self.rows + len(rows), self._size + len(content)
+
+    def finish(self) -> None:
+        files.write_from(self.path, self._size, b"")
+        self._journal.remove()
+
+
+def _encoded(path: Path, rows: Sequence[dict[str, Any]], examples: Sequence[Example], is_first: bool) -> bytes:
     ending = path.suffix.lower()
     if ending in (".csv", ".tsv"):
-        text = "\ufeff" + _as_table(rows, examples, "," if ending == ".csv" else "\t")  # the mark tells Excel
+        text = _as_table(rows, examples, "," if ending == ".csv" else "\t", is_first)
     else:
         text = summaries.as_json_lines(rows) if ending == ".jsonl" else summaries.as_lines(rows)
-    with files.staged(path.parent, path.name) as scratch:
-        (scratch / path.name).write_bytes(text.encode(errors="replace"))
+    return text.encode(errors="replace")
 
 
-def _as_table(rows: Sequence[dict[str, Any]], examples: Sequence[Example], delimiter: str) -> str:
-    names = list(dict.fromkeys(name for example in examples for name in example.columns))
+def _as_table(rows: Sequence[dict[str, Any]], examples: Sequence[Example], delimiter: str, is_first: bool) -> str:
+    names = list(examples[0].columns)  # every row has those of all
     added = [name for name in _ADDED_COLUMNS if name in rows[0]]
     table = io.StringIO()
     writer = csv.writer(table, delimiter=delimiter)
-    writer.writerow(map(_as_cell, [*names, *(_unused(name, names) for name in added)]))
+    if is_first:
+        table.write("\ufeff")  # which tells Excel the encoding
+        writer.writerow(map(_as_cell, [*names, *(_unused(name, names) for name in added)]))
     for row, example in zip(rows, examples, strict=True):
-        cells = [*(example.columns.get(name, "") for name in names), *(row[name] for name in added)]
-        writer.writerow(map(_as_cell, cells))
+        writer.writerow(map(_as_cell, [*(example.columns[name] for name in names), *(row[name] for name in added)]))
     return table.getvalue()
 
 

@@ -9,6 +9,7 @@ from seqport.inference.results import Summary
 from seqport.metrics import Rouge
 from seqport.tokenization import decode_summaries
 from seqport.training.evaluation import EvalPrediction
+from seqport.wording import CONTROLS, printable
 
 
 def examples_of(dataset: Any, label_ids: Any, tokenizer: Any, count: int) -> Sequence[Example]:
@@ -52,9 +53,11 @@ def _reading(summary: Summary) -> dict[str, Any]:
     return {} if summary.source_tokens is None else found | parts
 
 
-def as_json_lines(rows: Sequence[dict[str, Any]]) -> str:
-    return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+def as_json_lines(rows: Iterable[dict[str, Any]]) -> str:
+    """With escapes for whatever else some readers take for a line's end, or a terminal for a command."""
+    lines = (json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+    return CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", "".join(lines))
 
 
-def as_lines(rows: Sequence[dict[str, Any]]) -> str:
-    return "".join(" ".join(row["prediction"].splitlines()) + "\n" for row in rows)
+def as_lines(rows: Iterable[dict[str, Any]]) -> str:
+    return "".join(printable(" ".join(row["prediction"].splitlines())) + "\n" for row in rows)

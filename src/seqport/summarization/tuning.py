@@ -31,7 +31,9 @@ class TuningArguments:
         settings = self.adapter_settings
         if self.adapter not in (None, NO_ADAPTER):  # an adapter's settings check themselves
             rank = settings.get("rank", DEFAULT_RANK)
-            AdapterConfig(str(self.adapter), rank, settings.get("alpha", rank), settings.get("dropout", 0.0))
+            AdapterConfig(
+                str(self.adapter), rank, settings.get("alpha", rank), settings.get("dropout", 0.0)
+            ).check_rank()
         elif settings and self.adapter is None:
             raise UsageError(f"--adapter_{next(iter(settings))} needs a kind of adapter. Add --adapter lora.")
         if self.trainable_parameters is not None:

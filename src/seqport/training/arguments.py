@@ -150,6 +150,7 @@ class Seq2SeqTrainingArguments(ObjectiveArguments, metaclass=_TakesUpstreamArgum
     torch_compile: bool = flag(False, "Compile each layer and the decoding step with torch.compile.")
     torch_compile_backend: str | None = flag(None, "Its backend, such as inductor. Implies --torch_compile.")
     torch_compile_mode: str | None = flag(None, "Its mode, such as max-autotune-no-cudagraphs. Likewise.")
+    auto_find_batch_size: bool = flag(False, "When memory runs out, halve the micro-batch and go on.")
 
     def __post_init__(self) -> None:
         self.hub_options: dict[str, Any] = {}  # a script's, for the further models that these arguments name

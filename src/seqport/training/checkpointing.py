@@ -111,13 +111,17 @@ class Checkpointer:
         self._assign(self.optimizer.state, checkpoint.optimizer_state())
         for name in ("epoch", "global_step", "num_input_tokens_seen", "total_flos", "log_history"):
             setattr(state, name, saved[name])
-        if all(checkpoint.manifest["run"][name] == self.run[name] for name in resuming.WATCHED):
+        before = {"eval_data": self.run["eval_data"]} | checkpoint.manifest["run"]  # which older ones lack
+        if before["eval_data"] != self.run["eval_data"] and saved["best_metric"] is not None:
+            logger.warning("The validation data has changed, so the search for the best model starts afresh.")
+        if is_comparable := all(before[name] == self.run[name] for name in (*resuming.WATCHED, "eval_data")):
             state.best_metric = saved["best_metric"]
             state.best_global_step = saved["best_global_step"]
             if saved["best_model_checkpoint"]:  # the run's folder may have moved
                 beside = checkpoints.folder_for(checkpoint.folder.parent, saved["best_global_step"])
                 state.best_model_checkpoint = str(beside) if beside.is_dir() else saved["best_model_checkpoint"]
-        self.callbacks.restore_states(saved["stateful_callbacks"])
+        states = saved["stateful_callbacks"].items()
+        self.callbacks.restore_states({key: x for key, x in states if is_comparable or "EarlyStopping" not in key})
         self.run["first_weights"] = checkpoint.manifest["run"]["first_weights"]
         logger.info("Resuming from %s, at step %d of %d.", checkpoint.folder, state.global_step, state.max_steps)
         return Progress.from_dict(checkpoint.manifest["progress"])

@@ -1,5 +1,6 @@
 """One pass over a data set for its loss and its summaries. Only token ids and two sums outlive a batch."""
 
+import functools
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -9,10 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from seqport.backends import IGNORED_LABEL, Tensor
+from seqport.backends.memory import BatchLimit
 from seqport.backends.ranks import Ranks
 from seqport.errors import NotFiniteError, UsageError
 from seqport.inference import Summarizer, batches, generation_settings
-from seqport.models.protocol import Batch, Seq2SeqModel
+from seqport.models.protocol import Batch, OptionalMembers, Seq2SeqModel
 from seqport.tokenization import decode_summaries
 from seqport.training import datasets
 from seqport.training.arguments import Seq2SeqTrainingArguments
@@ -44,6 +46,14 @@ class PredictionOutput(NamedTuple):
     metrics: dict[str, Any]
 
 
+class Scored(NamedTuple):
+    loss: float  # summed
+    tokens: int
+    rows: int
+    batches: int
+    ids: dict[str, np.ndarray]  # any of "predictions", "labels" and "inputs"
+
+
 @dataclass
 class Tally:
     """One rank's results, with rows by their place in the data set."""
@@ -72,21 +82,37 @@ class Evaluator:
     # Further metrics, from the generated ids, if any, and the data set.
     scorers: Sequence[Callable[[np.ndarray | None, Any], Mapping[str, Any]]] = ()
 
-    def run(self, dataset: Any, prefix: str, original: Any) -> PredictionOutput:
-        """The results of all ranks, in the data set's order. `original` is the one that a hook made it from."""
-        started = time.perf_counter()
-        config = self.summarizer.generation_config
-        pad = generation_settings.pad_token_id(config, self.summarizer.tokenizer, self.collate)
+    @functools.cached_property
+    def _limit(self) -> BatchLimit:
+        cure = (
+            "Lower `per_device_eval_batch_size`, as `auto_find_batch_size` does, or `num_beams` or `max_source_length`."
+        )
+        return BatchLimit(
+            self.summarizer.model.backend, self.summarizer.batch_size, self.args.auto_find_batch_size, cure
+        )
+
+    @property
+    def pad(self) -> int:
+        return generation_settings.pad_token_id(
+            self.summarizer.generation_config, self.summarizer.tokenizer, self.collate
+        )
+
+    def score(self, dataset: Any) -> Scored:
+        """The results of all ranks, in the data set's order."""
         backend = self.summarizer.model.backend
         with backend.autocast(self.args.compute_dtype), backend.compiling(self.args.compile_options):
-            tally = self._tally(self._last_sources(dataset, pad))
-        predictions = self._gathered(tally, "predictions", pad)
-        labels = self._gathered(tally, "labels", IGNORED_LABEL)
-        inputs = self._gathered(tally, "inputs", pad)
-
+            tally = self._tally(self._last_sources(dataset, self.pad))
+        fills = {"predictions": self.pad, "labels": IGNORED_LABEL, "inputs": self.pad}
+        ids = {name: rows for name, fill in fills.items() if (rows := self._gathered(tally, name, fill)) is not None}
         if not math.isfinite(tally.loss):
             raise NotFiniteError.of("The model's output", self.args.compute_dtype)
-        found: dict[str, Any] = {"loss": tally.loss / tally.tokens} if tally.tokens else {}
+        return Scored(tally.loss, tally.tokens, tally.rows, tally.batches, ids)
+
+    def output(self, scored: Scored, prefix: str, original: Any, started: float) -> PredictionOutput:
+        """`original` is the data set before any hook."""
+        config, pad = self.summarizer.generation_config, self.pad
+        predictions, labels, inputs = map(scored.ids.get, ("predictions", "labels", "inputs"))
+        found: dict[str, Any] = {"loss": scored.loss / scored.tokens} if scored.tokens else {}
         if predictions is not None:
             found["gen_len"] = (predictions != pad).sum(1).mean()
             found["hit_limit_share"] = generation_settings.hit_limit(predictions, config, pad).mean()
@@ -95,13 +121,13 @@ class Evaluator:
         for scorer in self.scorers:
             found |= scorer(predictions, original)
         metrics = {f"{prefix}_{name.removeprefix(f'{prefix}_')}": _scalar(value) for name, value in found.items()}
-        metrics |= speed_metrics(prefix, started, tally.rows, tally.batches)
+        metrics |= speed_metrics(prefix, started, scored.rows, scored.batches)
         return PredictionOutput(predictions, labels, metrics)
 
     def loss_of(self, batch: Batch) -> tuple[float, int]:
         """Summed over the target tokens, and their number."""
         model = self.summarizer.model
-        full = batches.filled(batch, self.args.per_device_eval_batch_size, model.backend)
+        full = batches.filled(batch, self.summarizer.batch_size, model.backend)
         with model.backend.no_grad():
             loss, tokens = self.compute_loss(model, full, None)
         return float(model.backend.to_numpy(loss)), tokens
@@ -148,24 +174,32 @@ class Evaluator:
         return tally
 
     def _score(self, batch: Batch, places: Sequence[int], tally: Tally) -> None:
+        def in_parts(size: int) -> list[tuple[int, Batch, Any]]:
+            self.summarizer.batch_size = size
+            parts = batches.split(batch, size) if size < self.args.per_device_eval_batch_size else [(0, batch)]
+            return [(first, part, self._results(part)) for first, part in parts]
+
         tally.rows += len(places)
         tally.batches += 1
+        for first, part, (loss, tokens, predictions, labels) in self._limit.attempt(in_parts):
+            tally.loss += loss
+            tally.tokens += tokens
+            inputs = part["input_ids"] if self.args.include_for_metrics else None
+            for name, rows in {"predictions": predictions, "labels": labels, "inputs": inputs}.items():
+                if rows is not None:
+                    tally.keep(name, places[first:], rows)
+
+    def _results(self, batch: Batch) -> tuple[float, int, np.ndarray | None, np.ndarray | None]:
+        """The summed loss, its tokens, the summaries and the labels."""
         if self.predict_batch:
             mean, predictions, labels = self.predict_batch(batch)
             tokens = 0 if mean is None else int(np.sum(batch.get("labels", 0) != IGNORED_LABEL))
-            loss = (mean or 0.0) * tokens
-        else:
+            return (mean or 0.0) * tokens, tokens, predictions, labels
+        with OptionalMembers.of(self.summarizer.model).encoding_once():
             loss, tokens = self.loss_of(batch) if "labels" in batch else (0.0, 0)
             sources = (batch["input_ids"], batch.get("attention_mask"))
             predictions = self.summarizer.generate(*sources) if self.args.predict_with_generate else None
-            labels = batch.get("labels")
-        tally.loss += loss
-        tally.tokens += tokens
-        for name, rows in {"predictions": predictions, "labels": labels}.items():
-            if rows is not None:
-                tally.keep(name, places, rows)
-        if self.args.include_for_metrics:
-            tally.keep("inputs", places, batch["input_ids"])
+        return loss, tokens, predictions, batch.get("labels")
 
     def _gathered(self, tally: Tally, name: str, fill: int) -> np.ndarray | None:
         rows = self._ranks.gather_rows(tally.ids.get(name, {}), fill)

@@ -9,9 +9,11 @@ import numpy as np
 
 from seqport.backends import Backend, Tensor
 from seqport.backends.base import AdamWStep
+from seqport.backends.memory import advising
 from seqport.errors import UsageError
 from seqport.training.arguments import Seq2SeqTrainingArguments
 
+OPTIMIZER_CURE = "The optimizer does not fit, whatever the batch. Use `optim='adafactor'` or an adapter."
 _NEVER_DECAYS = re.compile(r"bias|layernorm|rmsnorm|(^|[._])norm\d*(\.|$)", re.IGNORECASE)
 
 
@@ -96,4 +98,5 @@ class Adafactor(Optimizer):
 
 
 def create_optimizer(backend: Backend, parameters: Mapping[str, Tensor], args: Seq2SeqTrainingArguments) -> Optimizer:
-    return (Adafactor if args.optim == "adafactor" else AdamW)(backend, parameters, args)
+    with advising(backend, OPTIMIZER_CURE):
+        return (Adafactor if args.optim == "adafactor" else AdamW)(backend, parameters, args)

@@ -34,6 +34,7 @@ from seqport.training.hooks import Hooks
 from seqport.training.loaders import Loader, RepeatingLoader, loader_for
 from seqport.training.loop import TrainingLoop, planned_state
 from seqport.training.optimizers import Optimizer, create_optimizer
+from seqport.training.predicting import score_resumably
 from seqport.training.state import TrainerControl, TrainerState
 from seqport.training.updates import Updater
 
@@ -139,6 +140,8 @@ class Seq2SeqTrainer(Hooks):
     def _train(self, loader: Loader, resume: Resume, started: float) -> dict[str, Any]:
         args = self.args
         run = describe_run(self.model, loader, args, self.objective.identity)
+        judge = self.judging.judge.signature().partition("|seqport")[0] if self.judging else None
+        run["eval_data"] = [judge, *map(datasets.fingerprint, _by_suffix(self.eval_dataset).values())]
         run["first_weights"] = self._starting_weights()
         self.state = planned_state(args, loader.steps_per_epoch, self._ranks.is_first)
         self.control = TrainerControl()
@@ -186,7 +189,10 @@ class Seq2SeqTrainer(Hooks):
         self, test_dataset: Any, ignore_keys: Any = None, metric_key_prefix: str = "test", **gen_kwargs: Any
     ) -> PredictionOutput:
         """Generated ids for every row, in order, with the loss and metrics if the rows have labels."""
-        output = self._score(test_dataset, self.get_test_dataloader(test_dataset), metric_key_prefix, gen_kwargs)
+        resumes = self._folder.is_held and not self._is_training  # in a script, whose folder it is
+        output = self._score(
+            test_dataset, self.get_test_dataloader(test_dataset), metric_key_prefix, gen_kwargs, resumes
+        )
         self._notify("on_predict", metrics=output.metrics)
         return output
 
@@ -318,14 +324,19 @@ class Seq2SeqTrainer(Hooks):
                 self.warnings.add(problem)
                 logger.warning("%s", problem)
 
-    def _score(self, dataset: Any, loaded: Any, prefix: str, overrides: Mapping[str, Any]) -> PredictionOutput:
+    def _score(
+        self, dataset: Any, loaded: Any, prefix: str, overrides: Mapping[str, Any], resumes: bool = False
+    ) -> PredictionOutput:
+        started = time.perf_counter()
         datasets.check(loaded, "The data to evaluate")
         self._fit_to(loaded)
         evaluator = self._evaluator(overrides)
         outside = self._evaluator_with
         self._evaluator_with = lambda **more: self._evaluator({**overrides, **more}) if more else evaluator
         try:
-            output = evaluator.run(loaded, prefix, dataset)
+            keeping = (prefix, self._folder, self._notify)
+            scored = score_resumably(evaluator, loaded, *keeping) if resumes else evaluator.score(loaded)
+            output = evaluator.output(scored, prefix, dataset, started)
         finally:
             self._evaluator_with = outside  # which lets the prepared weights go
         self._results |= output.metrics

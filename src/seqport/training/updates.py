@@ -9,13 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from seqport.backends import Tensor
+from seqport.backends.memory import BatchLimit, advising
 from seqport.errors import UsageError
-from seqport.inference.batches import filled
+from seqport.inference.batches import filled, split
 from seqport.models.dropout import Dropout
 from seqport.models.protocol import Batch, OptionalMembers, Seq2SeqModel
 from seqport.objectives import Loss, Objective
 from seqport.training.loaders import UpdateBatches
-from seqport.training.optimizers import Optimizer
+from seqport.training.optimizers import OPTIMIZER_CURE, Optimizer
 from seqport.training.schedules import Schedule
 from seqport.training.state import Progress
 
@@ -26,6 +27,10 @@ FIRST_LOSS_SCALE = 2.0**8
 SMALLEST_LOSS_SCALE = 2.0**-14
 STEPS_BEFORE_DOUBLING = 2000
 NON_FINITE_PATIENCE = 5
+_TO_SAVE_MEMORY = (
+    "Lower `per_device_train_batch_size` and raise `gradient_accumulation_steps`, as `auto_find_batch_size` does. "
+    "Or lower `max_source_length`, or use `gradient_checkpointing` or an adapter."
+)
 
 
 class Accumulated(NamedTuple):
@@ -64,6 +69,10 @@ class Updater:
         self.schedule = Schedule(args.lr_scheduler_type, args.learning_rate, warmup, self.total_steps, options)
         self._draws_on_host = args.full_determinism or (self.backend.device == "cpu" and not args.torch_compile)
         self.non_finite_steps = 0  # in a row
+        # A rank cannot do again, alone, what an objective has prepared together with the others.
+        prepares = type(self.objective).prepare is not Objective.prepare
+        may_halve = args.auto_find_batch_size and not (prepares and self.backend.ranks.size > 1)
+        self._limit = BatchLimit(self.backend, args.per_device_train_batch_size, may_halve, _TO_SAVE_MEMORY)
         self._warned_of_padding = False
         self._outcomes: list[Outcome] = []
 
@@ -102,7 +111,8 @@ class Updater:
     def _apply(self, gradients: list[Tensor], progress: Progress, rate: float, scale: float | Tensor) -> None:
         self.notify("on_pre_optimizer_step")
         progress.updates += 1
-        self.optimizer.step(gradients, progress.updates, rate, scale)
+        with advising(self.backend, OPTIMIZER_CURE):
+            self.optimizer.step(gradients, progress.updates, rate, scale)
         self.notify("on_optimizer_step")
 
     def _outcome(self, step: int, rate: float, figures: Sequence[float]) -> Outcome:
@@ -111,18 +121,24 @@ class Updater:
         return Outcome(step + 1, loss, norm, rate, int(rows), int(source_tokens), named)
 
     def _accumulate(self, update: UpdateBatches, step: int, loss_scale: float) -> Accumulated:
+        accumulated = self._limit.attempt(lambda size: self._passes(update.batches, size, step, loss_scale))
+        update.meanwhile()
+        return accumulated
+
+    def _passes(self, batches: Sequence[tuple[int, Batch]], size: int, step: int, loss_scale: float) -> Accumulated:
         backend, args = self.backend, self.args
-        given = [batch for _, batch in update.batches]
+        if size < args.per_device_train_batch_size:
+            batches = [(first + offset, part) for first, batch in batches for offset, part in split(batch, size)]
+        given = [batch for _, batch in batches]
         rows = sum(len(batch["input_ids"]) for batch in given)
         source_tokens = sum(x["attention_mask"].sum() if "attention_mask" in x else x["input_ids"].size for x in given)
         gradients: list[Tensor] = []
         sums: list[Tensor] = []
         weight = 0.0
         with backend.autocast(args.compute_dtype), backend.compiling(args.compile_options):
-            full = [filled(batch, args.per_device_train_batch_size, backend) for batch in given]
-            batches = self.objective.prepare(self.model, full, step)
+            prepared = self.objective.prepare(self.model, [filled(batch, size, backend) for batch in given], step)
             with backend.weights_fixed():
-                for (first_row, _), batch in zip(update.batches, batches, strict=True):
+                for (first_row, _), batch in zip(batches, prepared, strict=True):
                     if sums:
                         self.notify("on_substep_end")
                     self._check_labels(batch)
@@ -131,7 +147,6 @@ class Updater:
                     sums.append(self._figures(loss))
                     weight += loss.weight
                     gradients = _added(gradients, found)
-        update.meanwhile()
         # An epoch's last update may leave a rank without rows.
         gradients = gradients or [backend.new_zeros(x, x.shape) for x in self.parameters.values()]
         return Accumulated(gradients, sums, [weight, rows, source_tokens])

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,9 @@ _Function = ms.common._grad_function._Function
 _executor = ms.common.api._pynative_executor
 _is_grad_enabled = _executor.enable_grad
 _is_taking_gradients = _executor.grad_flag
+# NumPy starts no thread for so few multiplications. MindSpore would wait for its whole pool, and on a busy machine
+# that costs a turn of the scheduler each time.
+_SMALL_PRODUCT = 2**18
 _POOL_THREADS = (b"ActorThread", b"KernelThread")
 
 
@@ -132,6 +136,10 @@ class MindSporeCpuBackend(NumpyKernels, MindSporeBackend):
         return bool(_is_taking_gradients() and _is_grad_enabled())
 
     def matmul_to_array(self, a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool) -> np.ndarray:
+        columns = b.shape[-2 if transpose_b else -1]
+        if math.prod(a.shape[-2:]) * columns <= _SMALL_PRODUCT and a.dtype == ms.float32:
+            left, right = self.to_numpy(a), self.to_numpy(b)
+            return (left.swapaxes(-1, -2) if transpose_a else left) @ (right.swapaxes(-1, -2) if transpose_b else right)
         return _launch("MatMul" if a.ndim == 2 else "BatchMatMul", a, b, transpose_a, transpose_b)
 
     def matmul(self, a: Tensor, b: Tensor, transpose_b: bool = False) -> Tensor:

@@ -78,8 +78,13 @@ def _try_delimiter(
     if delimiter == "\t":
         is_table = fit > 0.5 if score else fit == 1
     else:  # Prose can hold the word "text" between commas, but its lines will not line up.
-        is_table = score > 1 or (score == 1 and index == 0 and fit > 0.8)
+        is_table = score > 1 or (score == 1 and index == 0 and fit > 0.8 and not _is_prose(header))
+        is_table &= not header[-1].rstrip().endswith((".", "。"))
     return (score, len(header) > 1, fit, delimiter == "\t"), Dialect(delimiter, escape, is_table)
+
+
+def _is_prose(cells: list[str]) -> bool:
+    return any(len(cell.split()) > 4 or cell.rstrip().endswith(tuple(".!。！")) for cell in cells)
 
 
 def _lines_before_error(sample: list[tuple[int, str]], dialect: Dialect) -> int:

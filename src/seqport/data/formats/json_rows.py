@@ -33,6 +33,11 @@ def read_json(source: Source, encoding: str, request: ColumnRequest) -> Table:
     return Table(source.name, description, unit, _rows(values, request, source.name, unit))
 
 
+def read_json_lines(source: Source, encoding: str, request: ColumnRequest) -> Table:
+    rows = _rows(_line_values(source, encoding), request, source.name, "line")
+    return Table(source.name, f"JSON Lines, {encoding}", "line", rows)
+
+
 def flatten(record: dict[str, Any], place: str, prefix: str = "") -> dict[str, Any]:
     """A nested field becomes a column with a dotted name."""
     limits.check_nesting(place, record)
