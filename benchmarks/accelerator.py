@@ -1,7 +1,7 @@
 """`make bench DEVICE=gpu` or `DEVICE=ascend`: seqport beside transformers in bfloat16, at real sizes.
 
 The weights and the rows are random, so it needs no network, and every summary runs to the length limit.
-It installs nothing. Without a card, `--device cpu` rehearses it on one layer and a few short rows.
+It installs nothing. Without a card, `--device cpu` rehearses it on one narrow layer and a few short rows.
 """
 
 import argparse
@@ -31,6 +31,8 @@ MODELS: dict[str, dict[str, Any]] = {
     "pegasus-large": {"model_type": "pegasus", "vocab_size": 96103, "encoder_layers": 16, "decoder_layers": 16},
 }
 MODELS["pegasus-large"] |= {"activation_function": "relu", "scale_embedding": True}
+REHEARSAL = {"vocab_size": 1000, "d_model": 64, "d_ff": 64, "encoder_ffn_dim": 64, "decoder_ffn_dim": 64}
+REHEARSAL |= dict.fromkeys(("num_layers", "encoder_layers", "decoder_layers"), 1)
 TASKS = {"training": 0, "greedy": 1, "4 beams": 4}
 SECONDS_FOR_A_MODEL = 150  # none is begun that might not end within the nine minutes
 SECONDS = 540
@@ -160,7 +162,7 @@ def main() -> None:
         if time.perf_counter() - started > SECONDS - SECONDS_FOR_A_MODEL:
             print(f"| {model} | not run, for want of time: pass --models {model} |")
             continue
-        config = {key: 1 if args.device == "cpu" and "layers" in key else x for key, x in MODELS[model].items()}
+        config = MODELS[model] | (REHEARSAL if args.device == "cpu" else {})
         with tempfile.TemporaryDirectory() as folder:
             in_a_process(save, config, folder, name)
             own = in_a_process(measure, ours, folder, load)

@@ -41,5 +41,5 @@ def trainer_for(name, model, folder, callbacks=(), rows=None, **settings):
 
 
 def history(trainer):
-    names = ("loss", "grad_norm", *trainer.objective.metrics)
+    names = ("loss", "grad_norm", *trainer._objective.metrics)
     return [value for name in names if name != "accuracy" for value in tiny.logged(trainer, name)]

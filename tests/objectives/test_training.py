@@ -70,10 +70,10 @@ def test_with_an_adapter_only_the_adapter_is_held_twice_and_dropout_is_off(tmp_p
     trainer = trained(name, model, tmp_path, learning_rate=0.02)
     assert tiny.logged(trainer, "margin")[0] == pytest.approx(0, abs=1e-5)
     assert tiny.logged(trainer, "margin")[-1] > 0.05
-    assert [x.shape for x in trainer.objective._start._others] == [
+    assert [x.shape for x in trainer._objective._start._others] == [
         x.shape for x in model.trainable_parameters().values()
     ]
-    with trainer.objective._start.restored():
+    with trainer._objective._start.restored():
         batch = collate(model, random_rows(2))
         np.testing.assert_allclose(model(**batch).logits, on_torch()(**batch).logits.detach(), atol=1e-6)
 

@@ -19,7 +19,7 @@ from tests.script.places import SCRIPT, read
         ([], {"lerning_rate": 1}, "--lerning_rate is not supported. Did you mean --learning_rate?"),
         ([], {"learning": 1}, "--learning is not supported"),
         ([], {"deepspeed": "zero.json"}, "--deepspeed is not supported. It belongs to one framework"),
-        (["--torch_compile"], {}, "--torch_compile is not supported"),
+        (["--use_liger_kernel"], {}, "--use_liger_kernel is not supported"),
         ([], {"source_template": "{text"}, "--source_template must name columns in braces"),
         ([], {"max_steps": "many"}, "invalid int value: 'many'"),
         ([], {"backend": "jax"}, "--backend: invalid choice"),

@@ -57,7 +57,7 @@ class TokenColumn:
             rows.append(self._cut(ids))
         full_lengths, unknown_counts = np.array(counts, np.int64).reshape(-1, 2).T
         flat = np.fromiter(itertools.chain.from_iterable(rows), np.uint32)
-        found = {"ids": flat.astype(np.uint16) if flat.max(initial=largest_id) < 2**16 else flat}
+        found: dict[str, np.ndarray] = {"ids": flat.astype(np.uint16) if flat.max(initial=largest_id) < 2**16 else flat}
         found["full_lengths"] = full_lengths
         return found | {"lengths": np.array(list(map(len, rows)), np.int64), "unknown_counts": unknown_counts}
 

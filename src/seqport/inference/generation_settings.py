@@ -1,6 +1,7 @@
 """The generation settings in force: those asked for, over the model's own."""
 
 import logging
+from collections.abc import Sized
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,7 @@ def check(settings: dict[str, Any], own: GenerationConfig | None = None) -> None
     _one_summary_a_row(own or GenerationConfig(decoder_start_token_id=0), settings).validate()
 
 
-def resolve(model: Any, settings: dict[str, Any]) -> GenerationConfig:
+def resolve(model: Any, settings: dict[str, Any], tokenizer: Any = None) -> GenerationConfig:
     """The model's settings with these on top, within its positions."""
     members = OptionalMembers.of(model)
     own = members.generation_config
@@ -40,7 +41,8 @@ def resolve(model: Any, settings: dict[str, Any]) -> GenerationConfig:
     if members.max_positions is not None and config.longest > members.max_positions:
         logger.warning("Summaries end at %d tokens, the model's number of positions.", members.max_positions)
         config = config.updated(max_length=members.max_positions)
-    config.validate_for(getattr(members.config, "vocab_size", None))
+    size = getattr(members.config, "vocab_size", None)
+    config.validate_for(size and max(size, len(tokenizer) if isinstance(tokenizer, Sized) else 0))  # it may yet grow
     if config.shortest >= config.longest:
         limits = f"The model's min_length ({config.shortest}) is not below the length limit ({config.longest})"
         logger.warning("%s, so every summary will be cut off.", limits)

@@ -90,7 +90,7 @@ class Summarizer:
         self.batch_size = batch_size
         self.warns_of_cuts = True  # in each call. A caller that makes many may rather say so once.
         agreement.reconcile(self.model, tokenizer)
-        self.generation_config: GenerationConfig = generation_settings.resolve(self.model, settings)
+        self.generation_config: GenerationConfig = generation_settings.resolve(self.model, settings, tokenizer)
         self._source_prefix = source_prefix
         self._source_template = source_template
         saved_choice = inputs.task_settings(inputs.config_of(self.model)).get("whole_sentences")

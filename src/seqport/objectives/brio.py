@@ -14,7 +14,7 @@ from seqport.inference import batches
 from seqport.models.dropout import Dropout
 from seqport.models.parameters import weight_summary
 from seqport.models.protocol import Batch, OptionalMembers
-from seqport.objectives.base import Loss
+from seqport.objectives.base import Loss, Setup
 from seqport.objectives.rewards import Rewarded
 from seqport.objectives.rows import Reader, Rows
 from seqport.objectives.scoring import lengths_of, summed_log_probs, with_summaries
@@ -33,6 +33,11 @@ class Brio(Rewarded):
     likelihood_weight: float
 
     metrics = ("likelihood_loss", "ranking_loss", "margin", "accuracy", "reward", "length")
+
+    def start(self, setup: Setup) -> None:
+        if hasattr(setup.model, "library"):
+            raise UsageError("BRIO needs seqport's diverse beam search. Use `model_source='builtin'`.")
+        super().start(setup)
 
     def read(self, reader: Reader, place: int) -> tuple[np.ndarray]:
         return (reader.own_summary(place),)

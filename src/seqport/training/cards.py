@@ -29,7 +29,7 @@ def card_of(trainer: Any, folder: RunFolder, results: Mapping[str, Any], address
     facts |= {"num_beams": generation.num_beams, "max_length": generation.longest}
     facts |= {"backend": backend.name, "device": backend.device, "ranks": backend.ranks.size}
     facts |= {"dtype": args.compute_dtype, "steps": trainer.state.global_step, "epochs": trainer.state.epoch}
-    facts |= {"objective": trainer.objective.identity}
+    facts |= {"objective": trainer._objective.identity}
     facts |= {name: getattr(args, name) for name in _ARGUMENTS}
     return ModelCard(
         name=args.run_name or folder.path.resolve().name,

@@ -111,7 +111,7 @@ class Hooks:
         if self.compute_loss_func is not None and has_our_form:
             raise UsageError("`compute_loss_func` and this `compute_loss` both give the loss. Keep one.")
 
-    def _objective(self, given: Objective | None) -> Objective:
+    def _chosen_objective(self, given: Objective | None) -> Objective:
         named = self.args.build_objective()
         if named and given:
             raise UsageError(

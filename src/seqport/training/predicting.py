@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,8 @@ def score_resumably(
     )
     if ranks.is_first and journal.is_of_another_job:
         logger.warning("The unfinished %s results are of other data, weights or settings. Starting them over.", prefix)
+    batches = -(-len(dataset) // (args.per_device_eval_batch_size * ranks.size))  # for a progress bar over them all
+    evaluator = replace(evaluator, notify=lambda event, **details: notify(event, **details | {"batches": batches}))
     kept: Iterator[Any] = journal.entries() if ranks.is_first else iter(())
     stretches: list[Scored] = []
     parts: list[Sequence[Part]] = []
@@ -43,7 +46,10 @@ def score_resumably(
         if (entry := ranks.gather(next(kept, None))[0]) is None:
             entry = _scored(evaluator, dataset, range(first, min(first + size, len(dataset))))
             ranks.on_first(journal.append, entry)
-        stretch = Scored(*entry["sums"], {name: np.array(rows, np.int32) for name, rows in entry["ids"].items()})
+        loss, tokens, count, steps = entry["sums"]
+        stretch = Scored(
+            loss, tokens, count, steps, {name: np.array(rows, np.int32) for name, rows in entry["ids"].items()}
+        )
         if entry["parts"]:
             parts += ([Part(*part) for part in row] for row in entry["parts"])
             dataset.parts = parts

@@ -1,6 +1,5 @@
 """Seq2SeqTrainer, with the interface of the transformers class. It puts the parts together, and they do the work."""
 
-import dataclasses
 import functools
 import inspect
 import logging
@@ -20,11 +19,10 @@ from seqport.models import native
 from seqport.models.parameters import weight_summary
 from seqport.models.protocol import OptionalMembers
 from seqport.objectives import Objective, Setup
-from seqport.runs import RunFolder, publishing, resuming
+from seqport.runs import RunFolder, resuming
 from seqport.runs.folder import LOSS_CURVE, Resume
 from seqport.runs.requests import Requests
-from seqport.tokenization.saving import make_portable
-from seqport.training import cards, datasets, displays, labels
+from seqport.training import datasets, displays, labels
 from seqport.training.arguments import Seq2SeqTrainingArguments
 from seqport.training.callbacks import Callbacks, EarlyStoppingCallback
 from seqport.training.checkpointing import Checkpointer, describe_run
@@ -35,6 +33,7 @@ from seqport.training.loaders import Loader, RepeatingLoader, loader_for
 from seqport.training.loop import TrainingLoop, planned_state
 from seqport.training.optimizers import Optimizer, create_optimizer
 from seqport.training.predicting import score_resumably
+from seqport.training.saving import Saving
 from seqport.training.state import TrainerControl, TrainerState
 from seqport.training.updates import Updater
 
@@ -47,7 +46,7 @@ class TrainOutput(NamedTuple):
     metrics: dict[str, Any]
 
 
-class Seq2SeqTrainer(Hooks):
+class Seq2SeqTrainer(Hooks, Saving):
     """Trains and evaluates any `Seq2SeqModel`. Override its hooks to change how."""
 
     def __init__(
@@ -85,7 +84,7 @@ class Seq2SeqTrainer(Hooks):
         self._check_hooks()
         self._check_setup()
         self.judging = self._load_judge() if args.faithfulness_model else None
-        self.objective = self._objective(objective)
+        self._objective = self._chosen_objective(objective)
         self._has_started_objective = False
 
         self.output_dir = args.output_path
@@ -96,12 +95,11 @@ class Seq2SeqTrainer(Hooks):
         self._is_training = False
         self._evaluator_with = lambda **more: self._evaluator(more)
         self._results: dict[str, Any] = {}
-        self._repository: publishing.Repository | None = None
         self._first_weights: list[float] | None = None
         self.state = TrainerState(is_world_process_zero=self._ranks.is_first)
         self.control = TrainerControl()
         self.optimizer: Optimizer | None = None
-        self.callbacks = Callbacks([self.objective] if hasattr(self.objective, "state_dict") else [])  # to be saved
+        self.callbacks = Callbacks([self._objective] if hasattr(self._objective, "state_dict") else [])  # to be saved
         stopping = [EarlyStoppingCallback(args.early_stopping_patience)] if args.early_stopping_patience else []
         for callback in (*stopping, *(displays.wanted(args) if self._ranks.is_first else ()), *(callbacks or ())):
             self.add_callback(callback)
@@ -135,11 +133,11 @@ class Seq2SeqTrainer(Hooks):
         self._fit_to(dataset, *_by_suffix(self.eval_dataset).values())
         rows = self._started_objective().rows(dataset)
         loader = loader_for(rows, self.data_collator, self.args, self._ranks, self._sampler_for(rows))
-        return loader if self.objective.repeats == 1 else RepeatingLoader(loader, self.objective.repeats)
+        return loader if self._objective.repeats == 1 else RepeatingLoader(loader, self._objective.repeats)
 
     def _train(self, loader: Loader, resume: Resume, started: float) -> dict[str, Any]:
         args = self.args
-        run = describe_run(self.model, loader, args, self.objective.identity)
+        run = describe_run(self.model, loader, args, self._objective.identity)
         judge = self.judging.judge.signature().partition("|seqport")[0] if self.judging else None
         run["eval_data"] = [judge, *map(datasets.fingerprint, _by_suffix(self.eval_dataset).values())]
         run["first_weights"] = self._starting_weights()
@@ -167,7 +165,7 @@ class Seq2SeqTrainer(Hooks):
             self.save_state()
             self._folder.write_json(LOSS_CURVE, progress.curves())
             self._folder.end_training(self.state.global_step)
-        return metrics | ({"train_samples": len(loader.dataset)} if self.objective.identity else {})
+        return metrics | ({"train_samples": len(loader.dataset)} if self._objective.identity else {})
 
     def evaluate(
         self, eval_dataset: Any = None, ignore_keys: Any = None, metric_key_prefix: str = "eval", **gen_kwargs: Any
@@ -195,36 +193,6 @@ class Seq2SeqTrainer(Hooks):
         )
         self._notify("on_predict", metrics=output.metrics)
         return output
-
-    # Saving
-
-    def save_model(self, output_dir: str | Path | None = None, _internal_call: bool = False) -> None:
-        folder = RunFolder.at(Path(output_dir), self._ranks) if output_dir else self._folder
-        (self._folder if folder.path == self.output_dir else folder).save_model(self._write_model)
-        if self.args.push_to_hub and output_dir is None:
-            self._upload("Save the model")
-
-    def save_state(self) -> None:
-        self._folder.write_json("trainer_state.json", dataclasses.asdict(self.state))
-
-    def save_metrics(self, split: str, metrics: Mapping[str, Any], combined: bool = True) -> None:
-        self._folder.write_json(f"{split}_results.json", metrics)
-        if combined:
-            earlier = self._folder.read_json("all_results.json")
-            others = {name: value for name, value in earlier.items() if not name.startswith(f"{split}_")}
-            self._folder.write_json("all_results.json", others | dict(metrics))
-
-    def create_model_card(self, **metadata: Any) -> None:
-        """Write README.md. `metadata`, such as `language` or `license`, goes into its header."""
-        if self._ranks.is_first:
-            address = self._repository.name if self._repository else "."
-            self._folder.write("README.md", cards.card_of(self, self._folder, self._results, address).text(metadata))
-
-    def push_to_hub(self, commit_message: str = "End of training", **metadata: Any) -> str | None:
-        """Upload the model, its results and its card. The first rank gets the commit's address."""
-        upstream.TRAINER.check({name: metadata.pop(name) for name in upstream.TRAINER.names if name in metadata})
-        self.save_model(self.output_dir)
-        return self._upload(commit_message, **metadata)
 
     # Logs and callbacks
 
@@ -263,7 +231,7 @@ class Seq2SeqTrainer(Hooks):
         self.backend: Backend = self.model.backend
         agreement.reconcile(self.model, self.processing_class)
         members = OptionalMembers.of(self.model)
-        self.generation_config = generation_settings.resolve(self.model, self._generation)
+        self.generation_config = generation_settings.resolve(self.model, self._generation, self.processing_class)
         if isinstance(members.generation_config, GenerationConfig):  # so that the run's settings are saved with it
             self.model.generation_config = self.generation_config
             if members.config is not None:
@@ -285,16 +253,16 @@ class Seq2SeqTrainer(Hooks):
 
     def _updater(self, optimizer: Optimizer) -> Updater:
         kind = DeviceUpdater if self.backend.shapes.stays_on_device and not self.args.fp16 else Updater
-        return kind(self.model, self.objective, optimizer, self.state.max_steps, self._notify)
+        return kind(self.model, self._objective, optimizer, self.state.max_steps, self._notify)
 
     def _started_objective(self) -> Objective:
         if not self._has_started_objective:
             judge = functools.cache(lambda: (self.judging or self._load_judge()).judge)
-            self.objective.start(
+            self._objective.start(
                 Setup(self.model, self.processing_class, self.args, self.generation_config, self._folder, judge)
             )
             self._has_started_objective = True
-        return self.objective
+        return self._objective
 
     def _load_judge(self) -> Any:
         from seqport.training.judging import Judging
@@ -360,23 +328,6 @@ class Seq2SeqTrainer(Hooks):
             predict_batch=self._predicted if self._is_overridden("prediction_step") else None,
             scorers=[self._started_objective().evaluate, *filter(None, [self.judging])],
         )
-
-    def _write_model(self, folder: Path) -> None:
-        self.model.save_pretrained(folder)
-        if self.processing_class is not None:
-            self.processing_class.save_pretrained(str(folder))
-            make_portable(folder)
-
-    def _upload(self, message: str, **metadata: Any) -> str | None:
-        self.create_model_card(**metadata)
-        self._notify("on_push_begin")
-        return self._ranks.on_first(lambda: self._open_repository().upload(self.output_dir, message))
-
-    def _open_repository(self) -> publishing.Repository:
-        if self._repository is None:
-            name = self.args.hub_model_id or self.output_dir.resolve().name
-            self._repository = publishing.Repository(name, self.args.hub_token, self.args.hub_private_repo)
-        return self._repository
 
 
 def _by_suffix(dataset: Any) -> dict[str, Any]:
