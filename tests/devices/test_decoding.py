@@ -56,8 +56,12 @@ def test_a_step_is_captured_once_for_each_shape_setting_and_model(on_device, mon
 
 
 def test_a_failed_capture_leaves_one_notice_and_the_same_tokens(on_device, monkeypatch, caplog):
+    def fail_halfway(step, state):
+        capture(lambda state: step(state) and 1 / 0, state)(state)
+
+    capture = on_device.capture
     monkeypatch.setattr(on_device, "captures", True)
-    monkeypatch.setitem(vars(on_device), "capture", lambda step, state: 1 / 0)
+    monkeypatch.setitem(vars(on_device), "capture", fail_halfway)
     model = tiny.model(on_device)
     for length in (4, 5):
         found = model.generate(**batch_of(model), max_length=length)

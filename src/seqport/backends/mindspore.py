@@ -282,14 +282,9 @@ class MindSporeBackend(Backend):
         ms.set_deterministic(True)
 
     def capture(self, step: Step, state: State) -> Step:
-        names = list(state)
+        from seqport.backends.mindspore_traces import trace
 
-        @ms.jit(capture_mode="trace")
-        def traced(*tensors: Tensor) -> tuple[Tensor, ...]:
-            return tuple(map(step(dict(zip(names, tensors, strict=True))).__getitem__, names))
-
-        traced(*state.values())
-        return lambda state: dict(zip(names, traced(*map(state.__getitem__, names)), strict=True))
+        return trace(step, state)
 
     def overflowed(self, gradients: Sequence[Tensor]) -> bool:
         # The check reads and clears the chip's status register.

@@ -97,7 +97,7 @@ def _spread_kernel_threads() -> None:
 class MindSporeCpuBackend(NumpyKernels, MindSporeBackend):
     def __init__(self, device: str, static_shapes: bool) -> None:
         super().__init__(device, static_shapes)
-        square = self.asarray(np.ones((64, 64), np.float32))
+        square = self.asarray(np.ones((128, 128), np.float32))  # too large for NumPy to take
         # The first multiplication starts the threads and sizes oneDNN's cache of kernels, of up to 0.6 MB a shape.
         with environment_default("DNNL_PRIMITIVE_CACHE_CAPACITY", "320"):
             self.matmul(square, square)
