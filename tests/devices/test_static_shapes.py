@@ -83,7 +83,9 @@ def test_decoding_brings_no_shape_for_a_new_length_or_step(static, family, beams
     model = tiny.model(static, family)
     known = shapes_of_decoding(model, tmp_path, [{"input_ids": [5] * 32}] * 2, beams)
     assert len(known) <= SHAPES_FOR_A_DECODE
-    assert shapes_of_decoding(model, tmp_path, random_rows(3, source=(17, 33)), beams) == known
+    later = shapes_of_decoding(model, tmp_path, random_rows(3, source=(17, 33)), beams)
+    assert later <= known
+    assert {call[0] for call in known - later} <= {"asarray"}  # constants go to the device once
 
 
 def test_without_static_shapes_the_count_does_grow(backend, tmp_path):

@@ -155,8 +155,8 @@ class Backend(ABC):
         """The three broadcast together."""
 
     def fill(self, x: Tensor, condition: Tensor, value: float) -> Tensor:
-        """`x` with the value wherever the condition, which broadcasts to it, holds."""
-        return self.where(condition, self.new_zeros(x, (1,)) + value, x)
+        """Float32 `x` with the value wherever the condition, which broadcasts to it, holds."""
+        return self.where(condition, _constant(self, value), x)
 
     @abstractmethod
     def largest(self, x: Tensor, k: int) -> tuple[Tensor, Tensor]:
@@ -445,6 +445,11 @@ def _slot_order(backend: Backend, slots: int, start: int, count: int) -> Tensor:
     order = np.arange(slots, dtype=backend.index_dtype)
     order[start : start + count] = slots + np.arange(count)
     return backend.asarray(order)
+
+
+@functools.cache
+def _constant(backend: Backend, value: float) -> Tensor:
+    return backend.asarray(np.full(1, value, np.float32))
 
 
 @functools.cache

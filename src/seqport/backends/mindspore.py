@@ -140,6 +140,7 @@ class MindSporeBackend(Backend):
         "memory not enough",
         "memory isn't enough",
         "allocate memory failed",
+        "allocate device memory failed",
         "bad_alloc",
     )
     cpu_shapes = RowByRow(length_multiple=8)  # it builds and keeps a kernel for each new shape

@@ -13,6 +13,7 @@ class DeviceRules:
     def __init__(self, backend: Backend, config: GenerationConfig, rules: Rules, vocabulary: int) -> None:
         self._backend = backend
         self._config = config
+        self._zero, self._one, self._banned = (backend.asarray(np.full(1, x, np.float32)) for x in (0, 1, -np.inf))
         known = (phrases[0][phrases[0, :, -1] < vocabulary] for phrases in rules.phrases)
         self._phrases = [self.indices(phrases[None]) for phrases in known if len(phrases)]
 
@@ -63,17 +64,17 @@ class DeviceRules:
         matches = last != NO_TOKEN
         for place, tokens in enumerate(beginnings, first):
             matches = matches & (tokens == history[:, place : place + 1])
-        return self._added(scores, last, matches, -np.inf)
+        return self._added(scores, last, matches, self._banned)
 
     def _penalised(self, scores: Tensor, tokens: Tensor, penalty: float) -> Tensor:
         backend = self._backend
-        seen = self._added(backend.new_zeros(scores, scores.shape), tokens, tokens != NO_TOKEN, 1.0) > 0
+        seen = self._added(backend.new_zeros(scores, scores.shape), tokens, tokens != NO_TOKEN, self._one) > 0
         return backend.where(seen, backend.where(scores < 0, scores * penalty, scores / penalty), scores)
 
-    def _added(self, scores: Tensor, tokens: Tensor, chosen: Tensor, value: float) -> Tensor:
+    def _added(self, scores: Tensor, tokens: Tensor, chosen: Tensor, value: Tensor) -> Tensor:
         backend = self._backend
         columns = tokens * backend.astype(chosen, backend.index_dtype)  # the others add 0 to column 0
-        return backend.add_at(scores, columns, backend.fill(backend.new_zeros(scores, chosen.shape), chosen, value))
+        return backend.add_at(scores, columns, backend.where(chosen, value, self._zero))
 
 
 def _ngrams(tokens: Tensor, size: int) -> list[Tensor]:
