@@ -45,15 +45,16 @@ class Stopwatch:
 
 @functools.cache
 def library_and_model(system: str, folder: str) -> tuple[Any, Any]:
+    kind = "AutoModelForCausalLM" if _is_causal(folder) else "AutoModelForSeq2SeqLM"
     if system == "transformers":
         import transformers
 
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
-        return transformers, transformers.AutoModelForSeq2SeqLM.from_pretrained(folder)
+        return transformers, getattr(transformers, kind).from_pretrained(folder, dtype="float32")
     import seqport
 
-    return seqport, seqport.AutoModelForSeq2SeqLM.from_pretrained(folder, backend=system, device="cpu")
+    return seqport, getattr(seqport, kind).from_pretrained(folder, backend=system, device="cpu")
 
 
 def trainer_for(system: str, folder: str, scratch: str, model: Any = None, **settings: Any) -> Any:
@@ -72,6 +73,11 @@ def trainer_for(system: str, folder: str, scratch: str, model: Any = None, **set
 def train(system: str, folder: str, rows: Rows) -> Result:
     """Each library's own trainer. The rate is tiny so that every round starts from much the same weights."""
     gc.collect()  # the last round's optimizer
+    if system == "transformers" and _is_causal(folder):
+        rows = [
+            {"input_ids": row["input_ids"] + row["labels"], "labels": [-100] * len(row["input_ids"]) + row["labels"]}
+            for row in rows
+        ]
     with tempfile.TemporaryDirectory() as scratch:
         options = {"num_train_epochs": 1, "learning_rate": 1e-12, "predict_with_generate": False}
         trainer, stopwatch = trainer_for(system, folder, scratch, **options), Stopwatch()
@@ -86,6 +92,8 @@ def generate(system: str, folder: str, rows: Rows, beams: int) -> Result:
     rows = [{"input_ids": row["input_ids"]} for row in rows]
     if system == "ctranslate2":
         return _translate(folder, rows, beams)
+    if system == "transformers" and _is_causal(folder):
+        return _continue(folder, rows, beams)
     with tempfile.TemporaryDirectory() as scratch:
         trainer = trainer_for(system, folder, scratch, predict_with_generate=True)
         started = time.perf_counter()
@@ -93,6 +101,23 @@ def generate(system: str, folder: str, rows: Rows, beams: int) -> Result:
         seconds = time.perf_counter() - started
     end = trainer.model.config.eos_token_id
     return Result(seconds, peak_megabytes(), [_before(end, row[1:]) for row in ids.tolist()])
+
+
+def _is_causal(folder: str) -> bool:
+    return json.loads(Path(folder, "config.json").read_bytes())["architectures"][0].endswith("ForCausalLM")
+
+
+def _continue(folder: str, rows: Rows, beams: int) -> Result:
+    """Batches padded on the left, since transformers' trainer does not generate with such a model."""
+    library, model = library_and_model("transformers", folder)
+    tokenizer, found = library.AutoTokenizer.from_pretrained(folder, padding_side="left"), []
+    started = time.perf_counter()
+    for first in range(0, len(rows), BATCH_SIZE):
+        batch = tokenizer.pad(rows[first : first + BATCH_SIZE], return_tensors="pt")
+        ids = model.generate(**batch, max_new_tokens=MAX_LENGTH - 1, num_beams=beams)
+        found += ids[:, batch["input_ids"].shape[1] :].tolist()
+    seconds = time.perf_counter() - started
+    return Result(seconds, peak_megabytes(), [_before(model.config.eos_token_id, row) for row in found])
 
 
 @functools.cache

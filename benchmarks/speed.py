@@ -17,6 +17,8 @@ from benchmarks.contestants import BATCH_SIZE, MAX_LENGTH, Result, Rows
 from seqport import AutoModelForSeq2SeqLM, AutoTokenizer, hub
 from seqport.backends import BACKENDS
 from seqport.data import TokenizedDataset, read_examples
+from seqport.inference import inputs
+from seqport.models.config import read_config
 
 TASKS = {"training": 0, "greedy": 1, "4 beams": 4}
 T5 = "google-t5/t5-small"
@@ -40,7 +42,9 @@ def process() -> ProcessPoolExecutor:
 
 def tokenized(data: Path, model: str = T5) -> Rows:
     examples, tokenizer = read_examples(data / "train.jsonl"), AutoTokenizer.from_pretrained(model)
-    prefix = "summarize: " if "t5" in model else ""
+    config = read_config(model)
+    prefix = "summarize: " if "t5" in model else inputs.default_prefix(config, {})
+    tokenizer = inputs.prompting(tokenizer, config)
     rows = TokenizedDataset(examples, tokenizer, prefix=prefix, max_source_length=512, max_target_length=MAX_LENGTH)
     return [{name: row[name].tolist() for name in ("input_ids", "labels")} for row in rows]
 

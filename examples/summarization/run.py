@@ -29,8 +29,9 @@ def load_data(job: Job) -> dict[str, TokenizedDataset]:
         document = row.text
         # The prompt. The prefix is saved with the model; do whatever else you add here to later texts too.
         prompt = f"{data.source_prefix}{document}"
-        row = replace(row, start=row.start + prompt.find(document))  # what comes before it begins every window
-        return replace(row, text=prompt)
+        # What comes before the document begins every window. In a chat prompt, only the document is ever cut.
+        before = prompt.rfind(document)
+        return replace(row, text=prompt, start=row.start + before, tail=row.tail + len(prompt) - before - len(document))
 
     return {
         split: TokenizedDataset(

@@ -7,7 +7,7 @@ from seqport.backends import get_backend, set_seed
 from seqport.collators import DataCollatorForSeq2Seq
 from seqport.errors import UsageError
 from seqport.generation import GenerationConfig
-from seqport.inference import AutoModelForSeq2SeqLM, Summarizer, pipeline
+from seqport.inference import AutoModelForCausalLM, AutoModelForSeq2SeqLM, Summarizer, pipeline
 from seqport.metrics import Rouge
 from seqport.models.vocabulary import extend_vocabulary
 from seqport.objectives import Objective
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from seqport.faithfulness import Faithfulness
 
 __all__ = [
+    "AutoModelForCausalLM",
     "AutoModelForSeq2SeqLM",
     "AutoTokenizer",
     "DataCollatorForSeq2Seq",

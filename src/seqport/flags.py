@@ -1,7 +1,10 @@
 """Dataclass fields that double as command-line flags, and their values."""
 
+import json
 from dataclasses import field
 from typing import Any
+
+from seqport.errors import UsageError
 
 
 def flag(default: Any, description: str, **argparse_options: Any) -> Any:
@@ -15,3 +18,13 @@ def as_list(value: Any) -> list[Any]:
 
 def first_set(*values: Any) -> Any:
     return next((value for value in values if value is not None), None)
+
+
+def json_object(name: str, text: str) -> dict[str, Any]:
+    try:
+        values = json.loads(text)
+    except ValueError:
+        values = None
+    if not isinstance(values, dict):
+        raise UsageError(f"""`{name}` must be a JSON object, such as '{{"name": 1}}', not {text!r}.""")
+    return values

@@ -26,7 +26,9 @@ _ADAPTER_WEIGHT_FILES = ("adapter_model.safetensors", "adapter_model.bin")
 _SETTINGS_FILES = ("config.json", "adapter_config.json", "seqport_adapter.json", "generation_config.json")
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
 _SENTENCEPIECE_FILES = ("spiece.model", "sentencepiece.bpe.model", "tokenizer.model", "source.spm", "target.spm")
-_SMALL_FILES = (*_SETTINGS_FILES, *_TOKENIZER_FILES, "vocab.txt", "vocab.json", "merges.txt", *_SENTENCEPIECE_FILES)
+_CHAT_FILES = ("chat_template.jinja", "chat_template.json", "preprocessor_config.json", "processor_config.json")
+_VOCABULARY_FILES = ("vocab.txt", "vocab.json", "merges.txt", *_SENTENCEPIECE_FILES)
+_SMALL_FILES = (*_SETTINGS_FILES, *_TOKENIZER_FILES, *_VOCABULARY_FILES, *_CHAT_FILES)
 _CACHED_PATIENCE = 2  # seconds to wait for the hub when the cache can serve
 _answers: ContextVar[dict[Any, Any] | None] = ContextVar("the hub's answers", default=None)
 

@@ -96,7 +96,7 @@ class Adapter(ABC):
         return y + self.change(self.dropped(x, context))
 
     def merged_weight(self) -> Tensor:
-        return self.linear.weight + self.delta()
+        return self.backend.add(self.delta(), self.linear.weight)
 
     @property
     def scale(self) -> float:

@@ -13,7 +13,7 @@ from seqport.adapters.model import AdaptedModel
 from seqport.errors import UsageError
 from seqport.files import read_json
 from seqport.generation.config import SETTINGS, GenerationConfig
-from seqport.models.encoder_decoder import EncoderDecoder
+from seqport.models.builtin import BuiltinModel
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ class SavedAdapter:
     def tuned_config(self) -> dict[str, Any]:
         return dict(peft_format.read_extras(self.folder).get("config", {}))
 
-    def load(self, folder: Path, base: EncoderDecoder, overrides: dict[str, Any]) -> AdaptedModel:
+    def load(self, folder: Path, base: BuiltinModel, overrides: dict[str, Any]) -> AdaptedModel:
         """`folder` is this one, with its weights. `overrides` are settings of the base that the caller has chosen."""
         _apply_tuned_settings(base, self, overrides)
         model = AdaptedModel(base, peft_format.read_config(folder), _by_layer(base, peft_format.read_weights(folder)))
@@ -74,19 +74,20 @@ def replaced_files(saved: Path, folder: Path) -> tuple[str, ...]:
     return () if base and Path(base).resolve() == folder.resolve() else _MODEL_FILES
 
 
-def _apply_tuned_settings(base: EncoderDecoder, adapter: SavedAdapter, overrides: dict[str, Any]) -> None:
+def _apply_tuned_settings(base: BuiltinModel, adapter: SavedAdapter, overrides: dict[str, Any]) -> None:
     tuned = {name: value for name, value in adapter.tuned_config.items() if name not in overrides}
     if "task_specific_params" in tuned:
         base.config.task_specific_params = tuned["task_specific_params"]
     if base.max_positions is not None and tuned.get("max_position_embeddings", 0) > base.max_positions:
         base.resize_position_embeddings(tuned["max_position_embeddings"])
-    base.resize_token_embeddings(tuned.get("vocab_size"))
+    if tuned.get("vocab_size") not in (None, getattr(base.config, "vocab_size", None)):
+        base.resize_token_embeddings(tuned["vocab_size"])
     if (adapter.folder / "generation_config.json").exists():
         generation = GenerationConfig.of_model(adapter.folder, base.config.to_dict())
         base.generation_config = generation.updated(**{k: x for k, x in overrides.items() if k in SETTINGS})
 
 
-def _by_layer(base: EncoderDecoder, weights: Arrays) -> dict[str, Arrays]:
+def _by_layer(base: BuiltinModel, weights: Arrays) -> dict[str, Arrays]:
     layers: dict[str, Arrays] = defaultdict(dict)
     for name, array in weights.items():
         prefixes = (name[:place] for place, character in enumerate(name) if character == ".")

@@ -71,7 +71,7 @@ class Dora(Lora):
     def _direction(self) -> Tensor:
         """Only its norm is used in training, and the method holds that constant in the backward pass."""
         up, down = (self.backend.stop_gradient(self.weights[part]) for part in (UP, DOWN))
-        return self.linear.weight + self.backend.matmul(up * self.scale, down)
+        return self.backend.add(self.backend.matmul(up * self.scale, down), self.linear.weight)
 
     def _gain(self, direction: Tensor) -> Tensor:
         norms = self.backend.sqrt(self.backend.maximum(self.backend.sum(direction * direction, 1), 1e-30))

@@ -1,4 +1,4 @@
-"""A built-in model with adapters on some of its linear layers."""
+"""A model with adapters on some of its linear layers."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -13,21 +13,23 @@ from seqport.backends import Tensor
 from seqport.errors import UsageError
 from seqport.files import write_json
 from seqport.generation import GenerationConfig
-from seqport.models.encoder_decoder import EncoderDecoder
+from seqport.models.builtin import BuiltinModel
 from seqport.models.module import Module
 from seqport.models.parameters import HostView
+from seqport.models.protocol import is_decoder_only
 
 DEFAULT_RANK = 8
-_QUERIES_AND_VALUES = ("q", "v", "q_proj", "v_proj")  # in T5, and in BART and Pegasus
+_QUERIES_AND_VALUES = ("q", "v", "q_proj", "v_proj")  # in T5, and in the others
 _TUNED_SETTINGS = ("task_specific_params", "max_position_embeddings", "vocab_size")  # a run may change these
 _FORWARDED = (  # the members that an adapted model leaves to its base
     *("config", "name_or_path", "max_positions", "loss", "target_logits", "generate", "prepare_weights"),
     *("gradient_checkpointing_enable", "resize_position_embeddings", "window_length", "encoding_once"),
+    *("generate_summaries", "library"),
 )
 
 
 def add_adapter(
-    model: EncoderDecoder,
+    model: BuiltinModel,
     kind: str = "lora",
     *,
     rank: int = DEFAULT_RANK,
@@ -39,7 +41,7 @@ def add_adapter(
     """Freeze the model and give it a new adapter. From here on, use the returned model in its place."""
     config = AdapterConfig(kind, rank, rank if alpha is None else alpha, dropout)
     config.check_rank()
-    if not isinstance(model, EncoderDecoder | AdaptedModel):
+    if not (isinstance(model, AdaptedModel) or hasattr(model, "linears")):
         raise UsageError("Adapters need a built-in model. Open it with seqport's AutoModelForSeq2SeqLM.")
     if isinstance(model, AdaptedModel) or any(linear.adapter for linear in model.linears.values()):
         raise UsageError("The model already has an adapter. Train that one, or call merge_and_unload first.")
@@ -48,7 +50,7 @@ def add_adapter(
     return adapted
 
 
-def target_layers(model: EncoderDecoder, targets: str | Sequence[str] | None) -> list[str]:
+def target_layers(model: BuiltinModel, targets: str | Sequence[str] | None) -> list[str]:
     """The linear layers whose names end in one of the targets, as in peft."""
     if targets is None:
         return [name for name in model.linears if name.rpartition(".")[2] in _QUERIES_AND_VALUES]
@@ -68,7 +70,7 @@ class AdaptedModel(Module):
     saves_parameters_by_name = False
 
     def __init__(
-        self, base: EncoderDecoder, config: AdapterConfig, saved: Mapping[str, Arrays | None], seed: int = 0
+        self, base: BuiltinModel, config: AdapterConfig, saved: Mapping[str, Arrays | None], seed: int = 0
     ) -> None:
         """`saved` names the layers to adapt, each with its weights, or None for new ones."""
         self.base = base
@@ -84,7 +86,7 @@ class AdaptedModel(Module):
         self._take_fingerprints()
         self._trainable_before = list(base.trainable_parameters())
         for name in self._trainable_before:
-            base.parameters.freeze(name)
+            self.backend.set_trainable(base.tensors[name], False)
         for adapter in self.adapters.values():
             adapter.linear.adapter = adapter
 
@@ -114,7 +116,7 @@ class AdaptedModel(Module):
 
     def trainable_parameters(self) -> dict[str, Tensor]:
         """Only adapters are saved, so nothing else may train."""
-        of_the_base = self.base.parameters.tensors
+        of_the_base = self.base.tensors
         return {name: x for name, x in super().trainable_parameters().items() if name not in of_the_base}
 
     def resize_token_embeddings(self, *arguments: Any, **options: Any) -> Tensor:
@@ -127,16 +129,16 @@ class AdaptedModel(Module):
         """A copy of every tensor of the plain model that gives the same outputs."""
         with self.backend.no_grad():
             merged = {f"{name}.weight": adapter.merged_weight() for name, adapter in self.adapters.items()}
-        return {name: x.copy() for name, x in HostView(self.backend, self.base.parameters.tensors | merged).items()}
+        return {name: x.copy() for name, x in HostView(self.backend, {**self.base.tensors, **merged}).items()}
 
-    def merge_and_unload(self) -> EncoderDecoder:
+    def merge_and_unload(self) -> BuiltinModel:
         """The base model with the adapters added into its weights, trainable again. Use it in place of this one."""
         with self.backend.no_grad():
             for adapter in self.adapters.values():
                 self.backend.assign(adapter.linear.weight, adapter.merged_weight())
                 adapter.linear.adapter = None
         for name in self._trainable_before:
-            self.backend.set_trainable(self.base.parameters.tensors[name], True)
+            self.backend.set_trainable(self.base.tensors[name], True)
         self.adapters = {}
         return self.base
 
@@ -152,29 +154,32 @@ class AdaptedModel(Module):
         if source and Path(source).expanduser().is_dir():
             source = str(Path(source).expanduser().resolve())
         where = {"base_model_name_or_path": source or None, "revision": self.base_revision}
+        where |= {"task_type": "CAUSAL_LM"} if is_decoder_only(self.base) else {}
         write_json(
             folder / peft_format.CONFIG, peft_format.to_peft(config) | where | {"target_modules": self._targets()}
         )
         tuned = {name: value for name, value in self.base.config.to_dict().items() if name in _TUNED_SETTINGS}
         extras = {"kind": config.kind, "dropout": config.dropout, "config": tuned}
         write_json(folder / peft_format.EXTRAS, extras | {"base_fingerprint": self.base_fingerprint})
-        self.generation_config.save_pretrained(folder)
+        self.base.save_generation_config(folder)
         parts = ((name, *item) for name, adapter in self.adapters.items() for item in adapter.exported().items())
         peft_format.write_weights(folder, {f"{name}.{part}": array for name, part, array in parts})
 
     def log_share(self) -> None:
         own = [x for adapter in self.adapters.values() for x in adapter.weights.values()]
         what = f"{self.adapter_config.kind} on {len(self.adapters)} layers"
-        selection.log_share(what, own, [*own, *self.base.parameters.tensors.values()])
+        selection.log_share(what, own, [*own, *self.base.tensors.values()])
 
     def _take_fingerprints(self) -> None:
         config = self.adapter_config
         # Pegasus computes its positions, so their last bit may depend on the machine.
-        stored = {name: x for name, x in self.base.parameters.tensors.items() if "embed_positions" not in name}
-        self.base_fingerprint = selection.fingerprint(self.backend, stored)
+        stored = {name: x for name, x in self.base.tensors.items() if "embed_positions" not in name}
+        self.base_fingerprint = selection.fingerprint(self.backend, stored, rounded=is_decoder_only(self.base))
         settings = (config.kind, config.rank, float(config.alpha), float(config.dropout), dict(config.options))
         self.fingerprint = selection.fingerprint(self.backend, {}, self.base_fingerprint, *settings)
 
     def _targets(self) -> list[str]:
         endings = sorted({name.rpartition(".")[2] for name in self.adapters})
-        return endings if set(target_layers(self.base, endings)) == self.adapters.keys() else list(self.adapters)
+        layers = (name.removesuffix(".weight") for name in self.base.tensors if name.endswith(".weight"))
+        alike = {name for name in layers if name.rpartition(".")[2] in endings}  # in a vision tower too
+        return endings if alike == self.adapters.keys() else list(self.adapters)

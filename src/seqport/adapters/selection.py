@@ -61,13 +61,23 @@ def outline(names: Iterable[str], most: int = 60) -> str:
     return f"{shown}{', ...' * (len(distinct) > most)} (and the same in other layers)"
 
 
-def fingerprint(backend: Backend, tensors: Mapping[str, Tensor], *settings: object) -> str:
-    """For tensors that were read from a file and never changed, the same on every backend and machine."""
+def fingerprint(backend: Backend, tensors: Mapping[str, Tensor], *settings: object, rounded: bool = False) -> str:
+    """For tensors that were read from a file and never changed, the same on every backend and machine.
+
+    If `rounded`, it is also the same whether or not they are held in bfloat16.
+    """
     digest = hashlib.sha256(repr(settings).encode())
     for name in sorted(tensors):
         digest.update(name.encode())
-        digest.update(np.ascontiguousarray(backend.to_numpy(tensors[name]), "<f4").data)
+        values = backend.to_numpy(tensors[name])
+        digest.update(np.ascontiguousarray(values.astype(_bfloat16()) if rounded else values, "<f4").data)
     return digest.hexdigest()
+
+
+def _bfloat16() -> Any:
+    import ml_dtypes
+
+    return ml_dtypes.bfloat16
 
 
 def log_share(what: str, trained: Collection[Tensor], everything: Collection[Tensor]) -> None:

@@ -251,6 +251,17 @@ class Backend(ABC):
         """Over the rows of a float32 matrix."""
         return x / self.sqrt(self.mean(x * x, -1) + epsilon) * weight
 
+    def rotate(self, x: Tensor, angles: Tensor) -> Tensor:
+        """Turn each head of [tokens, heads * size] by [tokens, size] cosines and sines. Its halves are the axes."""
+        tokens, size = angles.shape
+        heads, turns = (
+            self.reshape(self.astype(x, "float32"), (tokens, -1, size)),
+            self.reshape(angles, (tokens, 1, size)),
+        )
+        (first, second), (cos, sin) = ((y[:, :, : size // 2], y[:, :, size // 2 :]) for y in (heads, turns))
+        turned = self.concat([first * cos - second * sin, second * cos + first * sin], 2)
+        return self.lowered(self.reshape(turned, (tokens, -1)))
+
     def attention(
         self,
         query: Tensor,

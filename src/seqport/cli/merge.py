@@ -1,11 +1,13 @@
 """`seqport merge`: an adapter and its base as one plain model."""
 
 import argparse
+import dataclasses
 from pathlib import Path
 
 from seqport.backends import BACKENDS, get_backend
 from seqport.cli.options import add_hub_flags, hub_options
 from seqport.inference import SavedModel
+from seqport.models import native
 from seqport.runs.merging import merge_adapter
 
 HELP = "Merge an adapter into its base model, and save a plain model."
@@ -20,5 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     source = SavedModel(args.adapter, hub_options(args))
-    merge_adapter(source, get_backend(args.backend, "cpu"), Path(args.output_dir).expanduser())
+    source = dataclasses.replace(source, source=source.run_settings.get("model_source", "builtin"))
+    backend = get_backend(native.prepare(source.source, args.backend), "cpu")
+    merge_adapter(source, backend, Path(args.output_dir).expanduser())
     print(f"The merged model is in {args.output_dir}.")

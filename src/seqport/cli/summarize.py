@@ -17,7 +17,9 @@ from seqport.data.examples import digest_of
 from seqport.data.pipes import read_as_it_comes
 from seqport.data.tokenized import LONG_DOCUMENTS
 from seqport.errors import check_counts
+from seqport.flags import first_set
 from seqport.inference import SavedModel, Summarizer, inputs
+from seqport.models import native
 from seqport.summarization import outputs, summaries
 from seqport.summarization.generation_flags import GenerationArguments, overlaid
 from seqport.summarization.streaming import Stream
@@ -38,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="a run's output folder, or any model")
     parser.add_argument("files", nargs="*", help="tables, text with one document a line, or folders of text files")
     add_backend_flags(parser)
+    parser.add_argument("--model_source", choices=["builtin", *native.SOURCES], help="default: as it was tuned")
     parser.add_argument(
         "--dtype", choices=["float32", "bfloat16", "float16"], help="to hold and multiply the weights in"
     )
@@ -51,6 +54,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     unit.add_argument("--one_per_line", dest="unit", action="store_const", const="line", help="and never a table")
     for name in ("text_column", "id_column", "encoding", "delimiter", "source_prefix", "source_template"):
         reading.add_argument(f"--{name}")
+    reading.add_argument("--system_prompt", help="for a chat model")
+    reading.add_argument("--image_column", help="of paths from the table's folder, for a model that sees")
     reading.add_argument("--max_source_length", type=int)
     reading.add_argument("--long_documents", choices=LONG_DOCUMENTS, help="cut them, or read them whole")
     reading.add_argument("--window_length", type=int, help="the tokens of a window or a part")
@@ -76,10 +81,11 @@ def run(args: argparse.Namespace) -> None:
     input_files = [path for name in names for path in documents.files_of(name)]
     if args.output:
         outputs.check(args.output, input_files)
-    template = args.source_template
-    if template is None:
-        template = inputs.default_template(SavedModel(args.model).config)
-    request = RowRequest(args.text_column, None, args.id_column, False, "references", template)
+    saved = SavedModel(args.model)
+    template = first_set(args.source_template, inputs.default_template(saved.config))
+    images = first_set(args.image_column, inputs.task_settings(saved.config).get("image_column"))
+    settings["source_prefix"] = inputs.default_prefix(saved.config, saved.run_settings, template)
+    request = RowRequest(args.text_column, None, args.id_column, False, "references", template, images)
     reading = (request, args.encoding, args.delimiter, args.unit)
     if names == [documents.PIPE] and not args.output:
         documents.standard_input()  # which refuses a terminal
@@ -87,7 +93,8 @@ def run(args: argparse.Namespace) -> None:
     else:
         arrivals = [examples := documents.read_named(names, *reading)]
 
-    options = values(args, "backend", "device", "portable_kernels", "dtype", "batch_size", "seed")
+    options = values(args, "backend", "device", "portable_kernels", "dtype", "batch_size", "seed", "model_source")
+    options |= values(args, "system_prompt")
     options |= values(args, "source_prefix", "max_source_length", "long_documents", "window_length", "whole_sentences")
     settings |= {name: value for name, value in options.items() if value is not None}
     summarizer = Summarizer(args.model, source_template="", **settings)  # it was filled as the rows were read

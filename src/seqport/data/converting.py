@@ -4,15 +4,17 @@ import functools
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from seqport.data import limits
 from seqport.data.cells import as_list_of_texts, as_references, as_text
-from seqport.data.columns import ColumnRequest, Columns, questions_among
+from seqport.data.columns import ColumnRequest, Columns, listed, named, questions_among
 from seqport.data.encodings import DAMAGE
 from seqport.data.examples import Example
 from seqport.data.sentence_marks import as_lines
 from seqport.data.tables import Row
 from seqport.data.templates import Template
+from seqport.errors import UsageError
 
 logger = logging.getLogger(__name__)
 
@@ -20,6 +22,7 @@ logger = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class RowRequest(ColumnRequest):
     source_template: str | None = None
+    image_column: str | None = None
 
     @functools.cached_property
     def template(self) -> Template | None:
@@ -28,6 +31,12 @@ class RowRequest(ColumnRequest):
     @property
     def fields(self) -> list[str]:
         return self.template.fields if self.template else []
+
+    def _candidates(self, names: Sequence[str]) -> tuple[list[str], list[str], list[str]]:
+        """Where images are all there is to summarize, their column stands in for the text's."""
+        of_images = named(names, self.image_column)
+        texts, summaries, ids = super()._candidates([name for name in names if name not in of_images])
+        return texts if texts or self.text else of_images, summaries, ids
 
 
 class Converter:
@@ -39,6 +48,12 @@ class Converter:
         self._unread = [] if is_chosen else questions_among([name for name in names if name != columns.text])
         self._has_lists = False
         self._has_marks = False
+        self._image_column = next(iter(named(names, request.image_column)), None)
+        if request.image_column and self._image_column is None:
+            raise UsageError(
+                f"{source} has no column {request.image_column!r} of images. Its columns are {listed(names)}. "
+                "Name one with `image_column`, or pass `image_column=''` for none."
+            )
 
     def convert(self, row: Row, place: int, where: str) -> tuple[Example, str | None]:
         """What can be made of a row, and what is wrong with it."""
@@ -49,17 +64,19 @@ class Converter:
         if row.fault:
             return Example(identifier, ""), row.fault
         limits.check_row_size(where, sum(len(str(cell)) for cell in row.cells.values()))
-        document, start = self._document(row)
+        document, start, tail = self._document(row)
         fields = [document]
         fields += [text for name in columns.summaries for text in self._references(row.cells.get(name))]
         limits.check_field_size(where, max(map(len, fields)))
         text, *references = map(_mended, fields)
-        itself = None if columns.fields else columns.text  # The same object, so that it is stored once.
+        is_whole = not columns.fields and columns.text != self._image_column
+        itself = columns.text if is_whole else None  # The same object, so that it is stored once.
         cells = {name: text if name == itself else _as_column(cell) for name, cell in row.cells.items()}
-        example = Example(identifier, text, tuple(references), cells, start)
+        images, fault = self._images(row)
+        example = Example(identifier, text, tuple(references), cells, start, tail, images)
         if [text, *references] != fields:
             return example, "characters that do not decode (is `encoding` needed?)"
-        return example, None if text else "no text"
+        return example, fault or (None if text or images else "no text")
 
     def warn(self) -> None:
         if self._has_marks:
@@ -79,11 +96,19 @@ class Converter:
                 *(self._source, name, both),
             )
 
-    def _document(self, row: Row) -> tuple[str, int]:
-        parts = [self._unmarked(as_text(row.cells.get(name))) for name in self.columns.fields or [self.columns.text]]
-        if (template := self._request.template) and any(parts):
+    def _images(self, row: Row) -> tuple[tuple[str, ...], str | None]:
+        if self._image_column is None:
+            return (), None
+        from seqport.data import images
+
+        return images.found(as_list_of_texts(row.cells.get(self._image_column)), Path(self._source).parent)
+
+    def _document(self, row: Row) -> tuple[str, int, int]:
+        names = self.columns.fields or [self.columns.text]
+        parts = ["" if name == self._image_column else self._unmarked(as_text(row.cells.get(name))) for name in names]
+        if (template := self._request.template) and (any(parts) or as_text(row.cells.get(self._image_column))):
             return template.fill_and_locate(dict(zip(template.fields, parts, strict=True)))
-        return parts[0], 0
+        return parts[0], 0, 0
 
     def _references(self, cell: object) -> list[str]:
         items = as_list_of_texts(cell)

@@ -5,6 +5,7 @@ import hashlib
 import pickle
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, TypeVar, overload
 
 import numpy as np
@@ -21,6 +22,8 @@ class Example:
 
     `columns` has every cell of the row under its name in the file, as text or, for a list, as that list.
     `start` is where the document begins in `text`. What comes before it begins each window or part of a long one.
+    `tail` counts the characters that follow the document. A chat prompt that is cut keeps them.
+    `images` are the paths of those that go with the text.
     """
 
     id: str | int
@@ -28,6 +31,8 @@ class Example:
     references: tuple[str, ...] = ()
     columns: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
     start: int = field(default=0, compare=False, repr=False)
+    tail: int = field(default=0, compare=False, repr=False)
+    images: tuple[str, ...] = field(default=(), repr=False)
 
 
 class _UnknownColumnError(UsageError, KeyError):
@@ -58,8 +63,8 @@ class ExampleList(Sequence[Example]):
         if isinstance(index, slice):
             return self.select(range(len(self))[index])
         spool, place = self._rows[index].tolist()
-        identifier, text, references, cells, start = pickle.loads(self._spools[spool][place])
-        return Example(identifier, text, references, _Cells(self._blank_row | cells), start)
+        identifier, text, references, cells, *rest = pickle.loads(self._spools[spool][place])
+        return Example(identifier, text, references, _Cells(self._blank_row | cells), *rest)
 
     def __repr__(self) -> str:
         return f"<{len(self):,} examples>"
@@ -83,7 +88,8 @@ class ExampleList(Sequence[Example]):
 
     def _pickled(self, example: Example) -> bytes:
         self._blank_row |= dict.fromkeys(example.columns, "")
-        return pickle.dumps((example.id, example.text, example.references, dict(example.columns), example.start))
+        rest = (example.start, example.tail, example.images)
+        return pickle.dumps((example.id, example.text, example.references, dict(example.columns), *rest))
 
 
 class Mapped(Sequence[T]):
@@ -104,8 +110,14 @@ class Mapped(Sequence[T]):
         )
 
 
+def image_digest(paths: Iterable[str]) -> bytes:
+    """Of their contents, so that a folder may move."""
+    return b"".join(hashlib.sha256(Path(path).read_bytes()).digest() for path in paths)
+
+
 def digest_of(examples: Iterable[Example]) -> str:
     digest = hashlib.sha256()
     for example in examples:
-        digest.update(repr((example, dict(example.columns), example.start)).encode())
+        digest.update(repr((example, dict(example.columns), example.start, example.tail)).encode())
+        digest.update(image_digest(example.images))
     return digest.hexdigest()

@@ -38,13 +38,15 @@ def read_examples(
     need_summaries: bool = True,
     source_template: str | None = None,
     summary_lists: str | None = None,
+    image_column: str | None = None,
 ) -> Sequence[Example]:
     """The rows of one or more files or globs, in order.
 
     With `need_summaries`, a bad row is named in a warning and left out. Without it, every row that is
     not wholly empty gives one example, so that predictions line up with their input.
     """
-    request = RowRequest(text_column, summary_column, id_column, need_summaries, summary_lists, source_template)
+    columns = (text_column, summary_column, id_column)
+    request = RowRequest(*columns, need_summaries, summary_lists, source_template, image_column)
     return collect_examples(read_tables(paths, request, encoding, delimiter), request)
 
 

@@ -84,7 +84,9 @@ def _load(
     # Training shows no ids, so its files need not have the column.
     id_column = None if name == "train" and arguments.validation_split is None else arguments.id_column
     columns = (arguments.text_column, arguments.summary_column, id_column)
-    request = RowRequest(*columns, name != "predict", arguments.summary_lists, arguments.source_template)
+    request = RowRequest(
+        *columns, name != "predict", arguments.summary_lists, arguments.source_template, arguments.image_column
+    )
     request = adapt(name, request)
     if paths := getattr(arguments, split.argument):
         tables = read_tables(paths, request, arguments.encoding, arguments.delimiter)

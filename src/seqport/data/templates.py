@@ -25,8 +25,8 @@ class Template:
         """A plain text fills a template that has only one field."""
         return self.fill_and_locate(row)[0]
 
-    def fill_and_locate(self, row: str | Mapping[str, Any]) -> tuple[str, int]:
-        """Also where the document begins, which is taken to be the longest field."""
+    def fill_and_locate(self, row: str | Mapping[str, Any]) -> tuple[str, int, int]:
+        """Also how many characters come before the document and after it. It is taken to be the longest field."""
         cells = dict.fromkeys(self.fields, row) if isinstance(row, str) and len(self.fields) == 1 else row
         if isinstance(cells, str) or not cells.keys() >= set(self.fields):
             raise UsageError(
@@ -35,4 +35,6 @@ class Template:
             )
         texts = {name: as_text(cells[name]) for name in self.fields}
         filled = _PART.sub(lambda part: texts[part[1]] if part[1] else part[0][0], self.text).strip()
-        return filled, filled.find(max(texts.values(), key=len))
+        document = max(texts.values(), key=len)
+        start = filled.find(document)
+        return filled, start, len(filled) - start - len(document) if document else 0

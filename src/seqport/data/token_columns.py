@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from seqport.data.examples import Example
 from seqport.errors import UsageError
 
 COUNTED_WHOLE = 200_000  # characters. Of a longer text only what is kept is tokenized, and its length is estimated.
@@ -16,6 +17,8 @@ _SPARE_TOKENS = 256  # beyond those kept, so that where the text was cut changes
 
 class TokenColumn:
     """The sources or the targets of a data set: truncated ids, and counts taken before truncation."""
+
+    keeps_tails = False  # what follows the document in a source that is cut
 
     def __init__(self, tokenizer: Any, argument: str, max_length: int, limit_name: str) -> None:
         self.max_length = max_length
@@ -30,6 +33,10 @@ class TokenColumn:
                 f"`{limit_name}={max_length}` leaves no room for text beside the tokenizer's special tokens. "
                 f"Raise it above {self.special_tokens}."
             )
+
+    def text_of(self, prefix: str, row: Example) -> Any:
+        """What `tokenize` takes of a source."""
+        return prefix + row.text
 
     def hold(self, arrays: Mapping[str, np.ndarray]) -> None:
         """Those that `tokenize` gave, each joined over all rows."""
@@ -55,6 +62,11 @@ class TokenColumn:
             unknown = ids[self.leading : len(ids) - self.trailing].count(self._unknown_id)
             counts.append((len(ids) / share, unknown / share))
             rows.append(self._cut(ids))
+        return self._arrays(rows, counts, largest_id)
+
+    def _arrays(
+        self, rows: list[list[int]], counts: Sequence[tuple[float, float]], largest_id: int
+    ) -> dict[str, np.ndarray]:
         full_lengths, unknown_counts = np.array(counts, np.int64).reshape(-1, 2).T
         flat = np.fromiter(itertools.chain.from_iterable(rows), np.uint32)
         found: dict[str, np.ndarray] = {"ids": flat.astype(np.uint16) if flat.max(initial=largest_id) < 2**16 else flat}

@@ -9,10 +9,12 @@ from typing import Any, overload
 
 import numpy as np
 
-from seqport.data.examples import Example
+from seqport.data.examples import Example, image_digest
+from seqport.data.prompt_columns import PromptColumn
 from seqport.data.token_cache import TokenCache, joined
 from seqport.data.token_columns import TokenColumn
 from seqport.errors import UsageError
+from seqport.tokenization import ChatTokenizer
 from seqport.tokenization.identity import tokenizer_digest
 
 # A fast tokenizer holds some hundred bytes a token while it works, so a batch is bounded by its size too.
@@ -21,8 +23,9 @@ _BATCH_CHARACTERS = 1_000_000
 
 LONG_DOCUMENTS = ("truncate", "windows", "parts")
 IN_EVERY_WINDOW = 2  # in an attention mask, as Longformer marks its global tokens
+BLIND = "This model cannot see images. Use a vision-language model, with `model_source='transformers'`."
 
-Features = dict[str, np.ndarray]
+Features = dict[str, Any]  # arrays, and the paths of `images` for a model that sees
 
 
 class TokenizedDataset(Sequence[Features]):
@@ -53,7 +56,9 @@ class TokenizedDataset(Sequence[Features]):
         self.prefix = prefix
         self.long_documents = long_documents or "truncate"
         self.parts: Sequence[Sequence[Any]] = ()
-        self.sources = TokenColumn(tokenizer, "text", max_source_length, "max_source_length")
+        kind = PromptColumn if isinstance(tokenizer, ChatTokenizer) else TokenColumn
+        self._sees_images = isinstance(tokenizer, ChatTokenizer) and tokenizer.sees_images
+        self.sources = kind(tokenizer, "text", max_source_length, "max_source_length")
         self.targets = TokenColumn(tokenizer, "text_target", max_target_length, "max_target_length")
         self._given_rows = len(examples)
         self.examples = examples if preprocess is None else _Preprocessed(examples, preprocess)
@@ -86,7 +91,7 @@ class TokenizedDataset(Sequence[Features]):
             features["attention_mask"][frame] = IN_EVERY_WINDOW
         if self.target_lengths[row]:
             features["labels"] = self.targets[row]
-        return features
+        return features | {"images": self.examples[row].images} if self._sees_images else features
 
     def with_examples(self, examples: Sequence[Example], long_documents: str | None = None) -> "TokenizedDataset":
         """Other rows, tokenized as these are."""
@@ -101,22 +106,26 @@ class TokenizedDataset(Sequence[Features]):
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        """A digest of every row's ids, the same on every machine."""
-        return hashlib.sha256(self.sources.digest() + self.targets.digest()).hexdigest()
+        """A digest of every row's ids and images, the same on every machine."""
+        images = b"".join(image_digest(row.images) for row in self.examples) if self._sees_images else b""
+        return hashlib.sha256(self.sources.digest() + self.targets.digest() + images).hexdigest()
 
     @property
     def _columns(self) -> dict[str, TokenColumn]:
         return {"source_": self.sources, "target_": self.targets}
 
-    def _texts(self, title: str) -> Iterator[list[tuple[str, str | None, str]]]:
+    def _texts(self, title: str) -> Iterator[list[tuple[Any, str | None, str]]]:
         """In batches: each row's source, its target, and the source's beginning that every window has."""
         from tqdm import tqdm
 
         rows = self.examples.scan() if isinstance(self.examples, _Preprocessed) else self.examples
         for batch in _batches(tqdm(rows, title, self._given_rows, unit=" rows", delay=2, disable=None)):
+            if not self._sees_images and any(row.images for row in batch):
+                raise UsageError(BLIND)
+            sources = (self.sources.text_of(self.prefix, row) for row in batch)
             yield [
-                (self.prefix + row.text, next(iter(row.references), None), self.prefix + row.text[: max(row.start, 0)])
-                for row in batch
+                (source, next(iter(row.references), None), self.prefix + row.text[: max(row.start, 0)])
+                for source, row in zip(sources, batch, strict=True)
             ]
 
     def _key(self) -> tuple[str, int]:

@@ -33,11 +33,18 @@ PRESETS = {
     ),
     # As its authors publish it (arXiv 2404.10774). Their chunks of 500 words are about 700 tokens.
     "minicheck": Question("predict: {passage}</s>{sentence}", answers=(209, 3), passage_length=700, threshold=0.5),
+    # For a model without an encoder, as the user's turn. It was not tuned on any data.
+    "chat": Question(
+        "Document: {passage}\n\nClaim: {sentence}\n\nDoes the document support the claim? Answer Yes or No.",
+        answers=("Yes", "No"),
+        passage_length=1024,
+        threshold=0.5,
+    ),
 }
 
 
-def preset_for(judge: str, preset: str | None) -> Question:
-    name = preset or ("minicheck" if "minicheck" in judge.lower() else "flan-t5")
+def preset_for(judge: str, preset: str | None, is_chat: bool = False) -> Question:
+    name = preset or ("chat" if is_chat else "minicheck" if "minicheck" in judge.lower() else "flan-t5")
     if name not in PRESETS:
         raise UsageError(f"There is no preset {name!r} for a judge. Choose one of: {', '.join(PRESETS)}.")
     return PRESETS[name]

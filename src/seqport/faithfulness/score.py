@@ -17,12 +17,12 @@ from seqport.backends.ranks import Ranks
 from seqport.errors import UsageError, check_counts
 from seqport.faithfulness.judge import Judge
 from seqport.faithfulness.presets import DEFAULT_JUDGE, preset_for
-from seqport.inference import SavedModel, batches
+from seqport.inference import SavedModel, batches, inputs
 from seqport.inference.cutting import pieces
 from seqport.inference.summarizer import TURN
 from seqport.metrics.sentences import sentence_spans
 from seqport.models import native
-from seqport.models.protocol import OptionalMembers
+from seqport.models.protocol import OptionalMembers, is_decoder_only
 from seqport.version import __version__
 
 logger = logging.getLogger(__name__)
@@ -62,7 +62,7 @@ class Faithfulness:
         given: dict[str, Any] = {"prompt": prompt, "answers": answers}
         given |= {"passage_length": passage_length, "threshold": threshold}
         changes = {name: value for name, value in given.items() if value is not None}
-        question = dataclasses.replace(preset_for(self.name, preset), **changes)
+        dataclasses.replace(preset_for(self.name, preset), **changes)  # checked before anything is loaded
         if is_named:
             where = {"cache_dir": cache_dir, "revision": revision, "token": token, "local_files_only": local_files_only}
             saved = SavedModel(self.name, where, model_source)
@@ -71,8 +71,10 @@ class Faithfulness:
             judge = saved.load(chosen)
         if tokenizer is None:
             raise UsageError("A judge that is loaded already needs its tokenizer. Pass `tokenizer`.")
+        judge = native.adopt(judge, device)
+        question = dataclasses.replace(preset_for(self.name, preset, is_decoder_only(judge)), **changes)
         self.threshold = question.threshold
-        self._judge = Judge(native.adopt(judge, device), tokenizer, question, batch_size)
+        self._judge = Judge(judge, inputs.prompting(tokenizer, inputs.config_of(judge)), question, batch_size)
         self._last_answers: dict[bytes, float] = {}
         self._has_warned = False
 

@@ -20,6 +20,7 @@ class Decoder(Protocol):
     """A model part-way through decoding a batch, with the same number of beams for each row."""
 
     backend: Backend
+    continues_source: bool  # as a model without an encoder does
 
     def step(self, tokens: np.ndarray, chained: bool) -> Tensor:
         """Feed [rows, beams] tokens and return [rows * beams, vocabulary] logits.
@@ -42,7 +43,7 @@ class Candidates:
         self._decoder = decoder
         self._backend = decoder.backend
         self._config = config
-        self._rules = Rules(config, sources, prompts.shape[1])
+        self._rules = Rules(config, sources, prompts.shape[1], decoder.continues_source)
         self._source_width = self._backend.shapes.batch_width(max(map(len, sources)))
         self._shape = (len(sources), beams)
         self._rows = np.arange(len(sources))  # the unfinished ones, by their place among the sources

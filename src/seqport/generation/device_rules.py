@@ -27,16 +27,20 @@ class DeviceRules:
         self._is_forced = backend.asarray(is_forced) if is_forced.any() else None
 
     def start(self, rules: Rules, beams: int) -> State:
-        config = self._config
-        if not config.encoder_no_repeat_ngram_size and config.encoder_repetition_penalty == 1:
-            return {}
+        config, state = self._config, {}
         width = self._backend.shapes.batch_width(rules.sources.shape[1])
-        sources = np.pad(rules.sources, [(0, 0), (0, width - rules.sources.shape[1])], constant_values=NO_TOKEN)
-        return {"sources": self.indices(sources.repeat(beams, 0))}
+        if config.encoder_no_repeat_ngram_size or config.encoder_repetition_penalty != 1:
+            state["sources"] = _filled(rules.sources, 0, width - rules.sources.shape[1]).repeat(beams, 0)
+        if rules.before is not None:
+            # A window slides over it, in which the prompt always ends just where the history begins.
+            left = width + config.longest - 1 - rules.before.shape[1]
+            state["before"] = _filled(rules.before, left, config.longest).repeat(beams, 0)
+            state["window"] = np.arange(width + config.longest)
+        return {name: self.indices(values) for name, values in state.items()}
 
     def apply(self, scores: Tensor, state: State) -> Tensor:
         """To [beams, vocabulary] scores, with the state from before the step. Its history ends on the right."""
-        backend, config, history = self._backend, self._config, state["history"]
+        backend, config, history = self._backend, self._config, self._whole(state)
         if config.encoder_repetition_penalty != 1:
             scores = self._penalised(scores, state["sources"], 1 / config.encoder_repetition_penalty)
         if config.repetition_penalty != 1:
@@ -55,6 +59,15 @@ class DeviceRules:
 
     def indices(self, values: np.ndarray) -> Tensor:
         return self._backend.asarray(values.astype(self._backend.index_dtype))
+
+    def _whole(self, state: State) -> Tensor:
+        backend, history = self._backend, state["history"]
+        if "before" not in state:
+            return history
+        before, length = backend.gather(state["before"], state["window"] + state["place"], 1), history.shape[1]
+        return backend.concat(
+            [before[:, :-length], backend.where(history != NO_TOKEN, history, before[:, -length:])], 1
+        )
 
     def _without(self, scores: Tensor, ngrams: list[Tensor], history: Tensor) -> Tensor:
         """Ban the last token of each n-gram whose others end the history. They come as a list of their columns."""
@@ -75,6 +88,10 @@ class DeviceRules:
         backend = self._backend
         columns = tokens * backend.astype(chosen, backend.index_dtype)  # the others add 0 to column 0
         return backend.add_at(scores, columns, backend.where(chosen, value, self._zero))
+
+
+def _filled(tokens: np.ndarray, left: int, right: int) -> np.ndarray:
+    return np.pad(tokens, [(0, 0), (left, right)], constant_values=NO_TOKEN)
 
 
 def _ngrams(tokens: Tensor, size: int) -> list[Tensor]:

@@ -22,6 +22,7 @@ class DeviceDecoder(Protocol):
     rows: int
     beams: int
     vocabulary: int
+    continues_source: bool
     captured: dict[Hashable, Step]  # a place to keep steps for as long as the weights stay as they are
 
     def step(self, state: State, tokens: Tensor) -> tuple[Tensor, State]: ...

@@ -49,7 +49,7 @@ def begin(
     draws: np.ndarray,
 ) -> tuple[Search, State]:
     """With all but the last token of the prompts fed."""
-    rules = Rules(config, sources, prompts.shape[1])
+    rules = Rules(config, sources, prompts.shape[1], decoder.continues_source)
     on_device = DeviceRules(decoder.backend, config, rules, decoder.vocabulary)
     kind = Beams if config.num_beams > 1 else Sampling if config.do_sample else Greedy
     search = kind(decoder, config, on_device, prompts.shape[1])

@@ -8,7 +8,7 @@ import numpy as np
 
 from seqport.errors import UsageError
 from seqport.generation import GenerationConfig
-from seqport.models.protocol import OptionalMembers
+from seqport.models.protocol import OptionalMembers, is_decoder_only
 from seqport.tokenization.decoding import is_bert
 
 logger = logging.getLogger(__name__)
@@ -31,7 +31,8 @@ def reconcile(model: Any, tokenizer: Any) -> None:
         config.eos_token_id = end
         generation.eos_token_id = [end, *marks] if marks else end
         generation.forced_eos_token_id = None if generation.forced_eos_token_id is None else end
-    if _is_in_table(pad := tokenizer.pad_token_id, config) and pad != generation.pad_token_id:
+    pad = None if is_decoder_only(model) else tokenizer.pad_token_id  # only a decoder's start may depend on it
+    if _is_in_table(pad, config) and pad != generation.pad_token_id:
         logger.warning("The model's pad_token_id is %s. Using its tokenizer's, %d.", generation.pad_token_id, pad)
         config.pad_token_id = generation.pad_token_id = pad
     if is_multilingual(tokenizer) and _language_setting(tokenizer, generation) is None:

@@ -4,19 +4,40 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
+from seqport.errors import UsageError
+from seqport.flags import first_set
 from seqport.generation.config import SEARCH_SETTINGS, SETTINGS, GenerationConfig
+from seqport.models.families import is_decoder_only, sees_images
 from seqport.models.protocol import OptionalMembers
+from seqport.tokenization import ChatTokenizer
 
 logger = logging.getLogger(__name__)
+
+OF_CHAT_MODELS = ("system_prompt", "image_column", "image_options")  # flags that are saved with the model
+INSTRUCTION = "Summarize the following in a few sentences, in its own language.\n\n"
 
 
 def task_settings(config: Mapping[str, Any]) -> dict[str, Any]:
     return dict((config.get("task_specific_params") or {}).get("summarization") or {})
 
 
-def default_prefix(config: Mapping[str, Any], run_settings: Mapping[str, Any]) -> str:
-    own = task_settings(config).get("prefix", config.get("prefix"))
-    return str(run_settings.get("source_prefix", own or ""))
+def default_prefix(config: Mapping[str, Any], run_settings: Mapping[str, Any], template: str | None = None) -> str:
+    """A chat model is told what to do, unless a template does that."""
+    own = task_settings(config).get("prefix", config.get("prefix") or INSTRUCTION * is_decoder_only(config))
+    prefix = str(run_settings.get("source_prefix", own or ""))
+    return "" if template and prefix == INSTRUCTION else prefix
+
+
+def prompting(tokenizer: Any, config: Mapping[str, Any], system_prompt: str | None = None) -> Any:
+    """The tokenizer that makes this model's sources: for one without an encoder, chat prompts."""
+    if tokenizer is None or not is_decoder_only(config):
+        if system_prompt and tokenizer is not None:
+            raise UsageError("`system_prompt` is for a chat model, and this one has an encoder. Use `source_prefix`.")
+        return tokenizer
+    if isinstance(tokenizer, ChatTokenizer) and system_prompt is None:
+        return tokenizer
+    system_prompt = first_set(system_prompt, task_settings(config).get("system_prompt"), "")
+    return ChatTokenizer(tokenizer, str(system_prompt), sees_images(config))
 
 
 def prefix_of(config: Any) -> str:
@@ -27,9 +48,9 @@ def default_template(config: Mapping[str, Any]) -> str:
     return str(task_settings(config).get("source_template") or "")
 
 
-def store(config: Any, prefix: str, template: str, reading: Mapping[str, Any]) -> None:
+def store(config: Any, prefix: str, template: str, others: Mapping[str, Any]) -> None:
     """Put them where they are saved with the model, and where transformers' pipelines look for the prefix."""
-    optional = {"source_template": template, **reading}
+    optional = {"source_template": template, **others}
     kept = {name: value for name, value in _task_of(config).items() if name not in optional}
     _set_task(config, kept | {"prefix": prefix} | {name: x for name, x in optional.items() if x and x != "truncate"})
 

@@ -15,8 +15,8 @@ from seqport.errors import UsageError
 from seqport.files import read_json
 from seqport.generation.config import SETTINGS, GenerationConfig, settings_of
 from seqport.models import families, native
+from seqport.models.builtin import BuiltinModel
 from seqport.models.config import ModelConfig, read_config
-from seqport.models.encoder_decoder import EncoderDecoder
 from seqport.tokenization import AutoTokenizer
 from seqport.weights import read_weights
 
@@ -51,10 +51,14 @@ class SavedModel:
         """The values of config.json, with the family's defaults and with what an adapter's run changed."""
         return self._base_config | (self.adapter.tuned_config if self.adapter else {})
 
+    @property
+    def takes_adapters(self) -> bool:
+        return self.source == "builtin" or (self.source == "transformers" and families.is_decoder_only(self.config))
+
     def check_supported(self) -> None:
         if self.source == "builtin":
             families.family_of(self._base_config)
-        elif self.adapter:
+        elif self.adapter and not self.takes_adapters:
             raise UsageError("Adapters run on the built-in models. Leave `model_source` out, or run `seqport merge`.")
 
     def load_tokenizer(self, **options: Any) -> Any:
@@ -68,29 +72,35 @@ class SavedModel:
 
     def load(self, backend: Backend, **overrides: Any) -> Any:
         """`overrides` replace values of a built-in model's configuration."""
+        return self.load_in("float32", backend, overrides)
+
+    def load_in(self, dtype: str, backend: Backend, overrides: dict[str, Any]) -> Any:
+        """In half precision a built-in model's matrices are frozen, and only an adapter can train."""
         self.check_supported()
         if self.source != "builtin":
-            options = {"config": self.config_name, "trust_remote_code": self.trust_remote_code, **self.hub_options}
-            return native.load(self.source, self.name_or_path, backend, **options)
+            options = {"config": self.config_name, "trust_remote_code": self.trust_remote_code}
+            if self.adapter is None:
+                return native.load(self.source, self.name_or_path, backend, **options, **self.hub_options)
+            base = native.load(self.source, self.adapter.base, backend, **options, **self.adapter.base_options)
+            return self.adapter.load(hub.model_folder(self.name_or_path, **self.hub_options), base, {})
         if unknown := [name for name in overrides if name not in {*self._base_config, *SETTINGS}]:
             raise UsageError(f"A {self._base_config['model_type']} model has no setting {', '.join(unknown)}.")
         folder = hub.model_folder(self.name_or_path, **self.hub_options)
         if self.adapter is None:
-            return self._build(self.name_or_path, folder, backend, overrides)
+            return self._build(self.name_or_path, folder, backend, overrides, dtype)
         base_folder = hub.model_folder(self.adapter.base, **self.adapter.base_options)
-        return self.adapter.load(folder, self._build(self.adapter.base, base_folder, backend, overrides), overrides)
+        base = self._build(self.adapter.base, base_folder, backend, overrides, dtype)
+        return self.adapter.load(folder, base, overrides)
 
     def load_to_use(self, backend: Backend, dtype: str) -> Any:
-        """With its large matrices held in this dtype. An adapter is merged first, in float32."""
+        """With its large matrices held in this dtype. An adapter is merged in float32."""
         if dtype == "float32":
             return self.load(backend)
         self.check_supported()
         if self.source != "builtin":
             raise UsageError(f"Only a built-in model can be held in {dtype}. Leave `dtype` out.")
-        if self.adapter is None:
-            return self._build(
-                self.name_or_path, hub.model_folder(self.name_or_path, **self.hub_options), backend, {}, dtype
-            )
+        if self.adapter is None or families.is_decoder_only(self.config):  # which may be too large to hold wide
+            return self.load_in(dtype, backend, {})
         wide = self.load(backend)
         narrow = families.build(wide.config.to_dict(), backend, wide.state_dict(), dtype=dtype)
         narrow.generation_config = wide.generation_config
@@ -106,7 +116,7 @@ class SavedModel:
 
     def _build(
         self, name: str, folder: Path, backend: Backend, overrides: dict[str, Any], dtype: str = "float32"
-    ) -> EncoderDecoder:
+    ) -> BuiltinModel:
         values = self._base_config | overrides
         if "feed_forward_proj" in overrides:  # the saved two were derived from the old value
             values = {name: value for name, value in values.items() if name not in ("dense_act_fn", "is_gated_act")}
@@ -117,10 +127,19 @@ class SavedModel:
         return model
 
 
-class AutoModelForSeq2SeqLM:
-    @staticmethod
+class AutoModel:
+    """Opens a built-in model of either kind."""
+
+    @classmethod
+    def _check_kind(cls, config: Mapping[str, Any]) -> None:
+        wanted = AutoModelForCausalLM if families.is_decoder_only(config) else AutoModelForSeq2SeqLM
+        if not issubclass(wanted, cls) and not issubclass(cls, wanted):
+            raise UsageError(f"{cls.__name__} does not open a {config['model_type']} model. Use {wanted.__name__}.")
+
+    @classmethod
     @hub.asking_once()
     def from_pretrained(
+        cls,
         pretrained_model_name_or_path: str | Path,
         *,
         backend: str | Backend = "auto",
@@ -150,17 +169,29 @@ class AutoModelForSeq2SeqLM:
         device = device_named(overrides.pop("device_map", None) or device)
         saved = SavedModel(str(name_or_path), where, config_name=config)
         saved.check_supported()  # before a framework takes its time to start
+        cls._check_kind(saved.config)
         return saved.load(get_backend(backend, device), **generation | overrides)
 
-    @staticmethod
+    @classmethod
     def from_config(
+        cls,
         config: Mapping[str, Any] | ModelConfig,
         *,
         backend: str | Backend = "auto",
         device: str = "auto",
         state_dict: Mapping[str, np.ndarray] | None = None,
         seed: int = 0,
-    ) -> EncoderDecoder:
+    ) -> BuiltinModel:
         """A model with the given weights or, without any, random ones that are the same on every backend."""
         values = config if isinstance(config, Mapping) else config.to_dict()
+        families.family_of(values)
+        cls._check_kind(values)
         return families.build(values, get_backend(backend, device), state_dict, seed)
+
+
+class AutoModelForSeq2SeqLM(AutoModel):
+    """T5, BART and Pegasus."""
+
+
+class AutoModelForCausalLM(AutoModel):
+    """Llama, Qwen2 and Qwen3."""

@@ -26,7 +26,7 @@ class Reading:
     def check(self, model: Any) -> None:
         if self.window_length and OptionalMembers.of(model).window_length is None:
             raise UsageError(
-                "Windows need a built-in model. Pass `model_source='builtin'`, or `long_documents='parts'`."
+                "Windows need a built-in model with an encoder. For any other, pass `long_documents='parts'`."
             )
 
 

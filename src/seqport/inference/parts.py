@@ -30,7 +30,7 @@ def condensed(
     parts: dict[int, list[Part]] = {}
     last_sources = {}
     while unfinished:
-        sources = [Example(n, long[n].head + as_text(text)) for n, texts in unfinished.items() for text in texts]
+        sources = [long[n].around(Example(n, ""), as_text(text)) for n, texts in unfinished.items() for text in texts]
         logger.info("Summarizing %s of %s.", counted(len(sources), "part"), counted(len(unfinished), "long document"))
         written = iter(summarize(rows.with_examples(sources, "truncate")))
         for n, texts in list(unfinished.items()):
@@ -38,8 +38,8 @@ def condensed(
             parts[n] = parts.get(n) or [Part(*span, text) for span, text in zip(spans[n], summaries, strict=True)]
             unfinished[n] = long[n].grouped(summaries)
             if len(unfinished[n]) == 1:
-                last_sources[n] = long[n].head + unfinished.pop(n)[0]
-    examples = [replace(row, text=last_sources.get(n, row.text)) for n, row in enumerate(rows.examples)]
+                last_sources[n] = long[n].around(rows.examples[n], unfinished.pop(n)[0])
+    examples = [last_sources.get(n, row) for n, row in enumerate(rows.examples)]
     rows.parts = [parts.get(n) or [Part(0, len(row.text) - max(row.start, 0), "")] for n, row in enumerate(given)]
     return rows.with_examples(examples, "truncate")
 
@@ -47,14 +47,19 @@ def condensed(
 class _Document:
     def __init__(self, example: Example, rows: TokenizedDataset) -> None:
         start = max(example.start, 0)
-        self.body = example.text[start:]
+        end = len(example.text) - example.tail * rows.sources.keeps_tails
+        self.body, self._tail = example.text[start:end], example.text[end:]
         self._limit = rows.sources.max_length
-        self._count: Count = lambda text: rows.sources.count(rows.prefix + self.head + as_text(text))
+        self._count: Count = lambda text: rows.sources.count(rows.prefix + self.head + as_text(text) + self._tail)
         self.head = ""
         head = example.text[:start]
-        if self._count(head) > self._limit // 2:  # a long question must leave room for the text
+        if head and self._count(head) > self._limit // 2 and not rows.sources.keeps_tails:  # leave room for the text
             head = f"{head[: fitting(head, 0, self._count, self._limit // 2)].rstrip()} "
         self.head = head
+
+    def around(self, row: Example, text: str) -> Example:
+        """The row with this in place of the document."""
+        return replace(row, text=self.head + text + self._tail, start=len(self.head), tail=len(self._tail))
 
     def spans(self) -> list[tuple[int, int]]:
         """They follow one another, and cover every character."""

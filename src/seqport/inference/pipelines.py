@@ -15,8 +15,9 @@ from seqport.errors import UsageError, check_counts
 from seqport.flags import first_set
 from seqport.generation.config import SETTINGS, GenerationConfig, settings_of
 from seqport.inference import batches, inputs
-from seqport.inference.loading import AutoModelForSeq2SeqLM, SavedModel
+from seqport.inference.loading import AutoModel, SavedModel
 from seqport.inference.summarizer import TURN, Summarizer
+from seqport.models.protocol import is_decoder_only
 from seqport.tokenization import AutoTokenizer
 
 logger = logging.getLogger(__name__)
@@ -53,7 +54,7 @@ def pipeline(
         chosen = get_backend(TENSOR_TYPES.get(framework or "", framework) or backend, device)
         if tokenizer is None:
             tokenizer = SavedModel(str(model), where).load_tokenizer(use_fast=use_fast)
-        model = AutoModelForSeq2SeqLM.from_pretrained(model, backend=chosen, **loading)
+        model = AutoModel.from_pretrained(model, backend=chosen, **loading)
     if tokenizer is None:
         raise UsageError("A model that is loaded already needs its tokenizer. Pass `tokenizer`.")
     if isinstance(tokenizer, str | Path):
@@ -116,7 +117,7 @@ class SummarizationPipeline:
             yield from batches.chunks(records, config.num_return_sequences)
 
     def _rows(self, texts: list[Document], truncation: Any) -> Any:
-        if self._summarizer.reading.long_documents != "truncate":
+        if self._summarizer.reading.long_documents != "truncate" or is_decoder_only(self.model):
             return self._summarizer.sources(texts)
         sources = list(map(self._source, texts))
         rows = [self.tokenizer(source, verbose=not truncation) for source in sources]

@@ -6,6 +6,7 @@ import json
 import logging
 import threading
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, overload
 
@@ -20,6 +21,7 @@ from seqport.data.cells import as_text
 from seqport.data.inspection import cut_warning
 from seqport.data.templates import Template
 from seqport.errors import UsageError, check_counts
+from seqport.flags import first_set
 from seqport.generation import GenerationConfig
 from seqport.inference import agreement, batches, generation_settings, inputs
 from seqport.inference.loading import SavedModel
@@ -27,7 +29,7 @@ from seqport.inference.long_documents import Reading, resolve
 from seqport.inference.results import Summary, as_summaries, with_reading
 from seqport.inference.trimming import to_whole_sentences
 from seqport.models import native
-from seqport.models.protocol import OptionalMembers
+from seqport.models.protocol import OptionalMembers, generate_summaries, is_decoder_only
 from seqport.tokenization.identity import tokenizer_digest
 
 logger = logging.getLogger(__name__)
@@ -55,6 +57,7 @@ class Summarizer:
         tokenizer: Any = None,
         source_prefix: str | None = None,
         source_template: str | None = None,
+        system_prompt: str | None = None,
         max_source_length: int | None = None,
         long_documents: str | None = None,
         window_length: int | None = None,
@@ -86,7 +89,7 @@ class Summarizer:
 
         self.model = native.adopt(model, device)
         self._dtype = dtype and self.model.backend.dtype_named(dtype)
-        self.tokenizer = tokenizer
+        self.tokenizer = tokenizer = inputs.prompting(tokenizer, inputs.config_of(self.model), system_prompt)
         self.batch_size = batch_size
         self.warns_of_cuts = True  # in each call. A caller that makes many may rather say so once.
         agreement.reconcile(self.model, tokenizer)
@@ -129,11 +132,14 @@ class Summarizer:
         """The rows from which `generate` or `search` writes these texts' summaries."""
         return self._last_sources(*self._tokenized(texts))
 
-    def generate(self, input_ids: np.ndarray, attention_mask: np.ndarray | None = None, count: int = 1) -> np.ndarray:
+    def generate(
+        self, input_ids: np.ndarray, attention_mask: np.ndarray | None = None, count: int = 1, images: Any = None
+    ) -> np.ndarray:
         """The summaries of one padded batch, as token ids: `count` for each row."""
         batch = {"input_ids": input_ids, "attention_mask": attention_mask}
+        batch |= {} if images is None else {"images": images}
         full = batches.filled(batch, self.batch_size, self.model.backend)
-        ids = self.search(full["input_ids"], full["attention_mask"], **self._settings | self._asking_for(count))
+        ids = self.search(**{**full, **self._settings, **self._asking_for(count)})
         if len(ids) != len(full["input_ids"]) * count:
             raise UsageError(f"The model wrote {len(ids)} summaries for {len(full['input_ids'])} rows.")
         if self._trims:
@@ -147,7 +153,7 @@ class Summarizer:
         cure = "Lower `batch_size`, `num_beams` or `max_source_length`, or read in `long_documents='windows'`."
         with TURN, backend.autocast(self._dtype or backend.compute_dtype), memory.advising(backend, cure):
             input_ids = agreement.readable(on_host(input_ids), self.model, self.tokenizer)
-            generated = self.model.generate(input_ids, attention_mask, **settings, **self._prepared)
+            generated = generate_summaries(self.model, input_ids, attention_mask, **settings, **self._prepared)
         return on_host(getattr(generated, "sequences", generated))
 
     def fingerprint(self) -> str:
@@ -191,14 +197,15 @@ class Summarizer:
         for places in tqdm(planned, "Summarizing", unit=" batches", delay=2, leave=False, disable=None):
             with TURN:
                 batch = collate([sources[place] for place in places])
-                ids = self.generate(batch["input_ids"], batch["attention_mask"], count)
+                ids = self.generate(batch["input_ids"], batch["attention_mask"], count, batch.get("images"))
                 written = as_summaries(ids, self.tokenizer, self.generation_config)
             found.update(zip(places, batches.chunks(written, count), strict=True))
         return [with_reading([found[place][rank] for place in range(len(rows))], rows) for rank in range(count)]
 
     def _reading(self, way: str | None, window_length: int | None, max_source_length: int | None) -> Reading:
         config = inputs.config_of(self.model)
-        usual = config.get("max_position_embeddings") or DataArguments.max_source_length
+        positions = None if is_decoder_only(self.model) else config.get("max_position_embeddings")  # or 131,072
+        usual = positions or DataArguments.max_source_length
         usual = inputs.task_settings(config).get("max_source_length", usual)
         usual = self._run_settings.get("max_source_length", usual)
         return resolve(config, way, window_length, max_source_length, usual)
@@ -207,9 +214,10 @@ class Summarizer:
     def _tokenizing(self) -> dict[str, Any]:
         """How texts become rows, as `TokenizedDataset` takes it."""
         config, prefix = inputs.config_of(self.model), self._source_prefix
+        template = self.template.text if self.template else None
         positions = None if self.reading.window_length else inputs.positions(config, "encoder")
         return {
-            "prefix": inputs.default_prefix(config, self._run_settings) if prefix is None else prefix,
+            "prefix": first_set(prefix, inputs.default_prefix(config, self._run_settings, template)),
             "max_source_length": inputs.clamped("max_source_length", self.reading.max_source_length, positions),
             "max_target_length": DataArguments.max_target_length,
             "long_documents": self.reading.long_documents,
@@ -220,7 +228,7 @@ class Summarizer:
         if self.tokenizer is None:
             raise UsageError("A model that is loaded already needs its tokenizer. Pass `tokenizer`.")
         originals = _documents(texts, self.template)
-        tidied = [Example(row.id, as_text(row.text), start=row.start) for row in originals]
+        tidied = [replace(row, text=as_text(row.text)) for row in originals]
         with TURN:
             rows = TokenizedDataset(tidied, self.tokenizer, **self._tokenizing)
         lengths, limit = np.asarray(rows.sources.full_lengths), rows.sources.max_length
@@ -242,12 +250,12 @@ def _documents(texts: Iterable[Document], template: Template | None) -> list[Exa
         raise UsageError(f"A summarizer takes a text or a list of texts, not {type(texts).__name__}.")
     documents = []
     for place, text in enumerate(texts):
-        start = 0
+        start, tail, images = 0, 0, text.images if isinstance(text, Example) else ()
         if isinstance(text, Example):
-            start, text = text.start, text.text
+            start, tail, text = text.start, text.tail, text.text
         elif template and isinstance(text, str | Mapping):
-            text, start = template.fill_and_locate(text)
+            text, start, tail = template.fill_and_locate(text)
         if not isinstance(text, str):
             raise UsageError(f"A summarizer takes texts, but item {place} is {text!r:.60}. Remove or replace it.")
-        documents.append(Example(place, text.encode(errors="replace").decode(), start=start))
+        documents.append(Example(place, text.encode(errors="replace").decode(), (), {}, start, tail, images))
     return documents

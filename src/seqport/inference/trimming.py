@@ -14,13 +14,13 @@ _NEXT = "Next"
 
 
 def to_whole_sentences(ids: np.ndarray, tokenizer: Any, config: GenerationConfig) -> np.ndarray:
-    """Done on the ids, so that metrics and files agree. An end token at the limit still shows that it was reached."""
+    """Done on the ids, so that metrics and files agree. A special token at the limit shows that it was reached."""
     pad = pad_token_id(config, tokenizer)
     trimmed = ids.copy()
     for row in np.flatnonzero(hit_limit(ids, config, pad)):
         if (length := _whole_length(ids[row], tokenizer)) is not None:
             trimmed[row, length:] = pad
-            trimmed[row, -1] = config.end_tokens[0]
+            trimmed[row, -1] = next((x for x in (*config.end_tokens, *tokenizer.all_special_ids) if x != pad), pad)
     return trimmed
 
 

@@ -37,6 +37,16 @@ class PreparedWeights:
         return self._layers[key](x)
 
 
+def attend_to_cache(attention: Attention, x: Tensor, step: Context, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
+    """Query heads that share their keys attend as further beams would, so the cache is never copied for them."""
+    backend, (rows, key_heads, _, size) = step.backend, key.shape
+    query = backend.split_heads(attention.queries(x, step), rows, attention.heads)
+    if attention.groups == 1:
+        return backend.merge_heads(backend.attention(query, key, value, attention.scale, bias))
+    output = backend.attention(backend.reshape(query, (rows, key_heads, -1, size)), key, value, attention.scale, bias)
+    return backend.merge_heads(backend.reshape(output, query.shape))
+
+
 @dataclass(eq=False)
 class Decoding(Context):
     decoder: Stack
@@ -45,6 +55,8 @@ class Decoding(Context):
     source: Sequences
     beams: int
     steps: int
+
+    continues_source = False
 
     def __post_init__(self) -> None:
         source = self.source
@@ -71,9 +83,10 @@ class Decoding(Context):
         # A chain may run past the last step, and so past a position table.
         positions = np.minimum((self._ancestry == 0).sum(2), self.steps) - 1  # [rows, beams]
         self._slot_positions[:, self._slots] = positions
-        self.positions = positions.ravel()
+        self._take_positions(positions.ravel())
 
-        mask = self.backend.asarray(self._ancestry[:, None].copy())  # [rows, 1, beams, slots]
+        groups = self.decoder.attentions[0].groups if self.decoder.attentions else 1
+        mask = self.backend.asarray(np.tile(self._ancestry[:, None], (groups, 1)))  # [rows, 1, groups * beams, slots]
         bias = self.decoder.position_bias(positions, self._slot_positions)
         self._own_bias = mask if bias is None else self.backend.add(bias, mask)
         return self.head(self.decoder(tokens.ravel(), self), self)
@@ -90,14 +103,13 @@ class Decoding(Context):
         return self.prepared.project(linear, x)
 
     def attend(self, attention: Attention, x: Tensor) -> Tensor:
-        new = [self._by_head(attention, linear(x, self)) for linear in (attention.key, attention.value)]
+        new = [self._by_head(attention, linear(x, self)) for linear in (attention.keys, attention.value)]
         if attention not in self._own:
             self._own[attention] = [self._empty_slots(like) for like in new]
         pair = self._own[attention]
         pair[:] = (self.backend.write_at(old, self._slots.start, x) for old, x in zip(pair, new, strict=True))
-        query = self._by_head(attention, attention.query(x, self))
         key, value = pair
-        return self.backend.merge_heads(self.backend.attention(query, key, value, attention.scale, self._own_bias))
+        return attend_to_cache(attention, x, self, key, value, self._own_bias)
 
     def attend_source(self, attention: Attention, x: Tensor) -> Tensor:
         if attention not in self._sources:
@@ -108,8 +120,11 @@ class Decoding(Context):
         output = self.backend.prepared_attention(query, self._sources[attention], attention.scale, self._source_mask)
         return self.backend.merge_heads(output)
 
+    def _take_positions(self, positions: np.ndarray) -> None:
+        self.positions = positions
+
     def _by_head(self, attention: Attention, x: Tensor) -> Tensor:
-        return self.backend.split_heads(x, len(self._ancestry), attention.heads)
+        return self.backend.split_heads(x, len(self._ancestry), attention.key_heads)
 
     def _grow(self) -> None:
         self._ancestry = np.pad(self._ancestry, [(0, 0), (0, 0), (0, self._growth)], constant_values=MASKED)

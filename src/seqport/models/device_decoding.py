@@ -10,15 +10,17 @@ import numpy as np
 
 from seqport.backends import Backend, Tensor
 from seqport.backends.base import State
-from seqport.models.decoding import PreparedWeights
+from seqport.models.decoding import PreparedWeights, attend_to_cache
 from seqport.models.layers import MASKED, Attention, Context, Indices, Linear, Stack, mask_bias
 from seqport.models.sequences import Sequences
 
-_ALIGNMENT = 8  # or CUDA's attention pads the mask in every layer
+ALIGNMENT = 8  # or CUDA's attention pads the mask in every layer
 
 
 class DeviceDecoding:
     """It holds nothing of one batch: all of that is in the state."""
+
+    continues_source = False
 
     def __init__(
         self,
@@ -27,7 +29,9 @@ class DeviceDecoding:
         head: Callable[[Tensor, Context], Tensor],
         prepared: PreparedWeights,
         shape: tuple[int, int, int],
+        before: int = 0,
     ) -> None:
+        """`shape` has the rows, the beams and the steps. The slots of `before` more steps come first, for a prompt."""
         self.backend = backend
         self.stack = stack
         self.head = head
@@ -35,9 +39,10 @@ class DeviceDecoding:
         self.captured = prepared.steps
         self.vocabulary = int(stack.embeddings.shape[0])
         self.rows, self.beams, steps = shape
-        self._steps = steps = steps + -steps % _ALIGNMENT
+        self._steps = steps = steps + -steps % ALIGNMENT
+        self.before = before
 
-        slot_steps, slot_beams = np.divmod(np.arange(steps * self.beams), self.beams)
+        slot_steps, slot_beams = np.divmod(np.arange(-before * self.beams, steps * self.beams), self.beams)
         owners = np.tile(np.arange(self.beams), self.rows)[:, None]
         self._written_at = self._indices(np.where(slot_beams == owners, slot_steps, -1))  # [rows * beams, slots]
         # A position bias depends on the distance alone, so one row of twice the length serves every step.
@@ -73,19 +78,22 @@ class DeviceDecoding:
         bias = backend.reshape(ancestry, (self.rows, 1, self.beams, -1))
         if self._bias_by_offset is not None:
             bias = backend.gather(self._bias_by_offset, self._offsets - place, 3) + bias
-        step = _Step(self, state | {"ancestry": ancestry, "place": place + 1}, place, backend.shared_bias(bias))
+        step = self._step(state | {"ancestry": ancestry, "place": place + 1}, place, backend.shared_bias(bias))
         return self.head(self.stack(tokens, step), step), step.state
 
     def follow(self, state: State, parents: Tensor) -> State:
         """Each beam continues the one at its place in the [rows * beams] parents."""
         return state | {"ancestry": self.backend.gather(state["ancestry"], parents, 0)}
 
+    def _step(self, state: State, place: Tensor, bias: Tensor) -> "DeviceStep":
+        return DeviceStep(self, state, place, bias)
+
     def _indices(self, values: np.ndarray) -> Tensor:
         return self.backend.asarray(values.astype(self.backend.index_dtype))
 
 
 @dataclass(eq=False)
-class _Step(Context):
+class DeviceStep(Context):
     decoding: DeviceDecoding
     state: State
     positions: Indices
@@ -102,21 +110,17 @@ class _Step(Context):
 
     def attend(self, attention: Attention, x: Tensor) -> Tensor:
         x = self.backend.lowered(x)
-        key, value = self._cached(attention, attention.key, x), self._cached(attention, attention.value, x)
-        return self._attend(attention, x, key, value, self.bias)
+        key = self._cached(attention, attention.key.name, attention.keys(x, self))
+        value = self._cached(attention, attention.value.name, attention.value(x, self))
+        return attend_to_cache(attention, x, self, key, value, self.bias)
 
     def attend_source(self, attention: Attention, x: Tensor) -> Tensor:
         key, value = self.state[attention.key.name], self.state[attention.value.name]
-        return self._attend(attention, x, key, value, self.state["source mask"])
+        return attend_to_cache(attention, x, self, key, value, self.state["source mask"])
 
-    def _attend(self, attention: Attention, x: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
-        query = self.backend.split_heads(attention.query(x, self), self.decoding.rows, attention.heads)
-        return self.backend.merge_heads(self.backend.attention(query, key, value, attention.scale, bias))
-
-    def _cached(self, attention: Attention, linear: Linear, x: Tensor) -> Tensor:
+    def _cached(self, attention: Attention, name: str, new: Tensor) -> Tensor:
         """[rows, heads, slots, head size], with this step's written in."""
-        backend, rows = self.backend, self.decoding.rows
-        new = backend.split_heads(linear(x, self), rows, attention.heads)
-        values = backend.reshape(new, (rows * attention.heads, 1, -1))
-        self.state[linear.name] = backend.put(self.state[linear.name], self.positions, values)
-        return backend.reshape(self.state[linear.name], (rows, attention.heads, -1, new.shape[3]))
+        backend, rows, heads = self.backend, self.decoding.rows, attention.key_heads
+        new = backend.split_heads(new, rows, heads)
+        self.state[name] = backend.put(self.state[name], self.positions, backend.reshape(new, (rows * heads, 1, -1)))
+        return backend.reshape(self.state[name], (rows, heads, -1, new.shape[3]))

@@ -1,13 +1,10 @@
-"""What every built-in model does with its encoder, decoder and head: score, generate and save."""
+"""How a model with an encoder scores and writes summaries."""
 
 import functools
-import logging
-from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -15,80 +12,32 @@ from seqport import generation, upstream
 from seqport.backends import IGNORED_LABEL, Tensor, on_host
 from seqport.backends.base import State
 from seqport.collators import decoder_inputs_for
-from seqport.errors import UsageError, check_counts
-from seqport.files import write_json
+from seqport.errors import UsageError
 from seqport.generation.config import GenerationConfig, settings_of
-from seqport.models.config import ModelConfig
+from seqport.models.builtin import BuiltinModel, notice_once
 from seqport.models.decoding import Decoding, PreparedWeights
 from seqport.models.device_decoding import DeviceDecoding
 from seqport.models.dropout import Dropout
-from seqport.models.layers import Context, Linear, Stack
-from seqport.models.module import Module, Seq2SeqOutput
-from seqport.models.parameters import LOGITS_BIAS, HostView, Parameters
+from seqport.models.layers import Stack
+from seqport.models.module import Seq2SeqOutput
 from seqport.models.protocol import Batch
 from seqport.models.sequences import Sequences
 from seqport.models.sources import Sources, targets_a_source
-from seqport.weights import write_safetensors
-
-logger = logging.getLogger(__name__)
 
 
-class EncoderDecoder(Module):
-    architecture: ClassVar[str]  # the class that opens it in transformers
-    defaults: ClassVar[dict[str, Any]]  # of config.json, as in transformers
-    other_names: ClassVar[dict[str, str]] = {}  # that transformers also reads there, each with its usual one
-    saves_parameters_by_name = True
-
+class EncoderDecoder(BuiltinModel):
     encoder: Stack
-    decoder: Stack
-    lm_head: Linear
-
-    def __init__(self, config: ModelConfig, generation_config: GenerationConfig, parameters: Parameters) -> None:
-        self.config = config
-        self.generation_config = generation_config
-        self.backend = parameters.backend
-        self.parameters = parameters
-        self.name_or_path = ""
-        self.linears: dict[str, Linear] = {}  # by module name, for adapters
-        self._recompute = False
-        self._encoded: dict[Hashable, Sequences] | None = None
-        self.build()
-        parameters.finish_loading()
-
-    @abstractmethod
-    def build(self) -> None:
-        """Make the encoder, the decoder and the head from `self.config` and `self.parameters`."""
-
-    @abstractmethod
-    def head(self, hidden: Tensor, context: Context) -> Tensor:
-        """The decoder's [tokens, width] output to [tokens, vocabulary] logits."""
+    _encoded: dict[Hashable, Sequences] | None = None
 
     @property
-    def generation_config(self) -> GenerationConfig:
-        return self._generation_config
-
-    @generation_config.setter
-    def generation_config(self, given: Any) -> None:
-        """Takes transformers' class too. Token ids that it leaves unset are the model's."""
-        config = given if isinstance(given, GenerationConfig) else GenerationConfig(**settings_of(given))
-        config.update(**settings_of(GenerationConfig.from_dict(self.config.to_dict())) | settings_of(config))
-        self._generation_config = config
-
-    @property
-    def max_positions(self) -> int | None:
-        """The longest source or target, for a family with a position table."""
-        return None
+    def stacks(self) -> list[Stack]:
+        return [self.encoder, self.decoder]
 
     @property
     def window_length(self) -> int:
         """The encoder reads a longer source in windows of so many tokens. 0 if it reads every source unbroken."""
         task = (getattr(self.config, "task_specific_params", None) or {}).get("summarization") or {}
         return int(task["window_length"]) if task.get("long_documents") == "windows" else 0
-
-    def new_linear(self, name: str, inputs: int, outputs: int, *, std: float, bias: bool) -> Linear:
-        weight = self.parameters.load(f"{name}.weight", (outputs, inputs), std=std)
-        self.linears[name] = Linear(name, weight, self.parameters.load(f"{name}.bias", (outputs,)) if bias else None)
-        return self.linears[name]
 
     def __call__(
         self,
@@ -115,23 +64,11 @@ class EncoderDecoder(Module):
         return Seq2SeqOutput(self.backend.reshape(logits, (*decoder_inputs.shape, -1)), loss)
 
     def target_logits(self, batch: Batch, dropout: Dropout | None = None) -> tuple[Tensor, np.ndarray]:
-        """[tokens, vocabulary] logits and each one's label. Padding that the layout keeps has the label -100.
-
-        There may be several rows of labels for each source, one after another. They share its pass through the encoder.
-        """
-        labels = on_host(batch["labels"])
-        counted = labels != IGNORED_LABEL
-        self._check_ids([labels[counted]])
-        lengths = np.maximum((counted * np.arange(1, labels.shape[1] + 1)).max(1), 1)
+        labels, lengths = self._targets(batch)
         decoder_inputs = self._decoder_inputs(batch.get("decoder_input_ids"), labels)
         targets = [row[:length] for row, length in zip(decoder_inputs, lengths, strict=True)]
         target = self._run(self._sources(batch["input_ids"], batch.get("attention_mask")), targets, dropout)
         return self.head(target.output, target), target.layout.pack(list(labels), fill=IGNORED_LABEL)
-
-    def loss(self, batch: Batch, *, label_smoothing: float = 0.0, dropout: Dropout | None = None) -> tuple[Tensor, int]:
-        """The loss summed over the target tokens, and their number."""
-        logits, labels = self.target_logits(batch, dropout)
-        return self.backend.cross_entropy(logits, labels, label_smoothing), int((labels != IGNORED_LABEL).sum())
 
     def generate(
         self,
@@ -155,17 +92,13 @@ class EncoderDecoder(Module):
         self._check_ids(list(prompts))
         config = config.after_prompt(prompts.shape[1])
         if self.max_positions is not None and config.longest > self.max_positions:
-            _notice_once(f"Summaries end at {self.max_positions} tokens, the model's number of positions.")
+            notice_once(f"Summaries end at {self.max_positions} tokens, the model's number of positions.")
             config = config.updated(max_length=self.max_positions)
         config.validate_for(self.config.vocab_size)
         starter = _Starter(self, prepared or self.prepare_weights(), functools.partial(self._encode, sources))
         with self.backend.no_grad():
             generated = generation.generate(starter, sources.rows, prompts, config, seed)
         return generated if config.return_dict_in_generate else generated.sequences
-
-    def prepare_weights(self) -> PreparedWeights:
-        """For `generate(prepared=...)`, which then packs the weights only once. Ask again after they change."""
-        return PreparedWeights(self.backend)
 
     @contextmanager
     def encoding_once(self) -> Iterator[None]:
@@ -175,46 +108,6 @@ class EncoderDecoder(Module):
             yield
         finally:
             self._encoded = None
-
-    def named_parameters(self) -> Iterator[tuple[str, Tensor]]:
-        return self.parameters.named()
-
-    def state_dict(self) -> dict[str, np.ndarray]:
-        """A copy of every tensor, under its name in model.safetensors."""
-        return {name: array.copy() for name, array in HostView(self.backend, self.parameters.tensors).items()}
-
-    def gradient_checkpointing_enable(self, gradient_checkpointing_kwargs: Any = None) -> None:
-        self._recompute = True
-
-    def resize_token_embeddings(
-        self, new_num_tokens: int | None = None, pad_to_multiple_of: int | None = None, mean_resizing: bool = True
-    ) -> Tensor:
-        """Returns the source's table. New rows are the mean of the old ones, whatever `mean_resizing` says."""
-        check_counts(new_num_tokens=new_num_tokens, pad_to_multiple_of=pad_to_multiple_of)
-        size = new_num_tokens or self.config.vocab_size
-        size += -size % (pad_to_multiple_of or 1)
-        if size != self.config.vocab_size:
-            tables = self.parameters.resize_tokens(size)
-            self.config.vocab_size = size
-            for stack in (self.encoder, self.decoder):
-                stack.embeddings = tables[id(stack.embeddings)]
-            self.lm_head.weight = tables[id(self.lm_head.weight)]
-            if self.lm_head.bias is not None:
-                self.lm_head.bias = self.backend.reshape(self.parameters.tensors[LOGITS_BIAS], (-1,))
-        return self.encoder.embeddings
-
-    def resize_position_embeddings(self, new_num_position_embeddings: int) -> None:
-        raise UsageError(f"Only Pegasus can resize its positions, and this is {self.config.model_type}.")
-
-    def save_pretrained(self, save_directory: str | Path, **lacking: Any) -> None:
-        """Write a folder that opens here on any backend, and in transformers."""
-        upstream.SAVE_PRETRAINED.check(lacking)
-        folder = Path(save_directory)
-        folder.mkdir(parents=True, exist_ok=True)
-        config = {k: v for k, v in self.config.to_dict().items() if k not in ("_name_or_path", "torch_dtype")}
-        write_json(folder / "config.json", config | {"architectures": [self.architecture], "dtype": "float32"})
-        self.generation_config.save_pretrained(folder)
-        write_safetensors(folder / "model.safetensors", HostView(self.backend, self.parameters.tensors))
 
     def _run(self, sources: Sources, targets: Sequence[np.ndarray], dropout: Dropout | None) -> Sequences:
         self._check_rows(targets, "target")
@@ -262,15 +155,6 @@ class EncoderDecoder(Module):
                 f"Tokenize with truncation=True and max_length={self.max_positions}."
             )
 
-    def _check_ids(self, rows: Sequence[np.ndarray]) -> None:
-        # On an accelerator a bad index gives garbage or kills the process.
-        ids = np.concatenate(rows)
-        if (strays := ids[(ids < 0) | (ids >= self.config.vocab_size)]).size:
-            raise UsageError(
-                f"The token id {strays[0]} lies outside the model's vocabulary of {self.config.vocab_size}. "
-                "Use the tokenizer that belongs to this model."
-            )
-
 
 @dataclass
 class _Starter:
@@ -289,8 +173,3 @@ class _Starter:
         shape = (len(source.rows), beams, steps)
         decoding = DeviceDecoding(self.backend, self.model.decoder, self.model.head, self.prepared, shape)
         return decoding, decoding.start(source)
-
-
-@functools.cache
-def _notice_once(message: str) -> None:
-    logger.warning(message)

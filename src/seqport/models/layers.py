@@ -34,6 +34,7 @@ class Context(ABC):
 
     backend: Backend
     positions: Indices  # of each token in its sequence, or one for them all
+    angles: Tensor  # [tokens, head size]: each token's cosines and then sines, where positions are rotary
 
     @abstractmethod
     def project(self, linear: "Linear", x: Tensor) -> Tensor:
@@ -71,6 +72,11 @@ class Stack(Protocol):
         """[rows, heads, queries, keys] for [rows, queries] and [rows, keys] positions, if the family has one."""
 
 
+class RotaryStack(Stack, Protocol):
+    def angles(self, positions: np.ndarray) -> np.ndarray:
+        """`Context.angles`, along a new last axis."""
+
+
 class LinearAdapter(Protocol):
     def __call__(self, x: Tensor, y: Tensor, context: Context) -> Tensor:
         """The output to use, given the layer's input and its own output."""
@@ -105,6 +111,17 @@ class Attention:
     scale: float
     dropout_rate: float
     reads_source: bool
+    groups: int = 1  # the query heads that share each head of keys and values
+
+    @property
+    def key_heads(self) -> int:
+        return self.heads // self.groups
+
+    def queries(self, x: Tensor, context: Context) -> Tensor:
+        return self.query(x, context)
+
+    def keys(self, x: Tensor, context: Context) -> Tensor:
+        return self.key(x, context)
 
     def __call__(self, x: Tensor, context: Context) -> Tensor:
         attend = context.attend_source if self.reads_source else context.attend

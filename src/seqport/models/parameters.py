@@ -17,7 +17,7 @@ LOGITS_BIAS = "final_logits_bias"  # saved with the parameters, but not one of t
 TOKEN_TABLES = ("shared.weight", "embed_tokens.weight", "lm_head.weight")
 _ALWAYS_WIDE = (LOGITS_BIAS, "embed_positions.weight", "relative_attention_bias.weight")
 # Old checkpoints hold these, and no version of the models reads them.
-_LEFTOVERS = (".version", "EncDecAttention.relative_attention_bias.weight")
+_LEFTOVERS = (".version", "EncDecAttention.relative_attention_bias.weight", "rotary_emb.inv_freq")
 
 
 class Parameters:
@@ -86,6 +86,16 @@ class Parameters:
             self.freeze(shared_name)
         return tables
 
+    def load_table_and_head(
+        self, name: str, head: str, shape: Sequence[int], tied: bool, std: float
+    ) -> tuple[Tensor, Tensor]:
+        """Of a model with one stack. As above, a head that differs from the table is not tied, whatever `tied` says."""
+        table = self.load(name, shape, std=std)
+        if not tied:
+            return table, self.load(head, shape, std=std)
+        array = self.read(head, shape)
+        return table, table if array is None or self._equal(array, table) else self.add(head, array)
+
     def add(self, name: str, array: np.ndarray) -> Tensor:
         is_large = array.ndim == 2 and not name.endswith(_ALWAYS_WIDE)
         self.tensors[name] = self._held(array) if is_large else self.backend.parameter(array)
@@ -126,7 +136,7 @@ class Parameters:
         if self._missing:
             raise UsageError(
                 f"The checkpoint lacks {_some(self._missing)}. "
-                "Check that it is a whole sequence-to-sequence model and that config.json belongs to it."
+                "Check that it is a whole model with its head, and that config.json belongs to it."
             )
         if unused := sorted(name for name in self._unread if not name.endswith(_LEFTOVERS)):
             logger.warning("The model has no use for %s in the checkpoint.", _some(unused))

@@ -49,9 +49,18 @@ class OptionalMembers:
     as_module: Callable[[Dropout | None], AbstractContextManager[Any]] | None = None
     encoding_once: Callable[[], AbstractContextManager[Any]] = nullcontext  # around a batch's loss and its summaries
     resize_token_embeddings: Callable[[int], Any] | None = None  # for data with tokens that the tokenizer has gained
+    generate_summaries: Callable[..., Any] | None = None  # in place of `generate`, where that returns the prompts too
     window_length: int | None = None  # if it can read in windows, and 0 while it does not. `generate` takes it too
 
     @classmethod
     def of(cls, model: object) -> "OptionalMembers":
         names = (member.name for member in dataclasses.fields(cls))
         return cls(**{name: value for name in names if (value := getattr(model, name, None)) is not None})
+
+
+def generate_summaries(model: Any, input_ids: Any, attention_mask: Any, **settings: Any) -> Any:
+    return (OptionalMembers.of(model).generate_summaries or model.generate)(input_ids, attention_mask, **settings)
+
+
+def is_decoder_only(model: Any) -> bool:
+    return OptionalMembers.of(model).generate_summaries is not None

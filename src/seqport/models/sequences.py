@@ -30,7 +30,7 @@ class Sequences(Context):
     def forward(self) -> "Sequences":
         source = self.source
         self.layout = Layout([len(row) for row in self.rows], self.backend.shapes)
-        self.positions = self.layout.positions
+        self._take_positions()
         self._check_room()
         alike = {self._shape(block): block for block in self.layout.blocks}  # as most windows are
         biases = {shape: self._own_bias(block) for shape, block in alike.items()}
@@ -84,6 +84,12 @@ class Sequences(Context):
             return None
         return mask_bias(self.backend, real[:, None, None, :])
 
+    def _take_positions(self) -> None:
+        self.positions = self.layout.positions
+
+    def _keys_and_values(self, attention: Attention, x: Tensor) -> Sequence[Tensor]:
+        return attention.keys(x, self), attention.value(x, self)
+
     def _check_room(self) -> None:
         """Attention's memory grows with the square of the length. Training keeps every layer's weights."""
         if self.backend.device == "cpu" and self.stack.attentions:
@@ -108,8 +114,8 @@ class Sequences(Context):
     def _attend(
         self, attention: Attention, x: Tensor, attended: Tensor, owner: "Sequences", biases: Sequence[Tensor | None]
     ) -> Tensor:
-        query = attention.query(x, self)  # [tokens, heads * head size]
-        key, value = attention.key(attended, owner), attention.value(attended, owner)
+        query = attention.queries(x, self)  # [tokens, heads * head size]
+        key, value = owner._keys_and_values(attention, attended)
         rate = attention.dropout_rate if self.dropout else 0.0
         widths = self._own_widths if owner is self else self._source_widths
         spans = [

@@ -13,6 +13,7 @@ import numpy as np
 from seqport.data import Example
 from seqport.errors import UsageError, explained
 from seqport.metrics import Rouge
+from seqport.models.protocol import generate_summaries
 from seqport.objectives.base import PreparationError, Setup
 from seqport.objectives.rows import Reader
 from seqport.objectives.whole_summaries import WholeSummaries
@@ -91,9 +92,9 @@ class Rewarded(WholeSummaries):
     def generated(self, batch: Any, seed: int = 0, **settings: Any) -> list[list[int]]:
         """Each from its start token to its end, under the run's own rules and these."""
         config = self.setup.generation_config.updated(**settings)
-        options = {name: batch[name] for name in batch.keys() & {"global_attention_mask"}} | {"seed": seed}
-        ids = self.setup.model.generate(
-            batch["input_ids"], batch["attention_mask"], generation_config=config, **options
+        options = {name: batch[name] for name in batch.keys() & {"global_attention_mask", "images"}} | {"seed": seed}
+        ids = generate_summaries(
+            self.setup.model, batch["input_ids"], batch["attention_mask"], generation_config=config, **options
         )
         return _up_to_their_ends(ids, config.end_tokens)
 

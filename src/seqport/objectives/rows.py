@@ -14,6 +14,7 @@ from seqport.collators import DataCollatorForSeq2Seq
 from seqport.data import Example
 from seqport.data.cells import as_text
 from seqport.data.columns import listed, named
+from seqport.data.examples import image_digest
 from seqport.data.sentence_marks import as_lines
 from seqport.errors import UsageError
 from seqport.inference.sources import example_at
@@ -22,6 +23,7 @@ from seqport.objectives.base import Setup
 logger = logging.getLogger(__name__)
 
 _IDS_SHOWN = 10
+_OF_A_SOURCE = ("input_ids", "attention_mask", "global_attention_mask", "images")
 
 
 class UnusableRowError(Exception):
@@ -76,7 +78,9 @@ class Reader:
         if not len(labels := labels[labels != IGNORED_LABEL]):
             raise UnusableRowError(if_missing)
         batch = self._collate([{"input_ids": [0], "labels": labels}])
-        return np.append(batch["decoder_input_ids"][0, 0], batch["labels"][0]).astype(np.int32)
+        inputs = batch.get("decoder_input_ids")
+        start = self._setup.generation_config.start_token if inputs is None else inputs[0, 0]
+        return np.append(start, batch["labels"][0]).astype(np.int32)
 
 
 class Rows(Sequence[dict[str, Any]]):
@@ -87,7 +91,7 @@ class Rows(Sequence[dict[str, Any]]):
         faults = defaultdict(list)
         for place in range(len(reader.dataset)):
             try:
-                if reader.has_text and not reader.example(place).text.strip():
+                if reader.has_text and not ((row := reader.example(place)).text.strip() or row.images):
                     raise UnusableRowError("no text")
                 self.items.append(Item(place, read(place)))
             except UnusableRowError as reason:
@@ -104,7 +108,7 @@ class Rows(Sequence[dict[str, Any]]):
     def __getitem__(self, index: Any) -> Any:
         item = self.items[index]
         row = self.reader.dataset[item.place]
-        sources = {name: row[name] for name in ("input_ids", "attention_mask", "global_attention_mask") if name in row}
+        sources = {name: row[name] for name in _OF_A_SOURCE if name in row}
         return sources | {"items": item, "row_weight": 1.0}
 
     @property
@@ -113,6 +117,7 @@ class Rows(Sequence[dict[str, Any]]):
         for index, item in enumerate(self.items):
             parts = (self[index]["input_ids"], *item.value)
             digest.update(repr([x if isinstance(x, str) else on_host(x).tolist() for x in parts]).encode())
+            digest.update(image_digest(self[index].get("images", ())))
         return digest.hexdigest()
 
 

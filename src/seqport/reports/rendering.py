@@ -1,6 +1,7 @@
 """Fill the templates. Every value is escaped, so users' text stays text."""
 
 import math
+import os
 import re
 from statistics import fmean
 from typing import Any
@@ -18,6 +19,12 @@ def _language(text: str) -> str | None:
     return "ja" if re.search("[ぁ-ヺ]", text) else "zh" if re.search("[一-鿿]", text) else None
 
 
+def _thumbnail(path: str) -> str:
+    from seqport.data.images import thumbnail
+
+    return thumbnail(path)
+
+
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("seqport.reports"),
     autoescape=True,
@@ -26,6 +33,7 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.filters |= {"language": _language, "show_setting": show_setting}
+_TEMPLATES.filters |= {"thumbnail": _thumbnail, "file_name": os.path.basename}
 _TEMPLATES.globals |= {"ROUGE_LABELS": ROUGE_LABELS, "fmean": fmean, "version": __version__}
 _TEMPLATES.tests["finite"] = math.isfinite
 

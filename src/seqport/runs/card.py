@@ -11,6 +11,7 @@ import yaml
 
 from seqport.data.templates import Template
 from seqport.inference import inputs
+from seqport.tokenization.chat import TEMPLATE_OPTIONS
 from seqport.version import __version__
 from seqport.wording import printable
 
@@ -28,6 +29,7 @@ class ModelCard:
     settings: Mapping[str, Any]
     results: Mapping[str, Any]
     warnings: Sequence[str]
+    is_chat: bool = False
 
     def text(self, metadata: Mapping[str, Any]) -> str:
         header: dict[str, Any] = {"pipeline_tag": "summarization", "tags": ["seqport"]}
@@ -44,6 +46,7 @@ class ModelCard:
             scores={key: x for key, x in self.results.items() if re.search("loss|rouge|gen_len|faithfulness", key)},
             warnings=[_FOLDERS.sub("", warning) for warning in self.warnings],  # the card is for other people
             unbroken_length=inputs.unbroken_length(self.task),
+            template_options=TEMPLATE_OPTIONS,
             dict=dict,
             version=__version__,
         )

@@ -17,6 +17,7 @@ from seqport.inference import SavedModel, agreement, generation_settings, inputs
 from seqport.inference.loading import RUN_SETTINGS
 from seqport.inference.results import as_summaries, with_reading
 from seqport.metrics import Rouge
+from seqport.models import families
 from seqport.reports import write_report
 from seqport.runs import RunFolder
 from seqport.summarization import demo, summaries, tuning, untuned
@@ -69,13 +70,15 @@ class Job:
 
     @functools.cached_property
     def tokenizer(self) -> Any:
-        args = self.model_args
+        args, config = self.model_args, {}
         owner = self._saved
         if args.tokenizer_name:
             owner = dataclasses.replace(owner, name_or_path=args.tokenizer_name)
         tokenizer = owner.load_tokenizer(use_fast=args.use_fast_tokenizer)
         agreement.choose_language(tokenizer, self._settings.data.lang)
-        return tokenizer
+        with contextlib.suppress(UsageError):  # as in `data_args`
+            config = self._saved.config
+        return inputs.prompting(tokenizer, config, self._settings.data.system_prompt)
 
     def load_model(self) -> Any:
         """The model to run, with the adapter and the frozen parameters that the flags ask for."""
@@ -192,10 +195,17 @@ class Job:
         """The one place where the settings meet the model."""
         return self._settings.fit_to(self._saved)
 
+    @property
+    def _holds_a_narrow_base(self) -> bool:
+        """A frozen decoder-only model is only ever multiplied in bfloat16, so a wide copy would be of no use."""
+        args, adapter = self.training_args, self.tuning_args.adapter
+        is_frozen = not args.do_train or (adapter != tuning.NO_ADAPTER and bool(adapter or self._saved.adapter))
+        return args.bf16 and is_frozen and families.is_decoder_only(self._saved.config)
+
     def _load(self) -> Any:
         data = self.data_args
         positions = self._positions
-        model = self._saved.load(self.backend)
+        model = self._saved.load_in("bfloat16" if self._holds_a_narrow_base else "float32", self.backend, {})
         if positions is not None:
             model.resize_position_embeddings(positions)
         if data.lang and agreement.is_multilingual(self.tokenizer):
@@ -204,7 +214,8 @@ class Job:
             forced = agreement.token_id(self.tokenizer, "forced_bos_token", data.forced_bos_token)
             model.generation_config.forced_bos_token_id = forced
         self._settings.reading.check(model)
-        inputs.store(model.config, data.source_prefix or "", data.source_template or "", vars(self._settings.reading))
+        others = vars(self._settings.reading) | {name: getattr(data, name) for name in inputs.OF_CHAT_MODELS}
+        inputs.store(model.config, data.source_prefix or "", data.source_template or "", others)
         return model
 
     def _save_predictions(self, trainer: Seq2SeqTrainer, split: str, output: PredictionOutput, dataset: Any) -> None:
@@ -212,7 +223,9 @@ class Job:
         examples = summaries.examples_of(dataset, output.label_ids, self.tokenizer, len(ids))
         if hasattr(dataset, "examples"):
             prefix = self.data_args.source_prefix or ""
-            self._documents[split] = Mapped(lambda row: Example(row.id, row.text.removeprefix(prefix)), examples)
+            self._documents[split] = Mapped(
+                lambda row: Example(row.id, row.text.removeprefix(prefix), images=row.images), examples
+            )
         written = with_reading(as_summaries(ids, self.tokenizer, trainer.generation_config), dataset)
         rows = summaries.prediction_rows(written, examples)
         if trainer.judging:

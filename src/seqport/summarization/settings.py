@@ -10,10 +10,13 @@ from typing import Any, TypeVar
 
 from seqport.backends import Backend, get_backend
 from seqport.data import DataArguments, Example, load_splits
+from seqport.data.tokenized import BLIND
 from seqport.errors import UsageError
+from seqport.flags import first_set
 from seqport.inference import SavedModel, inputs
 from seqport.inference.long_documents import Reading, resolve
 from seqport.metrics import ROUGE_TYPES
+from seqport.models import families
 from seqport.objectives.arguments import SETTINGS, ObjectiveArguments
 from seqport.runs import RunFolder
 from seqport.summarization import demo
@@ -102,10 +105,13 @@ class Settings:
     def fit_to(self, saved: SavedModel) -> int | None:
         """Settle the prefix, the template and the lengths. Returns the positions that the model must grow to."""
         data, config = self.data, saved.config
-        if data.source_prefix is None:
-            data.source_prefix = inputs.default_prefix(config, saved.run_settings)
+        self._check_model(saved)
         if data.source_template is None:
             data.source_template = inputs.default_template(config)
+        if data.source_prefix is None:
+            data.source_prefix = inputs.default_prefix(config, saved.run_settings, data.source_template)
+        for name in inputs.OF_CHAT_MODELS:
+            setattr(data, name, first_set(getattr(data, name), inputs.task_settings(config).get(name)))
         if not self._is_reading_settled:
             self._settle_reading(config)
         positions = self._fit_lengths(config)
@@ -175,9 +181,13 @@ class Settings:
         if script.preprocessing_num_workers:
             os.environ["RAYON_NUM_THREADS"] = str(script.preprocessing_num_workers)
 
+    def _check_model(self, saved: SavedModel) -> None:
+        if self.tuning.adapter not in (None, NO_ADAPTER) and not saved.takes_adapters:
+            raise UsageError("Adapters run on this model only as a built-in. Leave --model_source or --adapter out.")
+        if (self.data.image_column or self.data.image_options) and not families.sees_images(saved.config):
+            raise UsageError(BLIND)
+
     def _check(self) -> None:
-        if self.tuning.adapter not in (None, NO_ADAPTER) and self.model.model_source != "builtin":
-            raise UsageError("Adapters run on the built-in models. Leave --model_source or --adapter out.")
         own = {"objective", *SETTINGS[self.training.objective], *self._own_flags}
         for name in (field.name for field in dataclasses.fields(ObjectiveArguments)):
             if name in self.given and name not in own:

@@ -7,7 +7,7 @@ from seqport.adapters import AdaptedModel, add_adapter, selection, train_only
 from seqport.adapters.base import AdapterConfig
 from seqport.adapters.model import DEFAULT_RANK, target_layers
 from seqport.errors import UsageError
-from seqport.flags import flag
+from seqport.flags import first_set, flag
 
 NO_ADAPTER = "none"
 
@@ -26,8 +26,10 @@ class TuningArguments:
     trainable_parameters: list[str] | None = flag(
         None, "Train only the parameters in whose names one of these regular expressions is found."
     )
+    train_only: list[str] | None = flag(None, "The same as --trainable_parameters.")
 
     def __post_init__(self) -> None:
+        self.trainable_parameters = first_set(self.trainable_parameters, self.train_only)
         settings = self.adapter_settings
         if self.adapter not in (None, NO_ADAPTER):  # an adapter's settings check themselves
             rank = settings.get("rank", DEFAULT_RANK)

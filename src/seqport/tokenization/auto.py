@@ -54,6 +54,8 @@ class AutoTokenizer:
             else:
                 tokenizer = _load(folder, kwargs)
         match_sentencepiece(tokenizer)
+        if not getattr(tokenizer, "chat_template", None):  # older models that see keep it for their processor alone
+            tokenizer.chat_template = read_json(folder / "chat_template.json", missing_ok=True).get("chat_template")
         return with_clean_decoding(tokenizer)
 
 

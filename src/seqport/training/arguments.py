@@ -2,7 +2,6 @@
 
 import dataclasses
 import inspect
-import json
 import math
 from abc import ABCMeta
 from collections.abc import Collection
@@ -13,7 +12,7 @@ from typing import Any
 from seqport import upstream
 from seqport.backends import Backend
 from seqport.errors import UsageError
-from seqport.flags import as_list, flag
+from seqport.flags import as_list, flag, json_object
 from seqport.inference import generation_settings
 from seqport.objectives.arguments import ObjectiveArguments
 from seqport.training.schedules import SCHEDULES, check_schedule_options
@@ -182,7 +181,7 @@ class Seq2SeqTrainingArguments(ObjectiveArguments, metaclass=_TakesUpstreamArgum
         """What these arguments ask for, over a model's own settings. Names that are not supported are refused."""
         given = self.generation_config or {}
         if isinstance(given, str) and given.lstrip().startswith("{"):
-            given = _json_object("generation_config", given)
+            given = json_object("generation_config", given)
         settings = generation_settings.read(given)
         if self.generation_max_length is not None:
             settings |= {"max_length": self.generation_max_length, "max_new_tokens": None}
@@ -235,7 +234,7 @@ class Seq2SeqTrainingArguments(ObjectiveArguments, metaclass=_TakesUpstreamArgum
         self.torch_compile = bool(self.torch_compile or self.torch_compile_backend or self.torch_compile_mode)
         self.include_for_metrics = as_list(self.include_for_metrics)
         if isinstance(self.lr_scheduler_kwargs, str):
-            self.lr_scheduler_kwargs = _json_object("lr_scheduler_kwargs", self.lr_scheduler_kwargs)
+            self.lr_scheduler_kwargs = json_object("lr_scheduler_kwargs", self.lr_scheduler_kwargs)
         if self.eval_steps is None:
             self.eval_steps = self.logging_steps
         if self.load_best_model_at_end or self.early_stopping_patience or self.save_strategy == "best":
@@ -308,16 +307,6 @@ class Seq2SeqTrainingArguments(ObjectiveArguments, metaclass=_TakesUpstreamArgum
 
 def in_steps(count_or_share: float, total: int) -> int:
     return int(count_or_share) if count_or_share >= 1 else math.ceil(count_or_share * total)
-
-
-def _json_object(name: str, text: str) -> dict[str, Any]:
-    try:
-        values = json.loads(text)
-    except ValueError:
-        values = None
-    if not isinstance(values, dict):
-        raise UsageError(f"""`{name}` must be a JSON object, such as '{{"name": 1}}', not {text!r}.""")
-    return values
 
 
 def _is_interval(value: float) -> bool:

@@ -5,10 +5,11 @@ from typing import Any
 
 from seqport.inference import inputs
 from seqport.inference.loading import RUN_SETTINGS
-from seqport.models.protocol import OptionalMembers
+from seqport.models.protocol import OptionalMembers, is_decoder_only
 from seqport.runs import RunFolder
 from seqport.runs.card import ModelCard
 from seqport.runs.folder import WARNINGS
+from seqport.tokenization import ChatTokenizer
 from seqport.training import datasets
 
 _ARGUMENTS = ["optim", "learning_rate", "lr_scheduler_type", "warmup_steps", "weight_decay", "max_grad_norm"]
@@ -23,7 +24,7 @@ def card_of(trainer: Any, folder: RunFolder, results: Mapping[str, Any], address
     splits = {"training rows": trainer.train_dataset, "validation rows": trainer.eval_dataset}
     single = {name: rows for name, rows in splits.items() if not isinstance(rows, Mapping)}
     facts: dict[str, Any] = {name: len(rows) for name, rows in single.items() if datasets.is_indexed(rows)}
-    facts |= {name: repr(task[name]) for name in ("prefix", "source_template") if name in task}
+    facts |= {name: repr(task[name]) for name in ("prefix", "source_template", *inputs.OF_CHAT_MODELS) if name in task}
     facts |= {"max_source_length": task.get("max_source_length"), "max_target_length": run.get("max_target_length")}
     facts |= {name: task.get(name) for name in ("long_documents", "window_length")}
     facts |= {"num_beams": generation.num_beams, "max_length": generation.longest}
@@ -40,10 +41,13 @@ def card_of(trainer: Any, folder: RunFolder, results: Mapping[str, Any], address
         settings={name: value for name, value in facts.items() if value is not None},
         results=results,
         warnings=folder.read_json(WARNINGS).get("warnings", sorted(trainer.warnings)),
+        is_chat=is_decoder_only(trainer.model),
     )
 
 
 def _other_library(model: Any, tokenizer: Any) -> str | None:
+    if isinstance(tokenizer, ChatTokenizer):  # the card shows a prompt of text in a chat template, and no other
+        tokenizer = tokenizer.plain if tokenizer.chat_template and not tokenizer.sees_images else None
     if not type(tokenizer).__module__.startswith("transformers") or getattr(model, "library", "") == "paddlenlp":
         return None
     return "peft" if hasattr(model, "adapter_config") else "transformers"

@@ -198,7 +198,8 @@ class Evaluator:
         with OptionalMembers.of(self.summarizer.model).encoding_once():
             loss, tokens = self.loss_of(batch) if "labels" in batch else (0.0, 0)
             sources = (batch["input_ids"], batch.get("attention_mask"))
-            predictions = self.summarizer.generate(*sources) if self.args.predict_with_generate else None
+            images = batch.get("images")
+            predictions = self.summarizer.generate(*sources, images=images) if self.args.predict_with_generate else None
         return loss, tokens, predictions, batch.get("labels")
 
     def _gathered(self, tally: Tally, name: str, fill: int) -> np.ndarray | None:

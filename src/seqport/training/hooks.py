@@ -75,7 +75,9 @@ class Hooks:
             total, tokens = evaluator.loss_of(batch)
             found["loss"] = np.array(total / max(1, tokens), np.float32)
         if not prediction_loss_only:
-            found["ids"] = evaluator.summarizer.generate(batch["input_ids"], batch.get("attention_mask"))
+            found["ids"] = evaluator.summarizer.generate(
+                batch["input_ids"], batch.get("attention_mask"), 1, batch.get("images")
+            )
             found["labels"] = batch.get("labels")
         loss, ids, label_ids = self._prepare_inputs(found).values()
         return loss, ids, label_ids

@@ -75,6 +75,21 @@ class CpuKernels(Backend):
 
         return self.fuse(forward, backward, x, weight)
 
+    def rotate(self, x: Tensor, angles: Tensor) -> Tensor:
+        if self.compute_dtype != "float32":
+            return Backend.rotate(self, x, angles)
+        tokens, size = angles.shape
+        turns = self.array_of(self.to_numpy(angles)).reshape(tokens, 1, 2, size // 2)
+
+        def turned(x: Array, sin: Array) -> Array:
+            halves = x.reshape(tokens, -1, 2, size // 2)
+            y = halves * turns[:, :, :1]
+            y[:, :, 0] -= halves[:, :, 1] * sin
+            y[:, :, 1] += halves[:, :, 0] * sin
+            return y.reshape(tokens, -1)
+
+        return self.fuse(lambda x: (turned(x, turns[:, :, 1]), []), lambda back: [turned(back, -turns[:, :, 1])], x)
+
     def normalised_gradients(self, gradient: Array, unit: Array, weight: Array, scale: Array) -> list[Array]:
         """For x and the weight, where `unit = x * scale` has a mean square of 1. Overwrites `unit`."""
         for_weight = (gradient * unit).sum(0)

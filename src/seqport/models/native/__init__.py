@@ -7,10 +7,14 @@ import importlib
 import importlib.util
 import os
 import sys
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
+from seqport import hub
 from seqport.backends import Backend, get_backend
 from seqport.errors import UsageError, explained
+from seqport.models.config import read_config
+from seqport.models.families import is_decoder_only
 
 Chosen = TypeVar("Chosen", bound="str | Backend")
 
@@ -37,7 +41,9 @@ def prepare(source: str, backend: Chosen) -> Chosen | str:
 def load(source: str, name_or_path: str, backend: Backend, **options: Any) -> Any:
     """Open a hub model or a folder with the library's own class. See `NativeModel.load` for the options."""
     prepare(source, backend.name)
-    return _wrapper(source).load(name_or_path, backend, **options)
+    where = {name: value for name, value in options.items() if name in hub.OPTIONS}
+    config = read_config(options.get("config") or name_or_path, **where)
+    return _wrapper(source, config).load(name_or_path, backend, **options)
 
 
 def adopt(model: Any, device: str = "auto") -> Any:
@@ -47,11 +53,14 @@ def adopt(model: Any, device: str = "auto") -> Any:
         return model
     # mindnlp's classes are those of transformers, built on its own imitation of torch.
     source = "paddlenlp" if "paddlenlp" in packages else "mindnlp" if "mindtorch" in packages else "transformers"
-    return _wrapper(source)(model, get_backend(SOURCES[source], device))
+    return _wrapper(source, model.config.to_dict() | {"architectures": [type(model).__name__]})(
+        model, get_backend(SOURCES[source], device)
+    )
 
 
-def _wrapper(source: str) -> Any:
-    return importlib.import_module(f"{__name__}.{source}").MODEL
+def _wrapper(source: str, config: Mapping[str, Any]) -> Any:
+    module = "chat" if source == "transformers" and is_decoder_only(config) else source
+    return importlib.import_module(f"{__name__}.{module}").MODEL
 
 
 def _import_pinned(source: str) -> None:

@@ -23,16 +23,20 @@ class PreTrainedWrapper(NativeModel):
         """The backend's device, as the library names it."""
 
     @classmethod
+    def auto_class(cls, config: Mapping[str, Any]) -> Any:
+        return transformers.AutoModelForSeq2SeqLM
+
+    @classmethod
     def open(cls, folder: Path, config: Mapping[str, Any], backend: Backend) -> Any:
         values = with_one_tying_flag(config) if transformers.__version__.startswith("4.") else dict(config)
         parsed = transformers.CONFIG_MAPPING[config["model_type"]].from_dict(values)
-        return transformers.AutoModelForSeq2SeqLM.from_pretrained(str(folder), config=parsed, trust_remote_code=False)
+        return cls.auto_class(values).from_pretrained(str(folder), config=parsed, trust_remote_code=False)
 
     @classmethod
     def open_with_its_code(cls, name_or_path: str, config: str, where: Mapping[str, Any]) -> Any:
         options = {**where, "trust_remote_code": True}
         parsed = transformers.AutoConfig.from_pretrained(config, **options)
-        return transformers.AutoModelForSeq2SeqLM.from_pretrained(name_or_path, config=parsed, **options)
+        return cls.auto_class(parsed.to_dict()).from_pretrained(name_or_path, config=parsed, **options)
 
     def settle(self) -> None:
         self.wrapped.float().to(self.place)

@@ -34,9 +34,10 @@ class NativeModel(ABC):
 
     library: ClassVar[str]
     has_autocast: ClassVar[bool] = False
+    has_encoder: ClassVar[bool] = True
 
     def __init__(self, wrapped: Any, backend: Backend) -> None:
-        if not getattr(wrapped.config, "is_encoder_decoder", False) or not wrapped.can_generate():
+        if getattr(wrapped.config, "is_encoder_decoder", False) != self.has_encoder or not wrapped.can_generate():
             raise UsageError(
                 f"{type(wrapped).__name__} is not a sequence-to-sequence model with a language-model head. "
                 "Use a class such as T5ForConditionalGeneration."
@@ -49,11 +50,11 @@ class NativeModel(ABC):
         self.settle()
 
         own = GenerationConfig.from_dict(self.own_generation_settings())
-        pad = first_set(own.pad_token_id, self.config.pad_token_id, 0)
+        pad = first_set(own.pad_token_id, getattr(self.config, "pad_token_id", None), 0)
         start = first_set(own.decoder_start_token_id, getattr(self.config, "decoder_start_token_id", None))
         self.generation_config = own.updated(
             pad_token_id=pad,
-            eos_token_id=first_set(own.eos_token_id, self.config.eos_token_id),
+            eos_token_id=first_set(own.eos_token_id, getattr(self.config, "eos_token_id", None)),
             decoder_start_token_id=first_set(start, own.bos_token_id, pad),
         )
 
@@ -68,7 +69,7 @@ class NativeModel(ABC):
     ) -> "NativeModel":
         """`config` names another config.json, and `where` holds the options of `hub.model_folder`."""
         values = read_config(config or name_or_path, **where)
-        failure = f"{cls.library} cannot open {name_or_path} as a sequence-to-sequence model"
+        failure = f"{cls.library} cannot open {name_or_path}{' as a sequence-to-sequence model' * cls.has_encoder}"
         with explained(failure, "Check its files, or try another `model_source`."):
             if trust_remote_code and "auto_map" in values:
                 wrapped = cls.open_with_its_code(name_or_path, config or name_or_path, where)
@@ -183,9 +184,7 @@ class NativeModel(ABC):
         self._set_mode(training=False)
         with self.backend.no_grad(), self.running():
             ids = self.search({name: self.tensor(array) for name, array in arrays.items()}, config)
-        # Beam search may fill a finished row with the end token.
-        is_end = np.isin(ids, config.end_tokens) & (np.arange(ids.shape[1]) > 0)
-        return np.where(is_end.cumsum(1) > is_end, config.pad_token_id or 0, ids).astype(np.int64)
+        return padded_after_the_end(ids, config)
 
     def save_pretrained(self, save_directory: str | Path) -> None:
         folder = Path(save_directory)
@@ -230,6 +229,12 @@ class NativeModel(ABC):
                 if extra := min(width, positions or width) - length:
                     arrays[name] = np.pad(arrays[name], [(0, 0), (0, extra)], constant_values=fills.get(name) or 0)
         return arrays
+
+
+def padded_after_the_end(ids: np.ndarray, config: GenerationConfig) -> np.ndarray:
+    """A library's beam search may fill a finished row with the end token."""
+    is_end = np.isin(ids, config.end_tokens) & (np.arange(ids.shape[1]) > 0)
+    return np.where(is_end.cumsum(1) > is_end, config.pad_token_id or 0, ids).astype(np.int64)
 
 
 def is_formula(layer: Any) -> bool:

@@ -1,0 +1,158 @@
+"""How a model without an encoder scores and writes summaries. To the trainer, its source is the prompt."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from seqport import generation, upstream
+from seqport.backends import IGNORED_LABEL, Tensor, on_host
+from seqport.backends.base import State
+from seqport.collators.seq2seq import padded
+from seqport.files import write_json
+from seqport.generation import continuing
+from seqport.generation.config import FILE, GenerationConfig, settings_of
+from seqport.models.builtin import BuiltinModel, notice_once
+from seqport.models.decoding import PreparedWeights
+from seqport.models.device_decoding import ALIGNMENT
+from seqport.models.dropout import Dropout
+from seqport.models.layers import RotaryStack
+from seqport.models.layout import Layout
+from seqport.models.module import Seq2SeqOutput
+from seqport.models.prompts import Continuing, DeviceContinuing, Prompts
+from seqport.models.protocol import Batch
+from seqport.models.sources import Sources, prompts_and_targets, prompts_of
+
+
+class DecoderOnly(BuiltinModel):
+    """Calling it and `generate` are as in transformers: a row holds the prompt and what follows.
+
+    `loss`, `target_logits` and `generate_summaries` are the trainer's: the ids are the prompt, the labels the summary.
+    """
+
+    decoder: RotaryStack
+
+    def __call__(
+        self,
+        input_ids: Any,
+        attention_mask: Any = None,
+        labels: Any = None,
+        *,
+        dropout: Dropout | None = None,
+        **lacking: Any,
+    ) -> Seq2SeqOutput:
+        """Logits for every position. Each is scored against the next label."""
+        upstream.FORWARD.check(lacking, ("attention_mask", "labels"))
+        ids = on_host(input_ids)
+        real = np.ones(ids.shape, bool) if attention_mask is None else on_host(attention_mask) != 0
+        run = self._run(Sources.of(ids, real, 0, 0).rows, (), dropout or self._next_dropout())
+        places = np.array(run.layout.starts)[:, None] + np.maximum(real.cumsum(1) - 1, 0)
+        logits = self.head(self.backend.take(run.output, places.ravel()), run)
+        loss = None
+        if labels is not None:
+            following = np.pad(on_host(labels)[:, 1:], [(0, 0), (0, 1)], constant_values=IGNORED_LABEL)
+            self._check_ids([counted := following[following != IGNORED_LABEL]])
+            loss = self.backend.cross_entropy(logits, following.ravel()) / max(1.0, float(counted.size))
+        return Seq2SeqOutput(self.backend.reshape(logits, (*ids.shape, -1)), loss)
+
+    def target_logits(self, batch: Batch, dropout: Dropout | None = None) -> tuple[Tensor, np.ndarray]:
+        labels, lengths = self._targets(batch)
+        rows = prompts_and_targets(batch, lengths, self.generation_config)
+        sizes = [list(map(len, row)) for row in rows]
+        run = self._run(list(map(np.concatenate, rows)), sizes, dropout)
+        # The head sees only the tokens that have a label next. For a summary's first, that is the prompt's last.
+        places = [
+            start + np.r_[row[0] - 1, first:last]
+            for start, row in zip(run.layout.starts, sizes, strict=True)
+            for first, last in itertools.pairwise(np.cumsum(row))
+        ]
+        layout = Layout(lengths.tolist(), self.backend.shapes)
+        hidden = self.backend.take(run.output, layout.pack(places, fill=0))
+        return self.head(hidden, run), layout.pack(list(labels), fill=IGNORED_LABEL)
+
+    def generate(
+        self, input_ids: Any = None, attention_mask: Any = None, *, generation_config: Any = None, **settings: Any
+    ) -> Any:
+        """Each prompt as it was given, and then its continuation. A `max_length` that is passed counts both."""
+        input_ids = settings.pop("inputs", input_ids)
+        rows = prompts_of(input_ids, attention_mask, self.generation_config)
+        given = [on_host(row) for row in input_ids]
+        width = max(map(len, given))
+        chosen = settings_of(generation_config or GenerationConfig()) | settings
+        chosen = continuing.without_prompt(chosen, width)
+        found = self.generate_summaries(rows, [np.ones(len(row)) for row in rows], **chosen)
+        new = getattr(found, "sequences", found)[:, 1:]
+        pad = chosen.get("pad_token_id", self.generation_config.pad_token_id) or 0
+        prompts = padded([row[::-1] for row in given], width, pad)[:, ::-1]
+        whole = np.hstack([prompts.repeat(len(new) // len(rows), 0), new])
+        return replace(found, sequences=whole) if isinstance(found, generation.Generated) else whole
+
+    def generate_summaries(
+        self,
+        input_ids: Any,
+        attention_mask: Any = None,
+        *,
+        generation_config: Any = None,
+        seed: int | None = None,
+        prepared: PreparedWeights | None = None,
+        **settings: Any,
+    ) -> Any:
+        """As an encoder's decoder would give them: a start token in place of the prompt, and then the summary."""
+        settings.pop("token_type_ids", None)
+        settings.pop("forced_bos_token_id", None)  # in transformers it acts only where there is no prompt
+        config = self.generation_config.updated(**settings_of(generation_config or GenerationConfig()))
+        config = config.updated(**settings, forced_bos_token_id=None).after_prompt(1)
+        config.validate_for(self.config.vocab_size)
+        rows = prompts_of(input_ids, attention_mask, config)
+        self._check_ids(rows)
+        self._check_length(max(map(len, rows)) + config.longest - 1)
+        with self.backend.no_grad():
+            starter = _Starter(self, prepared or self.prepare_weights(), rows)
+            generated = generation.generate(starter, rows, np.array([row[-1:] for row in rows]), config, seed)
+        generated.sequences[:, 0] = config.start_token
+        return generated if config.return_dict_in_generate else generated.sequences
+
+    def save_generation_config(self, folder: Path) -> None:
+        write_json(folder / FILE, continuing.as_saved(self.generation_config))
+
+    def _completed(self, config: GenerationConfig) -> GenerationConfig:
+        return continuing.with_token_ids(config)
+
+    def _run(self, rows: Sequence[np.ndarray], sizes: Sequence[Sequence[int]], dropout: Dropout | None) -> Prompts:
+        self._check_ids(rows)
+        self._check_length(max(row[0] + max(row[1:]) for row in sizes) if sizes else max(map(len, rows)))
+        recompute = self._recompute and dropout is not None
+        return Prompts(self.backend, self.decoder, rows, None, dropout, recompute, sizes).forward()
+
+    def _check_length(self, length: int) -> None:
+        if length > (positions := self.config.max_position_embeddings):
+            notice_once(
+                f"A prompt and its summary may pass the {positions:,} positions that the model was trained for. "
+                "Lower `max_source_length`."
+            )
+
+
+@dataclass
+class _Starter:
+    model: DecoderOnly
+    prepared: PreparedWeights
+    rows: Sequence[np.ndarray]
+
+    def __post_init__(self) -> None:
+        self.backend = self.model.backend
+
+    def on_host(self, beams: int, steps: int) -> Continuing:
+        return Continuing(self.model.decoder, self.model.head, self.prepared, self._read(), beams, steps)
+
+    def on_device(self, beams: int, steps: int) -> tuple[DeviceContinuing, State]:
+        prompts, model = self._read(), self.model
+        before = -(-prompts.layout.blocks[0].width // (beams * ALIGNMENT)) * ALIGNMENT
+        shape = (len(self.rows), beams, steps)
+        decoding = DeviceContinuing(self.backend, model.decoder, model.head, self.prepared, shape, before)
+        return decoding, decoding.start_after(prompts)
+
+    def _read(self) -> Prompts:
+        return Prompts(self.backend, self.model.decoder, self.rows, cache={}).forward()

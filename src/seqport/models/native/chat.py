@@ -1,0 +1,160 @@
+"""A transformers model without an encoder, which may see images. Its rows are a built-in decoder-only model's."""
+
+import functools
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+
+from seqport import hub
+from seqport.backends import IGNORED_LABEL, Backend, Tensor, on_host
+from seqport.collators.seq2seq import padded
+from seqport.files import write_json
+from seqport.generation import continuing
+from seqport.generation.config import FILE, SETTINGS, GenerationConfig, settings_of
+from seqport.models.dropout import Dropout
+from seqport.models.families import sees_images
+from seqport.models.layers import Linear
+from seqport.models.native.transformers import TransformersModel
+from seqport.models.native.vision import Sight
+from seqport.models.native.wrapper import padded_after_the_end
+from seqport.models.protocol import Batch
+from seqport.models.sources import label_lengths, prompts_and_targets, prompts_of
+
+
+class ChatModel(TransformersModel):
+    has_encoder = False
+    max_positions = None
+
+    def __init__(self, wrapped: Any, backend: Backend) -> None:
+        super().__init__(wrapped, backend)
+        self.generation_config = self.generation_config.updated(decoder_start_token_id=None)
+        self.generation_config = continuing.with_token_ids(self.generation_config)
+        self.hub_options: Mapping[str, Any] = {}
+        self._sight = Sight(self.config, lambda: hub.model_folder(self.name_or_path, weights=False, **self.hub_options))
+
+    @classmethod
+    def load(cls, name_or_path: str, backend: Backend, *arguments: Any, **options: Any) -> Any:
+        model: Any = super().load(name_or_path, backend, *arguments, **options)
+        model.hub_options = {name: value for name, value in options.items() if name in hub.OPTIONS}
+        return model
+
+    @classmethod
+    def auto_class(cls, config: Mapping[str, Any]) -> Any:
+        return transformers.AutoModelForImageTextToText if sees_images(config) else transformers.AutoModelForCausalLM
+
+    def target_logits(self, batch: Batch, dropout: Dropout | None = None) -> tuple[Tensor, np.ndarray]:
+        labels = on_host(batch["labels"])
+        lengths = label_lengths(labels)
+        sources = prompts_and_targets(batch, lengths, self.generation_config)
+        rows = [np.append(prompt, target) for prompt, *targets in sources for target in targets]
+        images = [own for own in _images_of(batch, len(sources)) for _ in sources[0][1:]]
+        self._set_mode(training=dropout is not None)
+        found: dict[int, Any] = {}
+        for places, inputs in self._batches(rows, images, pads_left=False):
+            ends = inputs["attention_mask"].sum(1) - inputs["input_ids"].shape[1]  # counted from the right
+            firsts = ends - lengths[places]
+            kept = {"logits_to_keep": int(-firsts.min())} if "logits_to_keep" in self._inputs else {}
+            with self.running():
+                logits = self.logits(self._tensors(inputs) | kept)
+            found |= {n: x[a : b or None] for n, x, a, b in zip(places, logits, firsts, ends, strict=True)}
+        counted = np.arange(labels.shape[1]) < lengths[:, None]
+        return torch.cat([found[n] for n in range(len(rows))]), np.where(counted, labels, IGNORED_LABEL)[counted]
+
+    def generate(self, *arguments: Any, **options: Any) -> Any:
+        return self.wrapped.generate(*arguments, **options)
+
+    def generate_summaries(
+        self, input_ids: Any, attention_mask: Any = None, *, seed: int | None = None, **settings: Any
+    ) -> np.ndarray:
+        """A start token in place of the prompt, and then the summary."""
+        images = _images_of({"images": settings.pop("images", None)}, len(input_ids))
+        chosen = settings.pop("generation_config", None) or GenerationConfig()
+        config = self.generation_config.updated(**settings_of(chosen)).updated(**settings)
+        search = config.in_full() | {"max_length": None, "max_new_tokens": config.longest - 1}
+        search |= {"min_length": None, "min_new_tokens": max(0, config.shortest - 1)}
+        search |= {"return_dict_in_generate": False, "output_scores": False}
+        self._set_mode(training=False)
+        found: dict[int, Any] = {}
+        for places, inputs in self._batches(prompts_of(input_ids, attention_mask, config), images, pads_left=True):
+            if config.do_sample and seed is not None:
+                self.backend.seed(seed % 2**31)
+            with self.backend.no_grad(), self.running():
+                new = on_host(self.wrapped.generate(**self._tensors(inputs), **search))[:, len(inputs["input_ids"].T) :]
+            found.update(zip(places, np.split(new, len(places)), strict=True))
+        rows = [np.append(config.start_token, row) for n in range(len(found)) for row in found[n]]
+        return padded_after_the_end(padded(rows, max(map(len, rows)), config.pad_token_id or 0), config)
+
+    def save_weights(self, folder: Path) -> dict[str, Any]:
+        others = {name: x for name, x in super().save_weights(folder).items() if name not in SETTINGS}
+        if sees_images(self.config.to_dict()):
+            self._sight.processor.save_pretrained(str(folder))
+        return others | continuing.as_saved(self.generation_config)
+
+    # What adapters need of their base
+
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        return dict(self.wrapped.named_parameters())
+
+    @functools.cached_property
+    def linears(self) -> dict[str, Linear]:
+        """Those of the language model, so an adapter leaves a vision tower as it is."""
+        inside = set(self.wrapped.get_decoder().modules()) - {self.wrapped.get_output_embeddings()}
+        linears = {}
+        for name, layer in self.wrapped.named_modules():
+            if isinstance(layer, torch.nn.Linear) and layer in inside and not _is_of_sight(name):
+                linears[name] = Linear(name, layer.weight, layer.bias)
+                layer.register_forward_hook(functools.partial(_adapted, linears[name]))
+        return linears
+
+    def save_generation_config(self, folder: Path) -> None:
+        write_json(folder / FILE, continuing.as_saved(self.generation_config))
+
+    def _batches(
+        self, rows: Sequence[np.ndarray], images: Sequence[Sequence[str]], pads_left: bool
+    ) -> Iterator[tuple[list[int], dict[str, np.ndarray]]]:
+        """Processors pad images in ways that can change a result, so a row that has any runs alone."""
+        if plain := [n for n, own in enumerate(images) if not len(own)]:
+            way, width = -1 if pads_left else 1, max(len(rows[n]) for n in plain)
+            ids = padded([rows[n][::way] for n in plain], width, self.generation_config.pad_token_id or 0)
+            mask = padded([np.ones(len(rows[n])) for n in plain], width, 0)
+            yield plain, {"input_ids": ids[:, ::way], "attention_mask": mask[:, ::way]}
+        for n in itertools.filterfalse(plain.__contains__, range(len(rows))):
+            yield [n], self._sight.inputs(rows[n], images[n])
+
+    def _tensors(self, inputs: Mapping[str, np.ndarray]) -> dict[str, Any]:
+        return {name: self.tensor(array) for name, array in inputs.items()}
+
+
+class _Dropping:
+    """As much of a `Context` as an adapter uses."""
+
+    def __init__(self, training: bool) -> None:
+        self._training = training
+
+    def drop(self, x: Tensor, rate: float, site: str, part: str = "") -> Tensor:
+        return torch.nn.functional.dropout(x, rate) if self._training and rate else x
+
+
+def _adapted(linear: Linear, layer: Any, inputs: tuple[Tensor, ...], y: Tensor) -> Tensor:
+    if linear.adapter is None:
+        return y
+    context: Any = _Dropping(layer.training)
+    return linear.adapter(inputs[0].flatten(0, -2), y.flatten(0, -2), context).reshape(y.shape)
+
+
+def _is_of_sight(name: str) -> bool:
+    """Some releases of transformers give the whole model as its decoder."""
+    return any(part in name for part in ("vision", "visual", "connector", "multi_modal"))
+
+
+def _images_of(batch: Batch, rows: int) -> Sequence[Sequence[str]]:
+    return [()] * rows if batch.get("images") is None else batch["images"]
+
+
+MODEL = ChatModel
