@@ -52,9 +52,8 @@ TRAINING_ARGUMENTS = Lacking(
         hub_always_push project ray_scope mp_parameters
     """,
     refused={
-        "deepspeed fsdp fsdp_config fsdp_transformer_layer_cls_to_wrap accelerator_config parallelism_config": (
-            "It belongs to one framework, and every rank holds the whole model. "
-            "To save memory, use `gradient_checkpointing`, `optim='adafactor'` or an adapter."
+        "deepspeed fsdp_config fsdp_transformer_layer_cls_to_wrap accelerator_config parallelism_config": (
+            "It belongs to one framework. To split a model over the ranks, pass `fsdp='full_shard'` alone."
         ),
         "torchdynamo jit_mode_eval use_liger_kernel": (
             "Leave it out. For speed on an accelerator, use `bf16` and `torch_compile`."

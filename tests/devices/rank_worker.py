@@ -6,9 +6,21 @@ import signal
 import sys
 from pathlib import Path
 
-from seqport import TrainerCallback, UsageError, get_backend
+import numpy as np
+
+from seqport import (
+    AutoModelForCausalLM,
+    DataCollatorForSeq2Seq,
+    Seq2SeqTrainer,
+    Seq2SeqTrainingArguments,
+    TrainerCallback,
+    UsageError,
+    add_adapter,
+    get_backend,
+)
 from seqport.backends import ranks
 from seqport.data import Example, TokenizedDataset
+from tests import reference
 from tests.devices import tiny
 from tests.objectives import runs as objectives
 from tests.rows import random_rows
@@ -17,6 +29,9 @@ from tests.rows import random_rows
 ROWS = random_rows(9)
 STEPS = 6
 BUCKET_SIZE = 20_000
+QWEN = {"model_type": "qwen3", "vocab_size": 47, "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2}
+QWEN |= {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 16, "initializer_range": 0.2}
+QWEN |= {"pad_token_id": 0, "eos_token_id": 1, "attention_dropout": 0.1, "tie_word_embeddings": True}
 
 
 class AtStep(TrainerCallback):
@@ -35,6 +50,46 @@ def trainer_for(backend, folder, *callbacks, dropout=0.0, **settings):
     return tiny.trainer(model, folder, ROWS, callbacks, **defaults | settings)
 
 
+def sharded_results(backend, folder, fsdp):
+    """Each family, adapters, clipping, recomputation and evaluation within training."""
+    models = {family: tiny.model(backend, family, dropout=0.1) for family in tiny.FAMILIES}
+    models["qwen3"] = AutoModelForCausalLM.from_config(QWEN, backend=backend)
+    models["adapter"] = add_adapter(tiny.model(backend, dropout=0.1), "dora", dropout=0.1)
+    models["windows"] = tiny.model(backend, "bart")
+    models["windows"].config.task_specific_params = {"summarization": {"long_documents": "windows", "window_length": 8}}
+    usual = {"per_device_train_batch_size": 1, "gradient_accumulation_steps": 4 // backend.world_size, "fsdp": fsdp}
+    usual |= {"max_steps": 4, "max_grad_norm": 0.5, "weight_decay": 0.1, "full_determinism": True}
+    special = {"pegasus": {"gradient_checkpointing": True}, "t5": {"load_best_model_at_end": True, "save_steps": 2}}
+    special["t5"] |= {"eval_strategy": "steps", "eval_steps": 2, "save_strategy": "steps"}
+    special["bart"] = {} if backend.name == "torch" else {"optim": "adafactor"}
+    if backend.name == "torch":
+        models["transformers"] = reference.build("t5")
+        special["transformers"] = {"gradient_checkpointing": True}
+    results = {}
+    for name, model in models.items():
+        args = Seq2SeqTrainingArguments(folder / name, **tiny.SETTINGS | usual | special.get(name, {}))
+        trainer = Seq2SeqTrainer(model, args, DataCollatorForSeq2Seq(model=model), ROWS, ROWS[:3])
+        trainer.train()
+        figures = [
+            x for figure in ("loss", "grad_norm", "eval_loss", "eval_gen_len") for x in tiny.logged(trainer, figure)
+        ]
+        results[name] = [figures, trainer.predict(ROWS[:3]).predictions.tolist()]
+        results["state"] = (
+            sum(int(np.prod(x.shape)) for x in trainer.optimizer.state.values()) if name == "t5" else results["state"]
+        )
+    return results
+
+
+def of_objectives(backend, folder, **settings):
+    results = {}
+    for name in objectives.SETTINGS:
+        size = {"per_device_train_batch_size": 4 // backend.world_size}
+        trainer = objectives.trainer_for(name, tiny.model(backend, dropout=0.1), folder / name, **size, **settings)
+        trainer.train()
+        results[name] = objectives.history(trainer)
+    return results
+
+
 def comparable_results(backend, folder):
     """What must not depend on the number of ranks."""
     plain = trainer_for(backend, folder / "plain")
@@ -47,11 +102,8 @@ def comparable_results(backend, folder):
     for count in (5, 1):
         output = plain.predict(ROWS[:count], num_beams=2, no_repeat_ngram_size=2)
         results[f"{count} rows"] = [output.predictions.tolist(), output.label_ids.tolist(), output.metrics["test_loss"]]
-    for name in objectives.SETTINGS:
-        size = {"per_device_train_batch_size": 4 // backend.world_size}
-        trainer = objectives.trainer_for(name, tiny.model(backend, dropout=0.1), folder / name, **size)
-        trainer.train()
-        results[name] = objectives.history(trainer)
+    results |= of_objectives(backend, folder)
+    results["sharded"] = sharded_results(backend, folder / "sharded", "full_shard" if backend.world_size > 1 else None)
     return results | {way: on_long_documents(backend, folder / way, way) for way in ("windows", "parts")}
 
 
@@ -66,14 +118,16 @@ def on_long_documents(backend, folder, way):
     return [tiny.logged(trainer), summaries, [list(map(list, parts)) for parts in rows.parts]]
 
 
-def interrupted(backend, folder):
+def interrupted(backend, folder, **settings):
     """Only the second rank hears of either request."""
 
     def on_second_rank(step, action):
         return AtStep(step if backend.rank == 1 else None, action)
 
     save_now = on_second_rank(2, (folder / "save_now").touch)
-    trainer = trainer_for(backend, folder, save_now, on_second_rank(4, lambda: os.kill(os.getpid(), signal.SIGTERM)))
+    trainer = trainer_for(
+        backend, folder, save_now, on_second_rank(4, lambda: os.kill(os.getpid(), signal.SIGTERM)), **settings
+    )
     try:
         trainer.train()
     except SystemExit as stop:
@@ -81,13 +135,19 @@ def interrupted(backend, folder):
 
 
 def messages_of_an_update(backend, folder):
-    """The sizes of the large ones, in an update of two micro-batches."""
-    sizes, all_reduce = [], backend.ranks.all_reduce
-    backend.ranks.all_reduce = lambda x: sizes.append(int(x.shape[0])) or all_reduce(x)
+    """The sizes of the large ones in an update of two micro-batches, and how many left during a backward pass."""
+    sizes, early, packed = [], [], backend.ranks.packed
+
+    def watched(tensors):
+        early.append(backend.name == "torch" and sys.modules["torch"]._C._current_graph_task_id() >= 0)
+        sizes.append(int((message := packed(tensors)).shape[0]))
+        return message
+
+    backend.ranks.packed = watched
     settings = {"per_device_train_batch_size": 1, "gradient_accumulation_steps": 2, "max_steps": 2}
-    trainer_for(backend, folder, AtStep(1, sizes.clear), **settings).train()
-    backend.ranks.all_reduce = all_reduce
-    return [size for size in sizes if size > 10]
+    trainer_for(backend, folder, AtStep(1, sizes.clear), AtStep(1, early.clear), **settings).train()
+    backend.ranks.packed = packed
+    return [size for size in sizes if size > 10], sum(early)
 
 
 def error_of(action):
@@ -95,6 +155,13 @@ def error_of(action):
         action()
     except UsageError as error:
         return str(error)
+
+
+def differing(backend, folder):
+    settings, data, weights = (trainer_for(backend, folder, seed=42 + backend.rank * (n == 0)) for n in range(3))
+    data.train_dataset = ROWS[backend.rank :]
+    weights.model.name_or_path = "a pretrained model"
+    return [error_of(trainer.train) for trainer in (settings, data, weights)]
 
 
 def watch_writes(folder):
@@ -122,7 +189,12 @@ def main(device, folder):
     resumed.save_model()
     results["resumed"] = tiny.logged(resumed)
     results["written"] = list(written)
-    results["apart"] = error_of(trainer_for(backend, folder / ("seen by one" if backend.rank == 0 else "empty")).train)
+    apart = trainer_for(backend, folder / ("seen by one" if backend.rank == 0 else "empty"), fsdp="full_shard")
+    apart.train()
+    results["apart"] = tiny.logged(apart)
+    results["sharded objectives"] = of_objectives(backend, folder / "sharded", fsdp="full_shard")
+    results["sharded and interrupted"] = interrupted(backend, folder / "sharded and interrupted", fsdp="full_shard")
+    results["differing"] = differing(backend, folder / "differing")
     results |= {"backend": backend.name, "text": backend.ranks.first_text(f"摘要 {backend.rank}"), "pid": os.getpid()}
     (folder / f"rank-{backend.rank}.json").write_text(json.dumps(results), encoding="utf-8")
 

@@ -19,6 +19,8 @@ _BART = {"max_position_embeddings": 64, "init_std": 0.2, "forced_eos_token_id": 
 for side in ("encoder", "decoder"):
     _BART |= {f"{side}_layers": 2, f"{side}_attention_heads": 2, f"{side}_ffn_dim": 48}
 FAMILIES = {"t5": _T5, "bart": _BART, "pegasus": _BART}
+SETTINGS = {"learning_rate": 3e-3, "logging_steps": 1, "save_strategy": "no", "disable_tqdm": True}
+SETTINGS |= {"per_device_train_batch_size": 4, "per_device_eval_batch_size": 2, "generation_max_length": 8}
 
 
 def model(backend, family="t5", dropout=0.0, **options):
@@ -28,9 +30,7 @@ def model(backend, family="t5", dropout=0.0, **options):
 
 
 def trainer(model, folder, rows, callbacks=(), **settings):
-    defaults = {"learning_rate": 3e-3, "logging_steps": 1, "save_strategy": "no", "disable_tqdm": True}
-    defaults |= {"per_device_train_batch_size": 4, "per_device_eval_batch_size": 2, "generation_max_length": 8}
-    args = Seq2SeqTrainingArguments(output_dir=folder, **defaults | settings)
+    args = Seq2SeqTrainingArguments(output_dir=folder, **SETTINGS | settings)
     return Seq2SeqTrainer(model, args, DataCollatorForSeq2Seq(model=model), rows, callbacks=callbacks)
 
 

@@ -7,9 +7,11 @@ import signal
 from types import SimpleNamespace
 
 import pytest
+from safetensors.numpy import load_file
 
+from tests import reference
 from tests.devices import rank_worker, tiny
-from tests.devices.launching import launch_two_ranks
+from tests.devices.launching import launch_ranks
 from tests.devices.rank_worker import STEPS, AtStep, trainer_for
 
 
@@ -32,7 +34,7 @@ def job(backend, two_places, tmp_path_factory):
         trainer_for(backend, folder / "begun alone", stop).train()
     shutil.copytree(folder / "begun alone", folder / "seen by one")
 
-    status, output = launch_two_ranks(backend, folder, rank_worker.__file__, backend.device, folder)
+    status, output = launch_ranks(backend, folder, rank_worker.__file__, backend.device, folder)
     reports = [folder / f"rank-{rank}.json" for rank in (0, 1)]
     assert all(report.exists() for report in reports), output
     return SimpleNamespace(folder=folder, status=status, ranks=[json.loads(report.read_bytes()) for report in reports])
@@ -71,7 +73,8 @@ def test_each_objective_gives_the_figures_of_one_rank(job, alone, objective):
 
 
 def test_gradients_travel_in_a_few_buckets_once_an_update(job, backend):
-    messages = job.ranks[0]["messages"]
+    messages, during_the_backward_pass = job.ranks[0]["messages"]
+    assert during_the_backward_pass == (3 if backend.name == "torch" else 0)
     assert sum(messages) == sum(weight.size for weight in tiny.model(backend).state_dict().values())
     assert max(messages) <= rank_worker.BUCKET_SIZE
     assert len(messages) == 3
@@ -89,9 +92,10 @@ def test_a_signal_and_save_now_reach_all_ranks_at_the_same_step(job):
     assert saved in (["checkpoint-2", "checkpoint-4"], ["checkpoint-3", "checkpoint-4"])
 
 
-def test_one_process_resumes_the_run_of_two(job, alone, backend, tmp_path):
+@pytest.mark.parametrize("run", ["interrupted", "sharded and interrupted"])
+def test_one_process_resumes_the_run_of_two(job, alone, backend, tmp_path, run):
     steps = []
-    folder = shutil.copytree(job.folder / "interrupted", tmp_path / "run")
+    folder = shutil.copytree(job.folder / run, tmp_path / "run")
     trainer = trainer_for(backend, folder, *(AtStep(n, lambda n=n: steps.append(n)) for n in range(STEPS + 1)))
     trainer.train()
     assert steps == [5, 6]
@@ -103,8 +107,36 @@ def test_two_processes_resume_the_run_of_one(job, alone):
     assert job.ranks[1]["resumed"] == pytest.approx(alone["plain"][:STEPS], rel=1e-4)
 
 
-def test_ranks_that_see_different_checkpoints_stop_and_say_so(job):
-    assert all("shared" in rank["apart"] for rank in job.ranks)
+def test_sharded_ranks_resume_from_a_checkpoint_that_only_the_first_can_see(job, alone):
+    assert job.ranks[1]["apart"][:2] == job.ranks[1]["resumed"][:2]
+    assert job.ranks[1]["apart"] == pytest.approx(alone["plain"][:STEPS], rel=1e-4)
+    assert not (job.folder / "empty").exists()
+
+
+def test_ranks_that_differ_stop_and_say_in_what(job):
+    for rank in job.ranks:
+        for message, cause in zip(rank["differing"], ("`seed`", "data", "model's weights"), strict=True):
+            assert message.startswith(f"Rank 1 differs from rank 0 in its {cause}")
+
+
+def test_sharding_gives_the_figures_and_the_summaries_of_one_process(job, alone):
+    expected = dict(alone["sharded"])
+    whole_state = expected.pop("state")
+    for rank in job.ranks:
+        assert rank["sharded"]["state"] == pytest.approx(whole_state / 2, rel=0.05)
+        for name, (figures, summaries) in expected.items():
+            assert rank["sharded"][name] == [pytest.approx(figures, rel=1e-4), summaries], name
+        for name, figures in rank["sharded objectives"].items():
+            assert figures == pytest.approx(alone[name], rel=1e-3, abs=1e-4), name
+
+
+def test_a_sharded_checkpoint_is_an_ordinary_one(job):
+    ordinary, sharded = (job.folder / name / "checkpoint-4" for name in ("interrupted", "sharded and interrupted"))
+    assert {path.name for path in sharded.iterdir()} == {path.name for path in ordinary.iterdir()}
+    for name in ("model.safetensors", "optimizer.safetensors"):
+        found, expected = load_file(sharded / name), load_file(ordinary / name)
+        assert found.keys() == expected.keys()
+        assert reference.relative_error(found, expected) < 1e-4
 
 
 def test_ranks_can_agree_on_a_text(job):
@@ -128,7 +160,7 @@ def test_the_script_under_its_launcher_ends_well_with_the_results_of_one_process
     ]
     tiny.run_script(*flags, f"--backend={backend.name}", f"--output_dir={tmp_path / 'one'}")
     halves = ["--per_device_train_batch_size=4", "--per_device_eval_batch_size=2", f"--output_dir={tmp_path / 'two'}"]
-    status, output = launch_two_ranks(backend, tmp_path, tiny.SCRIPT, *flags, *halves, "--static_shapes")
+    status, output = launch_ranks(backend, tmp_path, tiny.SCRIPT, *flags, *halves, "--static_shapes")
     assert status == 0, output
     losses, predictions = tiny.script_results(tmp_path / "one")
     assert tiny.script_results(tmp_path / "two") == (pytest.approx(losses, abs=1e-4), predictions)
@@ -146,5 +178,5 @@ def test_a_rank_waits_for_one_that_is_busy_for_long(backend, two_places, tmp_pat
         "assert backend.ranks.total([backend.rank + 1]) == [3]\n",
         encoding="utf-8",
     )
-    status, output = launch_two_ranks(backend, tmp_path, script)
+    status, output = launch_ranks(backend, tmp_path, script)
     assert status == 0, output

@@ -24,7 +24,7 @@ _TUNED_SETTINGS = ("task_specific_params", "max_position_embeddings", "vocab_siz
 _FORWARDED = (  # the members that an adapted model leaves to its base
     *("config", "name_or_path", "max_positions", "loss", "target_logits", "generate", "prepare_weights"),
     *("gradient_checkpointing_enable", "resize_position_embeddings", "window_length", "encoding_once"),
-    *("generate_summaries", "library"),
+    *("generate_summaries", "library", "named_layers"),
 )
 
 

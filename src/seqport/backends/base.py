@@ -7,6 +7,7 @@ are overridden where the framework differs or has a better kernel.
 """
 
 import functools
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -17,8 +18,11 @@ import numpy as np
 
 from seqport.backends.environment import Hardware
 from seqport.backends.ranks import Ranks
+from seqport.backends.replicas import Replicas, SplitOptimizer
 from seqport.backends.shapes import RowByRow, ShapePolicy, StaticShapes
 from seqport.errors import UsageError
+
+logger = logging.getLogger(__name__)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Tensor: TypeAlias = Any
@@ -61,6 +65,7 @@ class Backend(ABC):
     out_of_memory_signs: ClassVar[tuple[str, ...]] = ("out of memory",)  # in the framework's errors, in lower case
     portable_kernels = True  # false where seqport's own CPU kernels stand in for the framework's operators
     cpu_shapes = RowByRow()
+    _layer_runner: Callable[..., Any] | None = None
 
     def __init__(self, device: str, static_shapes: bool, hardware: Hardware) -> None:
         self.device = device
@@ -392,6 +397,30 @@ class Backend(ABC):
             yield
         finally:
             self.compute_dtype = outer
+
+    def replicas(self, parameters: Mapping[str, Tensor], may_repeat: bool) -> Replicas:
+        """`may_repeat` says that a rank may have to run an update's passes again, alone."""
+        return Replicas(self, parameters)
+
+    def sharded(
+        self, parameters: Mapping[str, Tensor], everything: Mapping[str, Tensor], layers: Sequence[str]
+    ) -> Replicas:
+        """As much split over the ranks as the framework allows. `everything` has the frozen tensors too."""
+        # MindSpore's and Paddle's own sharding takes their Cells or Layers with their optimizers, and ours are neither.
+        logger.info("On %s, `fsdp` splits the optimizer's state. Each rank keeps all weights and gradients.", self.name)
+        return SplitOptimizer(self, parameters)
+
+    def in_layer(self, name: str, layer: Callable[[Tensor], Any], x: Tensor) -> Any:
+        """`layer(x)`, which alone uses the parameters under this name."""
+        return layer(x) if self._layer_runner is None else self._layer_runner(name, layer, x)
+
+    @contextmanager
+    def layers_run_by(self, runner: Callable[..., Any]) -> Iterator[None]:
+        self._layer_runner = runner
+        try:
+            yield
+        finally:
+            self._layer_runner = None
 
     def weights_fixed(self) -> AbstractContextManager[Any]:
         """No parameter changes inside the block, so its passes may share their casts."""

@@ -50,22 +50,43 @@ class Ranks:
         with self.together():
             return action(*arguments) if self.is_first else None
 
+    def ask_first(self, action: Callable[..., Any], *arguments: Any) -> Any:
+        """What the action gives on the first rank, on every rank. It must fit JSON."""
+        found = self.on_first(action, *arguments)
+        return found if self.size == 1 else json.loads(self.first_bytes(json.dumps(found).encode()))
+
     @contextmanager
     def together(self) -> Iterator[None]:
         """Wait for all ranks at the end of the block, and stop them all if one of them met a UsageError in it."""
         try:
             yield
-        except UsageError:
+        except UsageError as error:
             self.total([1])
+            self.gather(str(error))
             raise
         if self.total([0])[0]:
-            raise UsageError("Another rank stopped with an error. See its message.")
+            rank, message = next((rank, message) for rank, message in enumerate(self.gather(None)) if message)
+            raise UsageError(f"Rank {rank} stopped: {message}")
 
     def total(self, values: Sequence[float] | np.ndarray) -> np.ndarray:
         """Each value summed over the ranks. Whole numbers are exact up to 2**24."""
         if self.size == 1:
             return np.asarray(values, np.float64)
         return self._on_host(np.array(values, np.float32)).astype(np.float64)
+
+    def sum_of(self, array: np.ndarray) -> np.ndarray:
+        """`total` for a large contiguous float32 array, in place."""
+        flat = array.reshape(-1)
+        for first in range(0, flat.size if self.size > 1 else 0, BUCKET_SIZE):
+            flat[first : first + BUCKET_SIZE] = self._on_host(flat[first : first + BUCKET_SIZE])
+        return array
+
+    def first_bytes(self, content: bytes) -> bytes:
+        """The first rank's, on every rank. A float32 carries two of them."""
+        high, low = self.total(divmod(len(content) * self.is_first, 2**16))
+        size = int(high) * 2**16 + int(low)
+        own = content + b"\0" * (size % 2) if self.is_first else bytes(size + size % 2)
+        return self.sum_of(np.frombuffer(own, "<u2").astype(np.float32)).astype("<u2").tobytes()[:size]
 
     def largest(self, values: Sequence[float]) -> np.ndarray:
         table = np.zeros((self.size, len(values)))
@@ -91,21 +112,21 @@ class Ranks:
             rows[place, : len(row)] = row - fill
         return (self.total(rows).astype(np.int64) if self.size > 1 and rows.size else rows) + fill
 
-    def share_weights(self, parameters: Sequence[Tensor]) -> None:
-        """Give every rank the first one's values. Equal updates keep weights equal only if they start so."""
+    def share_weights(self, parameters: Sequence[Tensor], owner: int = 0) -> None:
+        """Give every rank the owner's values. Equal updates keep weights equal only if they start so."""
         with self._backend.no_grad():
-            for places in self._buckets(parameters):
+            for places in self.buckets(parameters):
                 own = parameters[places]
-                offered = own if self.is_first else [self._backend.new_zeros(x, x.shape) for x in own]
+                offered = own if self.rank == owner else [self._backend.new_zeros(x, x.shape) for x in own]
                 for parameter, value in zip(own, self._summed(offered), strict=True):
                     self._backend.assign(parameter, value)
 
     def sum_gradients(self, gradients: list[Tensor]) -> None:
         """Replace each gradient by its sum over the ranks, in a few large messages."""
-        for places in self._buckets(gradients):
+        for places in self.buckets(gradients):
             gradients[places] = self._summed(gradients[places])
 
-    def _buckets(self, tensors: Sequence[Tensor]) -> Iterator[slice]:
+    def buckets(self, tensors: Sequence[Tensor]) -> Iterator[slice]:
         """The tensors of each message. A process that works alone sends none."""
         sizes = [math.prod(x.shape) for x in tensors] if self.size > 1 else []
         first = 0
@@ -115,7 +136,13 @@ class Ranks:
                 first = end
 
     def _summed(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        return self.unpacked(self.all_reduce(self.packed(tensors)), tensors)
+
+    def packed(self, tensors: Sequence[Tensor]) -> Tensor:
+        return self._backend.concat([self._backend.reshape(x, (-1,)) for x in tensors])
+
+    def unpacked(self, message: Tensor, tensors: Sequence[Tensor]) -> list[Tensor]:
+        """In the shapes of these."""
         backend = self._backend
-        message = self.all_reduce(backend.concat([backend.reshape(x, (-1,)) for x in tensors]))
         parts = backend.split(message, [math.prod(x.shape) for x in tensors])
         return [backend.reshape(part, x.shape) for part, x in zip(parts, tensors, strict=True)]

@@ -3,6 +3,7 @@
 import atexit
 import functools
 import importlib.util
+import logging
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -20,7 +21,10 @@ from torch.utils.checkpoint import checkpoint
 from seqport.backends.base import IGNORED_LABEL, Activation, AdamWStep, Backend, Function, State, Step, Tensor
 from seqport.backends.environment import PATIENCE, Hardware, current_launch
 from seqport.backends.ranks import Ranks
+from seqport.backends.replicas import Replicas
 from seqport.errors import UsageError
+
+logger = logging.getLogger(__name__)
 
 _DEVICE_TYPES = {"cpu": "cpu", "gpu": "cuda", "ascend": "npu"}
 _COLLECTIVES = {"cpu": "gloo", "gpu": "nccl", "ascend": "hccl"}
@@ -258,6 +262,22 @@ class TorchBackend(Backend):
         if self.place.type in ("cuda", "npu"):
             cards = getattr(torch, self.place.type)
             cards.manual_seed(seed)
+
+    def replicas(self, parameters: Mapping[str, Tensor], may_repeat: bool) -> Replicas:
+        if self.ranks.size == 1 or may_repeat:
+            return super().replicas(parameters, may_repeat)
+        from seqport.backends.torch_overlap import Overlapping
+
+        return Overlapping(self, parameters)
+
+    def sharded(
+        self, parameters: Mapping[str, Tensor], everything: Mapping[str, Tensor], layers: Sequence[str]
+    ) -> Replicas:
+        from seqport.backends.torch_sharding import Sharded
+
+        if not layers:
+            logger.info("Ranks may run different passes here, so `fsdp` gathers all weights for each update.")
+        return Sharded(self, parameters, everything, layers)
 
     @contextmanager
     def weights_fixed(self) -> Iterator[None]:

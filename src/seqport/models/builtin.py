@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import re
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -79,6 +80,10 @@ class BuiltinModel(Module):
     @property
     def stacks(self) -> list[Stack]:
         return [self.decoder]
+
+    def named_layers(self) -> list[str]:
+        names = (attention.name for stack in self.stacks for attention in stack.attentions)
+        return list(dict.fromkeys(re.sub(r"(\.\d+)\..*", r"\1", name) for name in names))
 
     @property
     def max_positions(self) -> int | None:

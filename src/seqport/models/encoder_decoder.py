@@ -33,6 +33,9 @@ class EncoderDecoder(BuiltinModel):
     def stacks(self) -> list[Stack]:
         return [self.encoder, self.decoder]
 
+    def named_layers(self) -> list[str]:
+        return [] if self.window_length else super().named_layers()  # a longer source has more passes
+
     @property
     def window_length(self) -> int:
         """The encoder reads a longer source in windows of so many tokens. 0 if it reads every source unbroken."""

@@ -50,6 +50,8 @@ class OptionalMembers:
     encoding_once: Callable[[], AbstractContextManager[Any]] = nullcontext  # around a batch's loss and its summaries
     resize_token_embeddings: Callable[[int], Any] | None = None  # for data with tokens that the tokenizer has gained
     generate_summaries: Callable[..., Any] | None = None  # in place of `generate`, where that returns the prompts too
+    # For `fsdp`: the layers that each pass runs through `backend.in_layer`, once each and in this order.
+    named_layers: Callable[[], list[str]] = list
     window_length: int | None = None  # if it can read in windows, and 0 while it does not. `generate` takes it too
 
     @classmethod

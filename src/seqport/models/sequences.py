@@ -1,5 +1,6 @@
 """A pass over whole sequences, as in training and in encoding."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -75,7 +76,8 @@ class Sequences(Context):
                 self.dropout.reseed(self.backend, site)
             return self.backend.compiled(type(layer).__call__)(layer, x, self)
 
-        return self.backend.recompute(repeatable, x) if self.recompute else repeatable(x)
+        whole = functools.partial(self.backend.recompute, repeatable) if self.recompute else repeatable
+        return self.backend.in_layer(site, whole, x)
 
     def padding_mask(self, block: Block) -> Tensor | None:
         """[rows, 1, 1, keys], or None where there is no padding to hide."""

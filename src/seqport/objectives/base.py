@@ -49,6 +49,7 @@ class Objective(ABC):
 
     metrics: ClassVar[tuple[str, ...]] = ()  # the names in each Loss, which are logged and plotted
     repeats = 1  # updates in a row on the same rows
+    makes_one_pass = False  # that `loss` runs the model once and no other, so `fsdp` can gather a layer at a time
     setup: Setup
 
     @abstractmethod

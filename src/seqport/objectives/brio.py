@@ -1,6 +1,7 @@
 """BRIO (arXiv 2203.16804): rank the starting model's own summaries as a reward ranks them."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -88,9 +89,9 @@ class Brio(Rewarded):
         search = (self.reward, self.num_candidates, self.candidate_diversity, setup.generation_config.to_dict())
         job = [rows.fingerprint, weights, OptionalMembers.of(setup.model).fingerprint, *search]
         journal = Journal(setup.folder.path / CANDIDATES, job)
-        made = {row["row"]: _compact(row) for entry in journal.entries() for row in entry}
-        if len(set(ranks.gather(len(made)))) > 1:
-            raise UsageError(f"The ranks see different copies of {journal.path}. Put it on a disk that they share.")
+        made: dict[int, dict[str, Any]] = {}
+        for kept in iter(functools.partial(ranks.ask_first, next, batches.chunks(journal.entries(), 256), None), None):
+            made |= {row["row"]: _compact(row) for entry in kept for row in entry}
         missing = [n for n in range(len(rows)) if n not in made]
         size = setup.args.per_device_train_batch_size
         rounds = list(batches.chunks(list(batches.chunks(missing, size)), ranks.size))

@@ -19,6 +19,8 @@ from seqport.objectives.rows import MissingColumnError, Reader, Rows
 class WholeSummaries(Objective):
     """Its fields are its settings."""
 
+    makes_one_pass = True
+
     def start(self, setup: Setup) -> None:
         if not hasattr(setup.model, "target_logits"):
             raise UsageError(f"`objective={setup.args.objective!r}` needs a model that has target_logits.")

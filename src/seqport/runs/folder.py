@@ -117,12 +117,11 @@ class RunFolder:
         self._last_step = step
 
     def save_checkpoint(self, fill: Callable[[Path], Any], step: int, limit: int | None, best: str | None) -> None:
-        def save() -> None:
+        """It waits for no other rank, since they may be sending what `fill` writes."""
+        if self.ranks.is_first:
             newest = checkpoints.folder_for(self.path, step)
             checkpoints.write(newest, fill)
             checkpoints.rotate(newest, limit, protected=Path(best or newest))
-
-        self.ranks.on_first(save)
 
     def save_model(self, write: Callable[[Path], None]) -> None:
         with self.held():

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from seqport.data import TokenizedDataset, inspect_data
 from seqport.runs import RunFolder, resuming
+from seqport.runs.mirroring import mirror_model
 from seqport.summarization import console, parsing, stages, sweeps
 from seqport.summarization.job import Job
 from seqport.summarization.notices import Notices
@@ -83,13 +84,17 @@ class _Script:
             self._show_stages(planned)
             return False
         with RunFolder(root, ranks).held():
+            places = ranks.ask_first(lambda: list(map(planned.index, stages.pending(planned))))
+            due = [planned[place] for place in places]
             with ranks.together():
-                due = stages.pending(planned)
+                stages.check_inputs(due)
             # All records go first. After a crash, a stage would else pass for finished though its source had run again.
             ranks.on_first(stages.forget, due)
             for stage in due:
                 logger.info("Stage %d of %d: %s", planned.index(stage) + 1, len(planned), stage.name)
                 if stage.vocabulary is None:
+                    for earlier in stage.ancestors():  # an adapter needs its base too
+                        mirror_model(earlier.folder, ranks)
                     self.run(stage.settings, afterwards=stage.record)
                     gc.collect()  # a model refers to itself, and the next stage needs its memory
                 else:
@@ -97,7 +102,7 @@ class _Script:
         return True
 
     def _show_stages(self, planned: Sequence[stages.Stage]) -> None:
-        due = stages.pending(planned)
+        stages.check_inputs(due := stages.pending(planned))
         for stage in due:
             logger.info("Stage %d of %d: %s", planned.index(stage) + 1, len(planned), stage.name)
             if stage.vocabulary is None and stage.source not in due:
@@ -116,9 +121,9 @@ class _Script:
 
 def _check_folder(settings: Settings, folder: RunFolder) -> None:
     args = settings.training
-    with folder.ranks.together():
-        if args.do_train:
-            folder.check_trainable(resuming.parse_resume(args.resume_from_checkpoint), args.overwrite_output_dir)
+    if args.do_train:
+        resume = resuming.parse_resume(args.resume_from_checkpoint)
+        folder.ranks.on_first(folder.check_trainable, resume, args.overwrite_output_dir)
 
 
 def _set_log_level(settings: Settings) -> None:

@@ -29,7 +29,7 @@ _OF_THE_FIRST_MODEL = ("model_name_or_path", "model_revision", "config_name", "t
 _CHANGE_NO_RESULT = (
     *("recipe", "output_dir", "overwrite_output_dir", "resume_from_checkpoint", "dry_run", "cache_dir", *SECRETS),
     *("backend", "device", "use_cpu", "static_shapes", "portable_kernels", "local_rank", "log_level", "disable_tqdm"),
-    *("score_untuned", "max_untuned_samples", "auto_find_batch_size"),
+    *("score_untuned", "max_untuned_samples", "auto_find_batch_size", "fsdp"),
 )
 
 
@@ -52,6 +52,9 @@ class Stage:
     @property
     def is_finished(self) -> bool:
         return (self.folder / RECORD).is_file() and (not self.writes_model or RunFolder(self.folder).is_finished)
+
+    def ancestors(self) -> list["Stage"]:
+        return [] if self.source is None else [*self.source.ancestors(), self.source]
 
     def changes(self) -> list[str]:
         """The settings that are not what they were when it finished."""
@@ -104,9 +107,12 @@ def pending(stages: Sequence[Stage]) -> list[Stage]:
             logger.warning("%s It is kept; --overwrite_output_dir would run it again.", notice)
         else:
             logger.info("The stage %s is already finished.", stage.name)
-    for stage in due:
-        _check_inputs(stage)
     return due
+
+
+def check_inputs(stages: Sequence[Stage]) -> None:
+    for stage in stages:
+        _check_inputs(stage)
 
 
 def forget(stages: Sequence[Stage]) -> None:

@@ -150,11 +150,15 @@ class Seq2SeqTrainingArguments(ObjectiveArguments, metaclass=_TakesUpstreamArgum
     torch_compile_backend: str | None = flag(None, "Its backend, such as inductor. Implies --torch_compile.")
     torch_compile_mode: str | None = flag(None, "Its mode, such as max-autotune-no-cudagraphs. Likewise.")
     auto_find_batch_size: bool = flag(False, "When memory runs out, halve the micro-batch and go on.")
+    fsdp: str | None = flag(
+        None, "full_shard splits the model and its optimizer over the ranks.", nargs="?", const="full_shard"
+    )
 
     def __post_init__(self) -> None:
         self.hub_options: dict[str, Any] = {}  # a script's, for the further models that these arguments name
         self._translate_older_spellings()
         self._normalise()
+        self.fsdp = _sharding(self.fsdp)
         self._check_choices()
         self._check_numbers()
         self._check_combinations()
@@ -307,6 +311,15 @@ class Seq2SeqTrainingArguments(ObjectiveArguments, metaclass=_TakesUpstreamArgum
 
 def in_steps(count_or_share: float, total: int) -> int:
     return int(count_or_share) if count_or_share >= 1 else math.ceil(count_or_share * total)
+
+
+def _sharding(given: Any) -> str | None:
+    """transformers takes a flag, words or a list. Each layer is always wrapped, as `auto_wrap` asks."""
+    text = " ".join(str(getattr(x, "value", x)) for x in as_list(given))
+    words = set(text.lower().split()) - {"auto_wrap", "no_shard", "false"}
+    if others := words - {"full_shard", "true"}:
+        raise UsageError(f"`fsdp` takes full_shard, and {min(others)} is not supported.")
+    return "full_shard" if words else None
 
 
 def _is_interval(value: float) -> bool:

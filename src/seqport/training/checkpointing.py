@@ -1,5 +1,6 @@
 """What goes into a checkpoint, and how a run gets it back."""
 
+import collections
 import dataclasses
 import hashlib
 import logging
@@ -11,8 +12,6 @@ from typing import Any
 import numpy as np
 
 from seqport import files
-from seqport.backends import Tensor
-from seqport.errors import UsageError
 from seqport.models.parameters import HostView, weight_summary
 from seqport.models.protocol import OptionalMembers, Seq2SeqModel
 from seqport.runs import RunFolder, checkpoints, resuming
@@ -25,6 +24,7 @@ from seqport.training.loaders import Loader
 from seqport.training.optimizers import Optimizer
 from seqport.training.state import Progress, TrainerState
 from seqport.weights import write_safetensors
+from seqport.weights.safetensors_file import stream_safetensors
 
 logger = logging.getLogger(__name__)
 
@@ -59,40 +59,46 @@ class Checkpointer:
 
     def start(self, resume: Resume) -> Progress:
         """Take up the checkpoint that the run continues from, if any, and bring all ranks to the same weights."""
-        ranks = self.folder.ranks
-        with ranks.together():
-            checkpoint = resuming.choose_checkpoint(self.folder, resume, self.args.overwrite_output_dir, self.run)
-            progress = Progress() if checkpoint is None else self._restore(checkpoint)
-            if resume and self.folder.is_finished:  # asked to go on, even if the run had been ended early
-                progress.ended_early = progress.aborted = False
+        ranks, replicas = self.folder.ranks, self.optimizer.replicas
+        # The other machines may not see the first one's disk.
+        checkpoint = ranks.on_first(
+            resuming.choose_checkpoint, self.folder, resume, self.args.overwrite_output_dir, self.run
+        )
+        saved = ranks.ask_first(lambda: checkpoint and self._read(checkpoint, resume))
+        ranks.share_weights(list(replicas.parameters.values()))
+        replicas.split()
+        if saved:
+            self.optimizer.load_state(checkpoint and checkpoint.optimizer_state())
+        progress = self._restore(saved) if saved else Progress()
         self.folder.start_training(checkpoint, resume, OptionalMembers.of(self.model).name_or_path)
-
-        latest, negated_earliest = ranks.largest([self.state.global_step, -self.state.global_step])
-        if latest != -negated_earliest:
-            raise UsageError(
-                f"The ranks found different checkpoints, from step {-negated_earliest:.0f} to step {latest:.0f}. "
-                "Put `output_dir` on a disk that is shared by all machines, or copy the checkpoint to each."
-            )
-        ranks.share_weights(list(self.optimizer.parameters.values()))
         return progress
 
     def save(self, progress: Progress, with_optimizer: bool) -> None:
-        state, backend, parameters = self.state, self.model.backend, self.optimizer.parameters
+        state, backend, parameters = self.state, self.model.backend, self.optimizer.replicas.parameters
         if state.best_global_step == state.global_step:
             state.best_model_checkpoint = str(checkpoints.folder_for(self.folder.path, state.global_step))
         state.stateful_callbacks = self.callbacks.saved_states()
+
+        moments = self.optimizer.whole_state() if with_optimizer else iter(())
+        others_part = moments if self.optimizer.replicas.splits_state else ()
 
         def write(scratch: Path) -> dict[str, Any]:
             self.write_model(scratch)
             if not OptionalMembers.of(self.model).saves_parameters_by_name:
                 write_safetensors(scratch / checkpoints.PARAMETERS, HostView(backend, parameters))
             if with_optimizer:
-                write_safetensors(scratch / checkpoints.OPTIMIZER, HostView(backend, self.optimizer.state))
+                stream_safetensors(scratch / checkpoints.OPTIMIZER, self.optimizer.state_shapes, moments)
             files.write_json(scratch / checkpoints.STATE, dataclasses.asdict(state))
             weights = weight_summary(backend, parameters)
             return {"run": self.run, "progress": dataclasses.asdict(progress), "weights": weights}
 
-        self.folder.save_checkpoint(write, state.global_step, self.args.save_total_limit, state.best_model_checkpoint)
+        with self.optimizer.replicas.whole(), self.folder.ranks.together():
+            try:
+                self.folder.save_checkpoint(
+                    write, state.global_step, self.args.save_total_limit, state.best_model_checkpoint
+                )
+            finally:  # the others send their shares, even to a first rank that has failed
+                collections.deque(others_part, maxlen=0)
 
     def load_best(self) -> None:
         if not self.state.best_model_checkpoint:
@@ -100,32 +106,40 @@ class Checkpointer:
         try:
             if self.folder.ranks.is_first:  # the other machines may not see its disk
                 best = Checkpoint.open(Path(self.state.best_model_checkpoint))
-                self._assign(self.optimizer.parameters, best.parameters())
+                self._assign(best.parameters())
         except checkpoints.DamagedCheckpointError as damage:
             logger.warning("%s It was the best; ending with the last weights instead.", damage)
-        self.folder.ranks.share_weights(list(self.optimizer.parameters.values()))
+        self.folder.ranks.share_weights(list(self.optimizer.replicas.parameters.values()))
 
-    def _restore(self, checkpoint: Checkpoint) -> Progress:
-        state, saved = self.state, checkpoint.trainer_state()
-        self._assign(self.optimizer.parameters, checkpoint.parameters())
-        self._assign(self.optimizer.state, checkpoint.optimizer_state())
+    def _read(self, checkpoint: Checkpoint, resume: Resume) -> dict[str, Any]:
+        """On the first rank: take its weights, and return what every rank needs besides tensors."""
+        self._assign(checkpoint.parameters())
+        saved, progress = checkpoint.trainer_state(), checkpoint.manifest["progress"]
+        if saved["best_model_checkpoint"]:  # the run's folder may have moved
+            beside = checkpoints.folder_for(checkpoint.folder.parent, saved["best_global_step"])
+            saved["best_model_checkpoint"] = str(beside) if beside.is_dir() else saved["best_model_checkpoint"]
+        if resume and self.folder.is_finished:  # asked to go on, even if the run had been ended early
+            progress = progress | {"ended_early": False, "aborted": False}
+        logger.info(
+            "Resuming from %s, at step %d of %d.", checkpoint.folder, saved["global_step"], self.state.max_steps
+        )
+        return saved | {"run": checkpoint.manifest["run"], "progress": progress}
+
+    def _restore(self, saved: dict[str, Any]) -> Progress:
+        state = self.state
         for name in ("epoch", "global_step", "num_input_tokens_seen", "total_flos", "log_history"):
             setattr(state, name, saved[name])
-        before = {"eval_data": self.run["eval_data"]} | checkpoint.manifest["run"]  # which older ones lack
+        before = {"eval_data": self.run["eval_data"]} | saved["run"]  # which older ones lack
         if before["eval_data"] != self.run["eval_data"] and saved["best_metric"] is not None:
             logger.warning("The validation data has changed, so the search for the best model starts afresh.")
         if is_comparable := all(before[name] == self.run[name] for name in (*resuming.WATCHED, "eval_data")):
-            state.best_metric = saved["best_metric"]
-            state.best_global_step = saved["best_global_step"]
-            if saved["best_model_checkpoint"]:  # the run's folder may have moved
-                beside = checkpoints.folder_for(checkpoint.folder.parent, saved["best_global_step"])
-                state.best_model_checkpoint = str(beside) if beside.is_dir() else saved["best_model_checkpoint"]
+            for name in ("best_metric", "best_global_step", "best_model_checkpoint"):
+                setattr(state, name, saved[name])
         states = saved["stateful_callbacks"].items()
         self.callbacks.restore_states({key: x for key, x in states if is_comparable or "EarlyStopping" not in key})
-        self.run["first_weights"] = checkpoint.manifest["run"]["first_weights"]
-        logger.info("Resuming from %s, at step %d of %d.", checkpoint.folder, state.global_step, state.max_steps)
-        return Progress.from_dict(checkpoint.manifest["progress"])
+        self.run["first_weights"] = saved["run"]["first_weights"]
+        return Progress.from_dict(saved["progress"])
 
-    def _assign(self, tensors: Mapping[str, Tensor], arrays: Mapping[str, np.ndarray]) -> None:
-        for name, tensor in tensors.items():
+    def _assign(self, arrays: Mapping[str, np.ndarray]) -> None:
+        for name, tensor in self.optimizer.replicas.parameters.items():
             self.model.backend.assign(tensor, self.model.backend.asarray(arrays[name]))

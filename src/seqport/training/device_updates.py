@@ -20,13 +20,13 @@ class DeviceUpdater(Updater):
     def update(self, update: UpdateBatches, step: int, progress: Progress) -> None:
         backend = self.backend
         gradients, by_batch, counts = self._accumulate(update, step, 1.0)
-        backend.ranks.sum_gradients(gradients)
+        self.replicas.sum_over_ranks(gradients)
         first, *rest = by_batch or [backend.new_zeros(gradients[0], (1 + len(self.objective.metrics),))]
         own = backend.concat([backend.asarray(np.array(counts, np.float32)), sum(rest, first)])
         sums = backend.ranks.all_reduce(own)  # the weight, the rows, the source tokens, the loss and the metrics
 
         to_mean = 1 / backend.maximum(sums[:1], 1.0)
-        means, norm = sums[3:] * to_mean, backend.norm(gradients) * to_mean
+        means, norm = sums[3:] * to_mean, self.replicas.norm(gradients) * to_mean
         most = self.args.max_grad_norm
         scale = to_mean / backend.maximum((norm + 1e-6) / most, 1.0) if most else to_mean
         scale = backend.fill(scale, ~(means[:1] + norm < math.inf), 0.0)

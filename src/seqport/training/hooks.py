@@ -27,6 +27,7 @@ class Likelihood(Objective):
     """The usual loss, or whichever a hook puts in its place."""
 
     compute: Callable[[Any, Batch, Dropout | None], tuple[Tensor, int]]
+    makes_one_pass: bool = False
 
     def loss(self, model: Any, batch: Batch, dropout: Dropout | None) -> tuple[Tensor, int]:
         return self.compute(model, batch, dropout)
@@ -119,9 +120,10 @@ class Hooks:
             raise UsageError(
                 f"The trainer was given an objective, and `objective={self.args.objective!r}` too. Keep one."
             )
-        if (named or given) and (self.compute_loss_func is not None or self._is_overridden("compute_loss")):
+        has_hook = self.compute_loss_func is not None or self._is_overridden("compute_loss")
+        if (named or given) and has_hook:
             raise UsageError("An objective and `compute_loss` both give the loss. Keep one.")
-        return named or given or Likelihood(self._loss)
+        return named or given or Likelihood(self._loss, makes_one_pass=not has_hook)
 
     def _is_overridden(self, name: str) -> bool:
         return getattr(getattr(self, name), "__func__", None) is not getattr(Hooks, name)

@@ -53,6 +53,7 @@ class TrainingLoop:
         self._answer_requests(after_step=False)  # a signal may have come during the last checkpoint
         self._take_outcomes()
         self.updater.check_weights()
+        self.updater.replicas.rejoin()
         if self.args.load_best_model_at_end:
             self.checkpointer.load_best()
 

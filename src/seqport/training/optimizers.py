@@ -3,35 +3,68 @@
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from seqport.backends import Backend, Tensor
 from seqport.backends.base import AdamWStep
 from seqport.backends.memory import advising
+from seqport.backends.replicas import Replicas
 from seqport.errors import UsageError
 from seqport.training.arguments import Seq2SeqTrainingArguments
 
-OPTIMIZER_CURE = "The optimizer does not fit, whatever the batch. Use `optim='adafactor'` or an adapter."
+OPTIMIZER_CURE = "The optimizer does not fit, whatever the batch. Use `optim='adafactor'`, an adapter, or `fsdp`."
 _NEVER_DECAYS = re.compile(r"bias|layernorm|rmsnorm|(^|[._])norm\d*(\.|$)", re.IGNORECASE)
 
 
 class Optimizer(ABC):
-    def __init__(self, backend: Backend, parameters: Mapping[str, Tensor], args: Seq2SeqTrainingArguments) -> None:
-        if not parameters:
+    def __init__(self, replicas: Replicas, args: Seq2SeqTrainingArguments) -> None:
+        if not replicas.parameters:
             raise UsageError("The model has no trainable parameters.")
-        self.backend = backend
-        self.parameters = dict(parameters)
+        self.backend = backend = replicas.backend
+        self.replicas = replicas
         self.args = args
         self.updates = 0
+        self._layout = {
+            f"{name}.{slot}": (shape, replicas.own_rows(name))
+            for name, parameter in replicas.parameters.items()
+            for slot, shape in self._slots(tuple(map(int, parameter.shape))).items()
+        }
         self.state = {
-            f"{name}.{slot}": backend.parameter(np.zeros(shape, np.float32))
-            for name, parameter in parameters.items()
-            for slot, shape in self._slots(tuple(parameter.shape)).items()
+            key: backend.parameter(_part(np.zeros(shape, np.float32), rows))
+            for key, (shape, rows) in self._layout.items()
+            if rows is not None
         }
         for tensor in self.state.values():
             backend.set_trainable(tensor, False)
+
+    @property
+    def parameters(self) -> dict[str, Tensor]:
+        return self.replicas.held
+
+    @property
+    def state_shapes(self) -> dict[str, tuple[int, ...]]:
+        return {key: shape for key, (shape, _) in self._layout.items()}
+
+    def whole_state(self) -> Iterator[np.ndarray]:
+        """In the order of `state_shapes`, and one at a time. Where it is split, every rank must run through it."""
+        for key, (shape, rows) in self._layout.items():
+            if not self.replicas.splits_state:
+                yield self.backend.to_numpy(self.state[key])
+                continue
+            whole = np.zeros(shape, np.float32)
+            if rows is not None:
+                _part(whole, rows)[...] = self.backend.to_numpy(self.state[key])
+            yield self.backend.ranks.sum_of(whole)
+
+    def load_state(self, saved: Mapping[str, np.ndarray] | None) -> None:
+        """The first rank has it, and the others None."""
+        for key, (shape, rows) in self._layout.items():
+            whole = np.zeros(shape, np.float32) if saved is None else np.array(saved[key], np.float32)
+            self.backend.ranks.sum_of(whole)
+            if rows is not None:
+                self.backend.assign(self.state[key], self.backend.asarray(_part(whole, rows)))
 
     def step(
         self, gradients: Sequence[Tensor], number: int, learning_rate: float, gradient_scale: float | Tensor
@@ -40,10 +73,12 @@ class Optimizer(ABC):
         self.updates = number
         groups: dict[float, dict[str, Tensor]] = {}
         for name, gradient in zip(self.parameters, gradients, strict=True):
-            groups.setdefault(0.0 if _NEVER_DECAYS.search(name) else self.args.weight_decay, {})[name] = gradient
+            if self.replicas.own_rows(name) is not None:
+                groups.setdefault(0.0 if _NEVER_DECAYS.search(name) else self.args.weight_decay, {})[name] = gradient
         with self.backend.no_grad():
             for decay, group in groups.items():
                 self._update(group, learning_rate, decay, gradient_scale)
+        self.replicas.updated()
 
     @abstractmethod
     def _slots(self, shape: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
@@ -97,6 +132,15 @@ class Adafactor(Optimizer):
         return self.state[key]
 
 
-def create_optimizer(backend: Backend, parameters: Mapping[str, Tensor], args: Seq2SeqTrainingArguments) -> Optimizer:
+def _part(array: np.ndarray, rows: slice) -> np.ndarray:
+    return array[rows] if array.ndim else array
+
+
+def create_optimizer(
+    backend: Backend,
+    parameters: Mapping[str, Tensor],
+    args: Seq2SeqTrainingArguments,
+    replicas: Replicas | None = None,
+) -> Optimizer:
     with advising(backend, OPTIMIZER_CURE):
-        return (Adafactor if args.optim == "adafactor" else AdamW)(backend, parameters, args)
+        return (Adafactor if args.optim == "adafactor" else AdamW)(replicas or Replicas(backend, parameters), args)

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from seqport.runs import RunFolder, publishing
 from seqport.tokenization.saving import make_portable
 from seqport.training import cards
 from seqport.training.arguments import Seq2SeqTrainingArguments
+from seqport.training.optimizers import Optimizer
 from seqport.training.state import TrainerState
 
 
@@ -21,6 +23,7 @@ class Saving:
     processing_class: Any
     args: Seq2SeqTrainingArguments
     state: TrainerState
+    optimizer: Optimizer | None
     output_dir: Path
     _folder: RunFolder
     _ranks: Ranks
@@ -30,7 +33,8 @@ class Saving:
 
     def save_model(self, output_dir: str | Path | None = None, _internal_call: bool = False) -> None:
         folder = RunFolder.at(Path(output_dir), self._ranks) if output_dir else self._folder
-        (self._folder if folder.path == self.output_dir else folder).save_model(self._write_model)
+        with self._whole_model():
+            (self._folder if folder.path == self.output_dir else folder).save_model(self._write_model)
         if self.args.push_to_hub and output_dir is None:
             self._upload("Save the model")
 
@@ -55,6 +59,9 @@ class Saving:
         upstream.TRAINER.check({name: metadata.pop(name) for name in upstream.TRAINER.names if name in metadata})
         self.save_model(self.output_dir)
         return self._upload(commit_message, **metadata)
+
+    def _whole_model(self) -> AbstractContextManager[Any]:
+        return nullcontext() if self.optimizer is None else self.optimizer.replicas.whole()
 
     def _write_model(self, folder: Path) -> None:
         self.model.save_pretrained(folder)

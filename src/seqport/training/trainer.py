@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from seqport import upstream
 from seqport.backends import Backend, Tensor
+from seqport.backends.replicas import Replicas
 from seqport.collators import DataCollatorForSeq2Seq
 from seqport.errors import UsageError
 from seqport.generation import GenerationConfig
@@ -22,7 +23,7 @@ from seqport.objectives import Objective, Setup
 from seqport.runs import RunFolder, resuming
 from seqport.runs.folder import LOSS_CURVE, Resume
 from seqport.runs.requests import Requests
-from seqport.training import datasets, displays, labels
+from seqport.training import datasets, displays, labels, ranks_agree
 from seqport.training.arguments import Seq2SeqTrainingArguments
 from seqport.training.callbacks import Callbacks, EarlyStoppingCallback
 from seqport.training.checkpointing import Checkpointer, describe_run
@@ -115,12 +116,13 @@ class Seq2SeqTrainer(Hooks, Saving):
         started = time.perf_counter()
         args = self.args
         resume = args.resume_from_checkpoint if resume_from_checkpoint is None else resume_from_checkpoint
+        self._rejoin()
         if self._model_init is not None and self.optimizer is not None:  # an earlier call has trained this one
             self._adopt(self._model_init())
             self._has_started_objective = False
         with self._folder.running():
-            with self._ranks.together():  # before an objective spends its time
-                self._folder.check_trainable(resuming.parse_resume(resume), args.overwrite_output_dir)
+            # Before an objective spends its time.
+            self._ranks.on_first(self._folder.check_trainable, resuming.parse_resume(resume), args.overwrite_output_dir)
             metrics = self._train(self._loader(), resuming.parse_resume(resume), started)
         self._results |= metrics
         return TrainOutput(self.state.global_step, metrics["train_loss"], metrics)
@@ -131,6 +133,7 @@ class Seq2SeqTrainer(Hooks, Saving):
             raise UsageError("There is nothing to train on. Pass `train_dataset`.")
         datasets.check(dataset, "`train_dataset`")
         self._fit_to(dataset, *_by_suffix(self.eval_dataset).values())
+        ranks_agree.check(self.model, self.args, [dataset, *_by_suffix(self.eval_dataset).values()])
         rows = self._started_objective().rows(dataset)
         loader = loader_for(rows, self.data_collator, self.args, self._ranks, self._sampler_for(rows))
         return loader if self._objective.repeats == 1 else RepeatingLoader(loader, self._objective.repeats)
@@ -143,7 +146,7 @@ class Seq2SeqTrainer(Hooks, Saving):
         run["first_weights"] = self._starting_weights()
         self.state = planned_state(args, loader.steps_per_epoch, self._ranks.is_first)
         self.control = TrainerControl()
-        self.optimizer = create_optimizer(self.backend, self.model.trainable_parameters(), args)
+        self.optimizer = create_optimizer(self.backend, self.model.trainable_parameters(), args, self._replicas())
         checkpointer = Checkpointer(
             self._folder, args, run, self.model, self._write_model, self.optimizer, self.state, self.callbacks
         )
@@ -244,12 +247,27 @@ class Seq2SeqTrainer(Hooks, Saving):
     def _check_setup(self) -> None:
         args, device = self.args, self.backend.device
         args.apply_to(self.backend)
+        if args.fsdp and self.backend.name == "torch" and (args.optim == "adafactor" or args.auto_find_batch_size):
+            raise UsageError("On torch, `fsdp` takes neither `optim='adafactor'` nor `auto_find_batch_size`. Drop one.")
         if args.use_cpu and device != "cpu":
             raise UsageError(f"`use_cpu` is set, but the model is on the {device}. Load it with `device='cpu'`.")
         if self.eval_dataset is None and (args.eval_strategy != "no" or args.eval_on_start):
             raise UsageError("Evaluation in training needs an `eval_dataset`. Pass one, or set `eval_strategy='no'`.")
         if self.compute_metrics is not None and not (args.predict_with_generate or args.prediction_loss_only):
             raise UsageError("`compute_metrics` gets generated ids, never logits. Set `predict_with_generate=True`.")
+
+    def _replicas(self) -> Replicas:
+        model, parameters = self.model, self.model.trainable_parameters()
+        if not self.args.fsdp or self._ranks.size == 1:
+            return self.backend.replicas(parameters, may_repeat=self.args.auto_find_batch_size)
+        everything = dict(model.named_parameters()) if hasattr(model, "named_parameters") else parameters
+        layers = OptionalMembers.of(model).named_layers() if self._objective.makes_one_pass else []
+        return self.backend.sharded(parameters, everything, layers)
+
+    def _rejoin(self) -> None:
+        """A sharded run that was stopped has left the weights in parts."""
+        if self.optimizer is not None and not self._is_training:
+            self.optimizer.replicas.rejoin()
 
     def _updater(self, optimizer: Optimizer) -> Updater:
         kind = DeviceUpdater if self.backend.shapes.stays_on_device and not self.args.fp16 else Updater
@@ -297,14 +315,18 @@ class Seq2SeqTrainer(Hooks, Saving):
     ) -> PredictionOutput:
         started = time.perf_counter()
         datasets.check(loaded, "The data to evaluate")
+        self._rejoin()
         self._fit_to(loaded)
+        if not self._is_training:
+            ranks_agree.check(self.model, self.args, [loaded])
         evaluator = self._evaluator(overrides)
         outside = self._evaluator_with
         self._evaluator_with = lambda **more: self._evaluator({**overrides, **more}) if more else evaluator
         try:
             keeping = (prefix, self._folder, self._notify)
-            scored = score_resumably(evaluator, loaded, *keeping) if resumes else evaluator.score(loaded)
-            output = evaluator.output(scored, prefix, dataset, started)
+            with self._whole_model():
+                scored = score_resumably(evaluator, loaded, *keeping) if resumes else evaluator.score(loaded)
+                output = evaluator.output(scored, prefix, dataset, started)
         finally:
             self._evaluator_with = outside  # which lets the prepared weights go
         self._results |= output.metrics

@@ -1,8 +1,10 @@
 """One update: the gradients of its batches' summed loss, divided once by its weight: for likelihood, its tokens."""
 
+import functools
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -60,9 +62,9 @@ class Updater:
 
     def __post_init__(self) -> None:
         self.backend = self.model.backend
-        self.parameters = self.optimizer.parameters
+        self.replicas = self.optimizer.replicas
         self.args = args = self.optimizer.args
-        multiplied = (x for name, x in self.parameters.items() if "embed" not in name and "shared" not in name)
+        multiplied = (x for name, x in self.replicas.parameters.items() if "embed" not in name and "shared" not in name)
         self.flos_per_token = 6 * sum(math.prod(x.shape) for x in multiplied)  # transformers' estimate
         options = args.lr_scheduler_kwargs if isinstance(args.lr_scheduler_kwargs, dict) else {}
         warmup = args.get_warmup_steps(self.total_steps)
@@ -70,8 +72,8 @@ class Updater:
         self._draws_on_host = args.full_determinism or (self.backend.device == "cpu" and not args.torch_compile)
         self.non_finite_steps = 0  # in a row
         # A rank cannot do again, alone, what an objective has prepared together with the others.
-        prepares = type(self.objective).prepare is not Objective.prepare
-        may_halve = args.auto_find_batch_size and not (prepares and self.backend.ranks.size > 1)
+        self._prepares = type(self.objective).prepare is not Objective.prepare
+        may_halve = args.auto_find_batch_size and not (self._prepares and self.backend.ranks.size > 1)
         self._limit = BatchLimit(self.backend, args.per_device_train_batch_size, may_halve, _TO_SAVE_MEMORY)
         self._warned_of_padding = False
         self._outcomes: list[Outcome] = []
@@ -82,12 +84,12 @@ class Updater:
         loss_scale = progress.loss_scale or 1.0
         gradients, by_batch, counts = self._accumulate(update, step, loss_scale)
         sums = sum(map(self.backend.to_numpy, by_batch), np.zeros(1 + len(self.objective.metrics)))
-        self.backend.ranks.sum_gradients(gradients)
+        self.replicas.sum_over_ranks(gradients)
         own = [self.args.fp16 and self.backend.overflowed(gradients), *counts, *sums]
         saturated, weight, rows, source_tokens, loss, *metrics = self.backend.ranks.total(own).tolist()
         to_mean = 1 / (max(weight, 1) * loss_scale)
         loss, *metrics = (total / max(weight, 1) for total in (loss, *metrics))
-        norm = math.inf if saturated else self.backend.global_norm(gradients) * to_mean
+        norm = math.inf if saturated else self.replicas.global_norm(gradients) * to_mean
         rate = self.schedule.rate(progress.updates)
         is_finite = math.isfinite(loss + norm)
         if is_finite and weight:
@@ -105,7 +107,7 @@ class Updater:
 
     def check_weights(self) -> None:
         with self.backend.no_grad():
-            if not math.isfinite(self.backend.global_norm(list(self.parameters.values()))):
+            if not math.isfinite(self.replicas.global_norm(list(self.replicas.held.values()))):
                 raise UsageError(f"The weights are no longer finite, and were not saved. {self._advice()}")
 
     def _apply(self, gradients: list[Tensor], progress: Progress, rate: float, scale: float | Tensor) -> None:
@@ -132,35 +134,30 @@ class Updater:
         given = [batch for _, batch in batches]
         rows = sum(len(batch["input_ids"]) for batch in given)
         source_tokens = sum(x["attention_mask"].sum() if "attention_mask" in x else x["input_ids"].size for x in given)
-        gradients: list[Tensor] = []
         sums: list[Tensor] = []
-        weight = 0.0
+        weights: list[float] = []
+
+        def losses(prepared: Sequence[Batch]) -> Iterator[Callable[[], Tensor]]:
+            for (first_row, _), batch in zip(batches, prepared, strict=True):
+                if sums:
+                    self.notify("on_substep_end")
+                self._check_labels(batch)
+                dropout = Dropout(args.seed, step, first_row, on_host=self._draws_on_host)
+                dropout.reseed(backend)
+                found: list[Loss] = []
+                yield functools.partial(self._scaled_loss, batch, dropout, loss_scale, found)
+                sums.append(self._figures(found[0]))
+                weights.append(found[0].weight)
+
         with backend.autocast(args.compute_dtype), backend.compiling(args.compile_options):
-            prepared = self.objective.prepare(self.model, [filled(batch, size, backend) for batch in given], step)
-            with backend.weights_fixed():
-                for (first_row, _), batch in zip(batches, prepared, strict=True):
-                    if sums:
-                        self.notify("on_substep_end")
-                    self._check_labels(batch)
-                    dropout = Dropout(args.seed, step, first_row, on_host=self._draws_on_host)
-                    loss, found = self._gradients(batch, dropout, loss_scale)
-                    sums.append(self._figures(loss))
-                    weight += loss.weight
-                    gradients = _added(gradients, found)
-        # An epoch's last update may leave a rank without rows.
-        gradients = gradients or [backend.new_zeros(x, x.shape) for x in self.parameters.values()]
-        return Accumulated(gradients, sums, [weight, rows, source_tokens])
+            with self.replicas.whole() if self._prepares else nullcontext():
+                prepared = self.objective.prepare(self.model, [filled(batch, size, backend) for batch in given], step)
+            gradients = self.replicas.gradients(losses(prepared), len(batches))
+        return Accumulated(gradients, sums, [sum(weights), rows, source_tokens])
 
-    def _gradients(self, batch: Batch, dropout: Dropout, loss_scale: float) -> tuple[Loss, list[Tensor]]:
-        losses = []
-
-        def scaled_loss() -> Tensor:
-            losses.append(Loss(*self.objective.loss(self.model, batch, dropout)))
-            return losses[0].total if loss_scale == 1 else losses[0].total * loss_scale
-
-        dropout.reseed(self.backend)
-        _, gradients = self.backend.value_and_grad(scaled_loss, list(self.parameters.values()))
-        return losses[0], gradients
+    def _scaled_loss(self, batch: Batch, dropout: Dropout, loss_scale: float, found: list[Loss]) -> Tensor:
+        found.append(loss := Loss(*self.objective.loss(self.model, batch, dropout)))
+        return loss.total if loss_scale == 1 else loss.total * loss_scale
 
     def _figures(self, loss: Loss) -> Tensor:
         backend = self.backend
@@ -202,13 +199,6 @@ class Updater:
         if self.args.fp16:
             return "float16 is probably overflowing: use `bf16`, or neither."
         return "Lower `learning_rate` or add `warmup_steps`, and check the starting weights."
-
-
-def _added(totals: list[Tensor], found: list[Tensor]) -> list[Tensor]:
-    for place in range(len(totals)):  # one at a time, so that no third copy is ever held
-        totals[place] = totals[place] + found[place]
-        found[place] = None
-    return totals or found
 
 
 def _adjust_loss_scale(progress: Progress, is_finite: bool) -> None:

@@ -1,9 +1,12 @@
 """Safetensors files as NumPy arrays."""
 
+import itertools
+import json
+import math
 import os
 import re
 import stat
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -36,6 +39,20 @@ def _read_tensor(path: Path, name: str) -> np.ndarray:
             return file.get_tensor(name)
     except (SafetensorError, OSError) as error:
         raise damaged(path, error) from None
+
+
+def stream_safetensors(path: Path, shapes: Mapping[str, tuple[int, ...]], arrays: Iterable[np.ndarray]) -> None:
+    """Float32 arrays, written as they come. The library would need them all at once."""
+    offsets = itertools.pairwise(itertools.accumulate((4 * math.prod(shape) for shape in shapes.values()), initial=0))
+    header: dict[str, object] = {"__metadata__": {"format": "pt"}}
+    for (name, shape), span in zip(shapes.items(), offsets, strict=True):
+        header[name] = {"dtype": "F32", "shape": shape, "data_offsets": span}
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    with path.open("wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        for array in arrays:
+            file.write(np.ascontiguousarray(array, "<f4").data)
 
 
 def write_safetensors(path: str | os.PathLike[str], arrays: Mapping[str, np.ndarray]) -> None:
