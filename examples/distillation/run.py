@@ -87,6 +87,8 @@ def main(job: Job) -> None:
     if job.tuning_args.adapter or job.model_args.model_source != "builtin":
         raise UsageError("The student is a new built-in model. Leave --adapter and --model_source out.")
     teacher = job.load_pretrained()
+    if not hasattr(getattr(teacher, "base", teacher), "encoder"):
+        raise UsageError("The student keeps its teacher's encoder, and this one has none. Use T5, BART or Pegasus.")
     student = make_student(teacher, distillation.student_layers)
     if job.tuning_args.trainable_parameters:
         train_only(student, job.tuning_args.trainable_parameters)

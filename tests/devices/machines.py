@@ -19,7 +19,7 @@ SEARCH_PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PAT
 
 def is_allowed():
     with contextlib.suppress(OSError):
-        command = [*ISOLATED, "ip", "link", "add", "a", "type", "veth", "peer", "name", "b"]
+        command = [*ISOLATED, "ip", "link", "add", "type", "veth"]
         return subprocess.run(command, env={"PATH": SEARCH_PATH}, capture_output=True).returncode == 0
     return False
 

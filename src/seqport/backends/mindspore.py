@@ -251,8 +251,11 @@ class MindSporeBackend(Backend):
         )
 
     def value_and_grad(self, loss: Callable[[], Tensor], parameters: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        def named() -> Tensor:  # it takes no callable without a name, such as a partial
+            return loss()
+
         try:
-            value, gradients = ms.value_and_grad(loss, None, list(parameters))()
+            value, gradients = ms.value_and_grad(named, None, list(parameters))()
         except BaseException:
             ms.common.api._pynative_executor.clear_res()  # or the tape stays open, and later gradients nest in it
             raise
