@@ -16,7 +16,7 @@ from seqport import AutoModelForSeq2SeqLM
 from seqport.backends import BACKENDS, DEVICES, Backend, get_backend
 from seqport.errors import UsageError
 from seqport.training.arguments import Seq2SeqTrainingArguments
-from seqport.training.optimizers import AdamW
+from seqport.training.optimizers import create_optimizer
 from seqport.version import __version__
 
 HELP = "List the frameworks, devices and dtypes that are here, and run a small training step on each."
@@ -113,7 +113,7 @@ def _try_step(backend: Backend, dtype: str) -> str:
         parameters = model.trainable_parameters()
         with backend.autocast(dtype):
             loss, gradients = backend.value_and_grad(lambda: model.loss(_BATCH)[0], list(parameters.values()))
-            AdamW(backend, parameters, Seq2SeqTrainingArguments()).step(gradients, 1, 1e-2, 1.0)
+            create_optimizer(backend, parameters, Seq2SeqTrainingArguments()).step(gradients, 1, 1e-2, 1.0)
             model.generate(_BATCH["input_ids"], max_length=4, num_beams=2)
             before, after = (float(backend.to_numpy(x)) for x in (loss, model.loss(_BATCH)[0]))
     except Exception as error:  # whatever a vendor's library raises is the diagnosis

@@ -68,7 +68,7 @@ class Checkpointer:
         ranks.share_weights(list(replicas.parameters.values()))
         replicas.split()
         if saved:
-            self.optimizer.load_state(checkpoint and checkpoint.optimizer_state())
+            self.optimizer.load_state(checkpoint.optimizer_state() if checkpoint else None)
         progress = self._restore(saved) if saved else Progress()
         self.folder.start_training(checkpoint, resume, OptionalMembers.of(self.model).name_or_path)
         return progress

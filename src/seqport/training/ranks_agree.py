@@ -10,11 +10,11 @@ from seqport.errors import UsageError
 from seqport.models.parameters import weight_summary
 from seqport.models.protocol import OptionalMembers
 from seqport.training import datasets
-from seqport.training.arguments import SECRETS, Seq2SeqTrainingArguments
+from seqport.training.arguments import Seq2SeqTrainingArguments
 
 _DATA = "data (the rows, the tokenizer, the prompt or the lengths)"
-_OF_ONE_MACHINE = ("output_dir", "logging_dir", "run_name", "local_rank", "resume_from_checkpoint", "hub_options")
-_OF_ONE_MACHINE += ("log_level", "disable_tqdm", "report_to", "dataloader_num_workers", *SECRETS)
+_OF_ONE_MACHINE = ["output_dir", "logging_dir", "run_name", "local_rank", "resume_from_checkpoint"]
+_OF_ONE_MACHINE += ["log_level", "disable_tqdm", "report_to", "dataloader_num_workers"]
 
 
 def check(model: Any, args: Seq2SeqTrainingArguments, data: Sequence[Any]) -> None:
