@@ -147,6 +147,7 @@ def test_a_run_leaves_the_tower_frozen_and_a_folder_that_summarizes_alike(
     assert changed == {name for name in before if "text_model" in name or "connector" in name}
     assert (page := (folder / "report.html").read_text("utf-8")).count('<img src="data:image/jpeg;base64,') == 4
     assert 'alt="wide.png"' in page
+    assert "against the sources" not in page
     main(["summarize", str(folder), str(pictures / "rows.jsonl"), "--jsonl"])
     assert [json.loads(line)["prediction"] for line in capsys.readouterr().out.splitlines()] == summaries_in(folder)
 
@@ -177,3 +178,4 @@ def test_the_example_draws_its_charts_and_tunes_on_them(tiny_folder, tmp_path, m
     monkeypatch.setattr(sys, "argv", ["run.py", *words])
     runpy.run_path(str(ROOT / "examples" / "charts" / "run.py"), run_name="__main__")
     assert len(summaries_in(tmp_path / "outputs" / "charts")) == 2
+    assert "document" not in (tmp_path / "outputs" / "charts" / "run_warnings.json").read_text()  # as if all were one

@@ -131,7 +131,7 @@ def inspect_data(datasets: Mapping[str, TokenizedDataset], tokenizer: Any) -> Da
     for split, rows in datasets.items():
         present = {"documents": len(rows), "summaries": rows.target_lengths.any()}
         sides += [_Side(split, name, rows, is_unknown) for name in present if present[name]]
-        documents[split] = [hash(example.text) for example in rows.examples if example.text]
+        documents[split] = [hash((row.text, row.images)) for row in rows.examples if row.text or row.images]
     shared = {
         (first, second): sum(map(set(documents[first]).__contains__, documents[second]))
         for first, second in itertools.combinations(datasets, 2)
