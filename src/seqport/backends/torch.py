@@ -5,6 +5,7 @@ import functools
 import importlib.util
 import logging
 import os
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -78,11 +79,18 @@ def _hardware(place: torch.device) -> Hardware:
 def _join(backend: Backend) -> Ranks:
     if current_launch() and not distributed.is_initialized():
         distributed.init_process_group(_COLLECTIVES[backend.device], timeout=timedelta(seconds=PATIENCE))
-        atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
+        atexit.register(_leave)
     if distributed.is_available() and distributed.is_initialized():
         on_host = None if backend.device == "cpu" else functools.partial(_host_sum, _host_group())
         return Ranks(backend, distributed.get_rank(), distributed.get_world_size(), _all_reduce, on_host)
     return Ranks(backend)
+
+
+def _leave() -> None:
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
+    # FSDP's mesh keeps gloo's threads alive. One that lets its last tensor go while Python ends aborts the process.
+    time.sleep(0.5)
 
 
 def _all_reduce(x: Tensor) -> Tensor:

@@ -34,6 +34,12 @@ class Example:
     tail: int = field(default=0, compare=False, repr=False)
     images: tuple[str, ...] = field(default=(), repr=False)
 
+    @property
+    def span(self) -> tuple[int, int]:
+        """The document's characters, within the text whatever an edit has done to it."""
+        start = min(max(self.start, 0), len(self.text))
+        return start, max(start, len(self.text) - max(self.tail, 0))
+
 
 class _UnknownColumnError(UsageError, KeyError):
     __str__ = UsageError.__str__  # KeyError's would put the message in quotes.

@@ -34,8 +34,8 @@ class PromptColumn(TokenColumn):
         super().__init__(tokenizer, argument, max_length, limit_name)
 
     def text_of(self, prefix: str, row: Example) -> Prompt:
-        start, end = max(row.start, 0), len(row.text) - row.tail
-        return Prompt(prefix + row.text[:start], row.text[start:end], row.text[max(start, end) :], len(row.images))
+        start, end = row.span
+        return Prompt(prefix + row.text[:start], row.text[start:end], row.text[end:], len(row.images))
 
     def tokenize(self, texts: Sequence[Any], largest_id: int) -> dict[str, np.ndarray]:
         rows, counts = [], []

@@ -46,8 +46,7 @@ def condensed(
 
 class _Document:
     def __init__(self, example: Example, rows: TokenizedDataset) -> None:
-        start = max(example.start, 0)
-        end = len(example.text) - example.tail * rows.sources.keeps_tails
+        start, end = example.span if rows.sources.keeps_tails else (example.span[0], len(example.text))
         self.body, self._tail = example.text[start:end], example.text[end:]
         self._limit = rows.sources.max_length
         self._count: Count = lambda text: rows.sources.count(rows.prefix + self.head + as_text(text) + self._tail)
