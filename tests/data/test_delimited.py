@@ -2,6 +2,7 @@ import csv
 
 import pytest
 
+from seqport.data import read_examples
 from seqport.errors import UsageError
 from tests.data.writers import ENGLISH, SIMPLIFIED, delimited
 
@@ -113,3 +114,13 @@ def test_text_in_tabbed_columns_is_not_taken_for_documents(read):
 def test_plain_text_cannot_be_trained_on(read):
     with pytest.raises(UsageError, match="without summaries"):
         read("a.txt", "Rain fell.\nSun shone.\n")
+
+
+@pytest.mark.parametrize("last_cell", ["", "x"])
+def test_a_file_with_every_cell_in_quotes_may_end_in_an_empty_one(tmp_path, last_cell):
+    path = tmp_path / "rows.csv"
+    path.write_text(f'"text","summary","note"\n"One, two.","One.","a"\n"Three.","3.","{last_cell}"\n', encoding="utf-8")
+    assert [(row.text, row.references) for row in read_examples(path)] == [
+        ("One, two.", ("One.",)),
+        ("Three.", ("3.",)),
+    ]

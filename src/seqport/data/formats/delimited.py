@@ -79,7 +79,7 @@ def _try_delimiter(
         is_table = fit > 0.5 if score else fit == 1
     else:  # Prose can hold the word "text" between commas, but its lines will not line up.
         is_table = score > 1 or (score == 1 and index == 0 and fit > 0.8 and not _is_prose(header))
-        is_table &= not header[-1].rstrip().endswith((".", "。"))
+        is_table &= not any(cell.rstrip().endswith((".", "。")) for cell in header[-1:])  # a broken row has none
     return (score, len(header) > 1, fit, delimiter == "\t"), Dialect(delimiter, escape, is_table)
 
 
