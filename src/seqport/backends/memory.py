@@ -1,5 +1,6 @@
 """Running out of memory: knowing it, saying what to lower, and going on with smaller batches."""
 
+import ctypes
 import functools
 import gc
 import logging
@@ -24,6 +25,12 @@ def advising(backend: Any, cure: str) -> Iterator[None]:
             advice = f"The {backend.device} has run out of memory. {cure}"
             vars(error).update(seqport_advice=advice, __notes__=[advice])
         raise
+
+
+def return_freed_pages() -> None:
+    """glibc keeps what was freed between blocks that live on, which after gathering layers is most of a model."""
+    with suppress(AttributeError, OSError, TypeError):  # another C library
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def advice_in(error: Exception) -> str | None:

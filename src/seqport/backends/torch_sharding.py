@@ -16,6 +16,7 @@ import torch
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 
+from seqport.backends.memory import return_freed_pages
 from seqport.backends.replicas import Losses, Replicas, Tensor
 
 # T5's position bias is named after its first layer, but serves them all.
@@ -34,12 +35,14 @@ class _StandIn(torch.nn.Module):
         for tensor, weight in zip(self.tensors, gathered, strict=True):
             tensor.data = weight.data
 
-        def hand_over(_: Tensor) -> None:
+        def hand_over(gradient: Tensor) -> None:
             """Zeros where there is no gradient, since all ranks must send the same."""
             for tensor, weight in zip(self.tensors, gathered, strict=True):
                 if weight.requires_grad:
                     weight.grad = torch.zeros_like(weight) if tensor.grad is None else tensor.grad
                 tensor.grad = None
+            if gradient.is_cpu:
+                return_freed_pages()
 
         x = x.view_as(x)
         x.register_hook(hand_over)  # the layer's first node, and so the last of its backward pass
@@ -159,3 +162,5 @@ class Sharded(Replicas):
         """Whoever reads them now gets NaN, where freed memory would end the process."""
         for x in tensors:
             x.data = x.new_full((), math.nan).expand(x.shape)
+        if self.backend.device == "cpu":
+            return_freed_pages()
