@@ -19,6 +19,7 @@ from seqport.backends import BACKENDS
 from seqport.data import TokenizedDataset, read_examples
 from seqport.inference import inputs
 from seqport.models.config import read_config
+from seqport.models.families import is_decoder_only
 
 TASKS = {"training": 0, "greedy": 1, "4 beams": 4}
 T5 = "google-t5/t5-small"
@@ -130,7 +131,8 @@ def main() -> None:
         is_random = args.model == "pegasus"
         rows = tokenized(args.data, T5 if is_random else args.model)
         folder = f"{scratch}/random" if is_random else str(hub.model_folder(args.model))
-        converted = f"{scratch}/converted" if "ctranslate2" in args.peers and not is_random else None
+        converts = "ctranslate2" in args.peers and not (is_random or is_decoder_only(read_config(folder)))
+        converted = f"{scratch}/converted" if converts else None
         with process() as helper:
             if is_random:
                 helper.submit(save_random, RANDENG_238M, folder).result()
