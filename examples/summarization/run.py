@@ -31,7 +31,8 @@ def load_data(job: Job) -> dict[str, TokenizedDataset]:
         prompt = f"{data.source_prefix}{document}"
         # What comes before the document begins every window. In a chat prompt, only the document is ever cut.
         before = prompt.rfind(document)
-        return replace(row, text=prompt, start=row.start + before, tail=row.tail + len(prompt) - before - len(document))
+        row = replace(row, start=row.start + before, tail=row.tail + len(prompt) - before - len(document))
+        return replace(row, text=prompt)
 
     return {
         split: TokenizedDataset(

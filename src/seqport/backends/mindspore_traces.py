@@ -4,8 +4,9 @@ import itertools
 import sys
 from unittest.mock import patch
 
+import mindspore as ms
+
 from seqport.backends.base import State, Step, Tensor
-from seqport.backends.mindspore import ms
 
 _numbers = itertools.count()
 

@@ -199,7 +199,7 @@ class Evaluator:
             loss, tokens = self.loss_of(batch) if "labels" in batch else (0.0, 0)
             sources = (batch["input_ids"], batch.get("attention_mask"))
             images = batch.get("images")
-            predictions = self.summarizer.generate(*sources, images=images) if self.args.predict_with_generate else None
+            predictions = self.summarizer.generate(*sources, 1, images) if self.args.predict_with_generate else None
         return loss, tokens, predictions, batch.get("labels")
 
     def _gathered(self, tally: Tally, name: str, fill: int) -> np.ndarray | None:
