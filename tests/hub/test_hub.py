@@ -37,7 +37,7 @@ class FakeHub(BaseHTTPRequestHandler):
             headers = {"X-Error-Code": "RevisionNotFound"}
         elif name in files:
             status, headers, body = 200, {"X-Repo-Commit": commit, "ETag": name.encode().hex()}, files[name]
-        elif name and "/acme/tiny/" in self.path:
+        elif "/acme/tiny/tree/" in self.path or (name and "/acme/tiny/" in self.path):
             headers = {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit}
         self.send_response(status)
         for header, value in {**headers, "Content-Length": len(body)}.items():
