@@ -14,15 +14,19 @@ from pathlib import Path
 
 import openpyxl
 import pytest
+from PIL import Image
 
 from seqport import cli
 from seqport.faithfulness.presets import PRESETS, Question
 from tests import reference
+from tests.models import decoders
 from tests.script.places import ENGLISH, ROOT, read
 
 MODELS = ("google-t5/t5-small", "allenai/led-base-16384", "my-pegasus", "tuned-teacher")
 MODELS += ("google/flan-t5-base",)
 MODELS += ("IDEA-CCNL/Randeng-Pegasus-238M-Summary-Chinese",)
+CHAT_MODELS = {"HuggingFaceTB/SmolLM2-135M-Instruct": decoders.save_chat_model}
+CHAT_MODELS[decoders.SMOLVLM] = decoders.save_seeing_model
 FINISHED_RUNS = ("outputs/run", "outputs/torch", "outputs/mindspore")
 TUNED = "tuned"  # for a page that does not train it first
 
@@ -45,6 +49,8 @@ def write_stand_ins(folder, word_model, finished_run):
         (folder / name).write_text("".join(f"{row['summary']}\n" for row in rows), encoding="utf-8")
     (folder / "notes").mkdir()
     shutil.copy(folder / "articles.txt", folder / "notes")
+    Image.new("RGB", (40, 30), "white").save(folder / "slide.png")
+    (folder / "slides.csv").write_text("picture,summary\nslide.png,It is blank.\n", encoding="utf-8")
     book = openpyxl.Workbook()
     for row in table:
         book.active.append(row)
@@ -68,6 +74,9 @@ def test_the_commands_of_a_page_run(page, run, word_model, tmp_path, monkeypatch
     shutil.copytree(ROOT / "examples", project / "examples")
     for folder in (project, project / "examples" / "summarization"):
         write_stand_ins(folder, word_model, finished_run)
+    for name, save in CHAT_MODELS.items():
+        if any(name in words for words in commands_in(page)):
+            save(project / name)
     trained = (words[words.index("--output_dir") :][:2] for words in commands_in(page) if "--output_dir" in words)
     if not any(TUNED in words for words in trained):
         shutil.copytree(finished_run, project / TUNED)

@@ -1,9 +1,17 @@
 """Tiny decoder-only models that transformers makes, and its results for one row at a time."""
 
+import json
+import shutil
+
 import numpy as np
 
+from seqport import hub
+from seqport.data import read_examples
+from seqport.inference.inputs import INSTRUCTION
 from tests.reference import VOCABULARY
+from tests.script.places import ENGLISH
 
+SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 SIZES = {"vocab_size": VOCABULARY, "hidden_size": 24, "intermediate_size": 40, "num_hidden_layers": 2}
 SIZES |= {"num_attention_heads": 6, "num_key_value_heads": 2, "bos_token_id": 1, "eos_token_id": 2}
 # With heads of 12, these leave a wave on each side of the fade and one within it.
@@ -86,3 +94,37 @@ def chat_tokenizer(texts, template=CHAT_TEMPLATE, specials=(), size=400):
     tokenizer.train_from_iterator(texts, trainers.BpeTrainer(vocab_size=size, initial_alphabet=alphabet, **options))
     names = {"bos_token": "<|start|>", "eos_token": "<|end|>", "model_input_names": ["input_ids", "attention_mask"]}
     return PreTrainedTokenizerFast(tokenizer_object=tokenizer, chat_template=template, **names)
+
+
+def save_chat_model(folder):
+    texts = [f"{row.text} {row.references[0]}" for row in read_examples(ENGLISH / "train.jsonl")]
+    tokenizer = chat_tokenizer([*texts, *[INSTRUCTION, "Yes", "No"] * 50], size=700)
+    tokenizer.save_pretrained(folder)
+    build("llama-3", vocab_size=len(tokenizer)).save_pretrained(folder)
+    return folder
+
+
+def save_seeing_model(folder):
+    """With SmolVLM's tokenizer and processor."""
+    import torch
+    import transformers
+
+    source = hub.model_folder(SMOLVLM, weights=False)
+    config = json.loads((source / "config.json").read_bytes())
+    sizes = {"hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config["text_config"] |= sizes | {"num_key_value_heads": 1, "head_dim": 8, "initializer_range": 0.3}
+    config["vision_config"] |= sizes | {"image_size": 32, "patch_size": 4}
+    torch.manual_seed(0)
+    model = transformers.AutoModelForImageTextToText.from_config(transformers.Idefics3Config.from_dict(config)).float()
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter.add_(torch.randn_like(parameter) * 0.2)
+    model.save_pretrained(folder)
+    shutil.copy(source / "generation_config.json", folder)
+    processor = transformers.AutoProcessor.from_pretrained(source, image_seq_len=4)
+    processor.image_processor.size, processor.image_processor.max_image_size = (
+        {"longest_edge": 64},
+        {"longest_edge": 32},
+    )
+    processor.save_pretrained(folder)
+    return folder

@@ -2,7 +2,6 @@
 
 import json
 import runpy
-import shutil
 import sys
 
 import numpy as np
@@ -14,8 +13,8 @@ from seqport.cli import main
 from seqport.data import Example, TokenizedDataset
 from seqport.inference import SavedModel, inputs
 from tests.devices.tiny import ROOT, run_script
+from tests.models import decoders
 
-NAME = "HuggingFaceTB/SmolVLM-256M-Instruct"
 ONE_TILE = {"do_image_splitting": False}
 
 
@@ -30,28 +29,7 @@ def pictures(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def tiny_folder(tmp_path_factory):
-    import torch
-    import transformers
-
-    source, folder = hub.model_folder(NAME, weights=False), tmp_path_factory.mktemp("sees")
-    config = json.loads((source / "config.json").read_bytes())
-    sizes = {"hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 1, "num_attention_heads": 2}
-    config["text_config"] |= sizes | {"num_key_value_heads": 1, "head_dim": 8, "initializer_range": 0.3}
-    config["vision_config"] |= sizes | {"image_size": 32, "patch_size": 4}
-    torch.manual_seed(0)
-    model = transformers.AutoModelForImageTextToText.from_config(transformers.Idefics3Config.from_dict(config)).float()
-    with torch.no_grad():
-        for parameter in model.parameters():
-            parameter.add_(torch.randn_like(parameter) * 0.2)
-    model.save_pretrained(folder)
-    shutil.copy(source / "generation_config.json", folder)
-    processor = transformers.AutoProcessor.from_pretrained(source, image_seq_len=4)
-    processor.image_processor.size, processor.image_processor.max_image_size = (
-        {"longest_edge": 64},
-        {"longest_edge": 32},
-    )
-    processor.save_pretrained(folder)
-    return folder
+    return decoders.save_seeing_model(tmp_path_factory.mktemp("sees"))
 
 
 def examples_of(pictures, *names):
@@ -94,7 +72,9 @@ def assert_losses_alone_and_mixed(folder, examples, options):
 
 
 def test_smolvlm_gives_the_loss_of_transformers_for_each_row_alone_and_in_a_mixed_batch(pictures):
-    assert_losses_alone_and_mixed(hub.model_folder(NAME), examples_of(pictures, "wide", "tall small", ""), ONE_TILE)
+    assert_losses_alone_and_mixed(
+        hub.model_folder(decoders.SMOLVLM), examples_of(pictures, "wide", "tall small", ""), ONE_TILE
+    )
 
 
 def test_so_does_a_model_that_splits_its_images_into_tiles(tiny_folder, pictures):

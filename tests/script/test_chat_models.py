@@ -20,12 +20,7 @@ TEXTS = [row.text for row in ROWS[:3]]
 
 @pytest.fixture(scope="module")
 def chat_model(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("chat")
-    texts = [f"{row.text} {row.references[0]}" for row in read_examples(ENGLISH / "train.jsonl")]
-    tokenizer = decoders.chat_tokenizer([*texts, *[INSTRUCTION, "Yes", "No"] * 50], size=700)
-    tokenizer.save_pretrained(folder)
-    decoders.build("llama-3", vocab_size=len(tokenizer)).save_pretrained(folder)
-    return folder
+    return decoders.save_chat_model(tmp_path_factory.mktemp("chat"))
 
 
 @pytest.fixture
