@@ -11,7 +11,7 @@ from tests.install import find_python, run
 from tests.native.environments import CACHE, ROOT, built, python_of
 
 OLDEST = {"mindspore": "2.7.0", "numpy": "1.26.4", "transformers": "4.55.0"}
-TESTS = "conformance or script or (parity and t5) or hosts_search or those_of_the_host"
+TESTS = "conformance or script or (parity and t5) or hosts_search or those_of_the_host or capture"
 
 
 def install(folder):

@@ -8,10 +8,13 @@ import mindspore as ms
 
 from seqport.backends.base import State, Step, Tensor
 
+_OLDEST = (2, 10)  # 2.7's tracer hands an operator another's arguments, and those between are untested
 _numbers = itertools.count()
 
 
 def trace(step: Step, state: State) -> Step:
+    if tuple(map(int, ms.__version__.split(".")[:2])) < _OLDEST:
+        return step
     names, failures = list(state), []
 
     def flat(*tensors: Tensor) -> tuple[Tensor, ...]:
@@ -25,8 +28,12 @@ def trace(step: Step, state: State) -> Step:
     flat.__name__ = f"decoding_step_{next(_numbers)}"
     traced = ms.jit(capture_mode="trace")(flat)
     # The tracer quotes every caller's source for each operator, and fails at one that has none, as `python -m` is.
-    with patch.object(sys.modules[traced.__globals__["__name__"]], "_get_caller_lines", lambda: ([__file__], [1])):
-        traced(*state.values())
+    tracer = sys.modules[traced.__globals__["__name__"]]
+    with patch.object(tracer, "_get_caller_lines", lambda: ([__file__], [1])):
+        try:
+            traced(*state.values())
+        finally:  # if the graph does not compile, it would go on tracing
+            tracer.set_jit_context(None)
     if failures:
         raise failures[0]
     return lambda state: dict(zip(names, traced(*map(state.__getitem__, names)), strict=True))
