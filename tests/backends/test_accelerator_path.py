@@ -6,6 +6,7 @@ import torch
 
 from seqport import AutoModelForSeq2SeqLM, Seq2SeqTrainingArguments, UsageError, get_backend
 from seqport.backends import environment
+from seqport.backends.replicas import Replicas
 from seqport.generation import on_device
 from seqport.training.device_updates import DeviceUpdater
 from seqport.training.hooks import Likelihood
@@ -35,7 +36,7 @@ def counting():
 
 def update_of(model, batches=1, **settings):
     args = Seq2SeqTrainingArguments(per_device_train_batch_size=4, weight_decay=0.01, **settings)
-    optimizer = create_optimizer(model.backend, model.trainable_parameters(), args)
+    optimizer = create_optimizer(Replicas(model.backend, model.trainable_parameters()), args)
     updater = DeviceUpdater(
         model, Likelihood(lambda m, batch, dropout: m.loss(batch, dropout=dropout)), optimizer, 9, lambda _: None
     )

@@ -195,7 +195,11 @@ def main(device, folder):
     results["sharded objectives"] = of_objectives(backend, folder / "sharded", fsdp="full_shard")
     results["sharded and interrupted"] = interrupted(backend, folder / "sharded and interrupted", fsdp="full_shard")
     results["differing"] = differing(backend, folder / "differing")
-    results |= {"backend": backend.name, "text": backend.ranks.first_text(f"摘要 {backend.rank}"), "pid": os.getpid()}
+    results |= {
+        "backend": backend.name,
+        "text": backend.ranks.ask_first(str, f"摘要 {backend.rank}"),
+        "pid": os.getpid(),
+    }
     (folder / f"rank-{backend.rank}.json").write_text(json.dumps(results), encoding="utf-8")
 
     death = AtStep(2 if backend.rank == 1 else None, lambda: os.kill(os.getpid(), signal.SIGKILL))

@@ -85,8 +85,7 @@ class AdaptedModel(Module):
 
         self._take_fingerprints()
         self._trainable_before = list(base.trainable_parameters())
-        for name in self._trainable_before:
-            self.backend.set_trainable(base.tensors[name], False)
+        self._set_base_trainable(False)
         for adapter in self.adapters.values():
             adapter.linear.adapter = adapter
 
@@ -137,8 +136,7 @@ class AdaptedModel(Module):
             for adapter in self.adapters.values():
                 self.backend.assign(adapter.linear.weight, adapter.merged_weight())
                 adapter.linear.adapter = None
-        for name in self._trainable_before:
-            self.backend.set_trainable(self.base.tensors[name], True)
+        self._set_base_trainable(True)
         self.adapters = {}
         return self.base
 
@@ -169,6 +167,11 @@ class AdaptedModel(Module):
         own = [x for adapter in self.adapters.values() for x in adapter.weights.values()]
         what = f"{self.adapter_config.kind} on {len(self.adapters)} layers"
         selection.log_share(what, own, [*own, *self.base.tensors.values()])
+
+    def _set_base_trainable(self, trainable: bool) -> None:
+        tensors = self.base.tensors
+        for name in self._trainable_before:
+            self.backend.set_trainable(tensors[name], trainable)
 
     def _take_fingerprints(self) -> None:
         config = self.adapter_config

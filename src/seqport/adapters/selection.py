@@ -12,6 +12,7 @@ import numpy as np
 
 from seqport.backends import Backend, Tensor
 from seqport.errors import UsageError
+from seqport.weights.lazy import numpy_dtype
 
 logger = logging.getLogger(__name__)
 
@@ -70,14 +71,8 @@ def fingerprint(backend: Backend, tensors: Mapping[str, Tensor], *settings: obje
     for name in sorted(tensors):
         digest.update(name.encode())
         values = backend.to_numpy(tensors[name])
-        digest.update(np.ascontiguousarray(values.astype(_bfloat16()) if rounded else values, "<f4").data)
+        digest.update(np.ascontiguousarray(values.astype(numpy_dtype("bfloat16")) if rounded else values, "<f4").data)
     return digest.hexdigest()
-
-
-def _bfloat16() -> Any:
-    import ml_dtypes
-
-    return ml_dtypes.bfloat16
 
 
 def log_share(what: str, trained: Collection[Tensor], everything: Collection[Tensor]) -> None:

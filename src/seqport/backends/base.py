@@ -64,6 +64,7 @@ class Backend(ABC):
     index_dtype: ClassVar[str] = "int64"
     out_of_memory_signs: ClassVar[tuple[str, ...]] = ("out of memory",)  # in the framework's errors, in lower case
     portable_kernels = True  # false where seqport's own CPU kernels stand in for the framework's operators
+    shards_weights = False  # whether `sharded` cuts up each tensor, so that no rank can run a pass alone
     cpu_shapes = RowByRow()
     _layer_runner: Callable[..., Any] | None = None
 

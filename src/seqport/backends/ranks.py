@@ -100,10 +100,6 @@ class Ranks:
         rows = self.gather_rows({self.rank: np.frombuffer(json.dumps(value).encode(), np.uint8)}, fill=0)
         return [json.loads(row.astype(np.uint8).tobytes().rstrip(b"\0")) for row in rows]
 
-    def first_text(self, text: str) -> str:
-        """The first rank's text, on every rank."""
-        return str(self.gather(text)[0])
-
     def gather_rows(self, own: Mapping[int, np.ndarray], fill: int) -> np.ndarray:
         """Every rank's rows of token ids, by their place in the data set, padded with `fill`."""
         shape = self.largest([max(own, default=-1) + 1, max(map(len, own.values()), default=0)])

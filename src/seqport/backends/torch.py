@@ -116,6 +116,7 @@ def _compiled(function: Function, backend: str, mode: str | None) -> Function:
 
 class TorchBackend(Backend):
     name = "torch"
+    shards_weights = True
     out_of_memory_signs = ("out of memory", "can't allocate memory", "not enough memory", "_status_alloc_failed")
 
     def __init__(self, device: str, static_shapes: bool) -> None:

@@ -14,6 +14,7 @@ import numpy as np
 
 from seqport import AutoModelForSeq2SeqLM
 from seqport.backends import BACKENDS, DEVICES, Backend, get_backend
+from seqport.backends.replicas import Replicas
 from seqport.errors import UsageError
 from seqport.training.arguments import Seq2SeqTrainingArguments
 from seqport.training.optimizers import create_optimizer
@@ -113,7 +114,8 @@ def _try_step(backend: Backend, dtype: str) -> str:
         parameters = model.trainable_parameters()
         with backend.autocast(dtype):
             loss, gradients = backend.value_and_grad(lambda: model.loss(_BATCH)[0], list(parameters.values()))
-            create_optimizer(backend, parameters, Seq2SeqTrainingArguments()).step(gradients, 1, 1e-2, 1.0)
+            optimizer = create_optimizer(Replicas(backend, parameters), Seq2SeqTrainingArguments())
+            optimizer.step(gradients, 1, 1e-2, 1.0)
             model.generate(_BATCH["input_ids"], max_length=4, num_beams=2)
             before, after = (float(backend.to_numpy(x)) for x in (loss, model.loss(_BATCH)[0]))
     except Exception as error:  # whatever a vendor's library raises is the diagnosis

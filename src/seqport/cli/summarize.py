@@ -20,6 +20,7 @@ from seqport.errors import check_counts
 from seqport.flags import first_set
 from seqport.inference import SavedModel, Summarizer, inputs
 from seqport.models import native
+from seqport.models.config import task_settings
 from seqport.summarization import outputs, summaries
 from seqport.summarization.generation_flags import GenerationArguments, overlaid
 from seqport.summarization.streaming import Stream
@@ -83,7 +84,7 @@ def run(args: argparse.Namespace) -> None:
         outputs.check(args.output, input_files)
     saved = SavedModel(args.model)
     template = first_set(args.source_template, inputs.default_template(saved.config))
-    images = first_set(args.image_column, inputs.task_settings(saved.config).get("image_column"))
+    images = first_set(args.image_column, task_settings(saved.config).get("image_column"))
     settings["source_prefix"] = inputs.default_prefix(saved.config, saved.run_settings, template)
     request = RowRequest(args.text_column, None, args.id_column, False, "references", template, images)
     reading = (request, args.encoding, args.delimiter, args.unit)

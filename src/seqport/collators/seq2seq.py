@@ -157,6 +157,10 @@ def padded(rows: Sequence[Any], width: int, fill: int) -> np.ndarray:
     return batch
 
 
+def padded_on_the_left(rows: Sequence[np.ndarray], width: int, fill: int) -> np.ndarray:
+    return padded([row[::-1] for row in rows], width, fill)[:, ::-1]
+
+
 def _stack(values: list[Any]) -> Any:
     """Numbers and arrays of one shape as an array. Anything else stays a list."""
     try:

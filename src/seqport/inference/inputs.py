@@ -7,6 +7,7 @@ from typing import Any
 from seqport.errors import UsageError
 from seqport.flags import first_set
 from seqport.generation.config import SEARCH_SETTINGS, SETTINGS, GenerationConfig
+from seqport.models.config import task_settings
 from seqport.models.families import is_decoder_only, sees_images
 from seqport.models.protocol import OptionalMembers
 from seqport.tokenization import ChatTokenizer
@@ -15,10 +16,6 @@ logger = logging.getLogger(__name__)
 
 OF_CHAT_MODELS = ("system_prompt", "image_column", "image_options")  # flags that are saved with the model
 INSTRUCTION = "Summarize the following in a few sentences, in its own language.\n\n"
-
-
-def task_settings(config: Mapping[str, Any]) -> dict[str, Any]:
-    return dict((config.get("task_specific_params") or {}).get("summarization") or {})
 
 
 def default_prefix(config: Mapping[str, Any], run_settings: Mapping[str, Any], template: str | None = None) -> str:
@@ -41,7 +38,7 @@ def prompting(tokenizer: Any, config: Mapping[str, Any], system_prompt: str | No
 
 
 def prefix_of(config: Any) -> str:
-    return str(_task_of(config).get("prefix") or "")
+    return str(task_settings(config).get("prefix") or "")
 
 
 def default_template(config: Mapping[str, Any]) -> str:
@@ -51,7 +48,7 @@ def default_template(config: Mapping[str, Any]) -> str:
 def store(config: Any, prefix: str, template: str, others: Mapping[str, Any]) -> None:
     """Put them where they are saved with the model, and where transformers' pipelines look for the prefix."""
     optional = {"source_template": template, **others}
-    kept = {name: value for name, value in _task_of(config).items() if name not in optional}
+    kept = {name: value for name, value in task_settings(config).items() if name not in optional}
     _set_task(config, kept | {"prefix": prefix} | {name: x for name, x in optional.items() if x and x != "truncate"})
 
 
@@ -62,14 +59,10 @@ def unbroken_length(settings: Mapping[str, Any]) -> int | None:
 
 def store_generation(config: Any, generation: GenerationConfig, whole_sentences: bool) -> None:
     """A pipeline obeys these before the model's own, and fills in beams and a length where neither has them."""
-    kept = {name: value for name, value in _task_of(config).items() if name not in (*SETTINGS, "whole_sentences")}
+    kept = {name: value for name, value in task_settings(config).items() if name not in (*SETTINGS, "whole_sentences")}
     search = {name: value for name, value in generation.to_dict().items() if name in SEARCH_SETTINGS}
     search |= {"num_beams": generation.num_beams, "max_length": generation.longest, "max_new_tokens": None}
     _set_task(config, kept | search | ({"whole_sentences": True} if whole_sentences else {}))
-
-
-def _task_of(config: Any) -> dict[str, Any]:
-    return task_settings({"task_specific_params": getattr(config, "task_specific_params", None)})
 
 
 def _set_task(config: Any, settings: dict[str, Any]) -> None:

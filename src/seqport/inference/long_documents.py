@@ -8,6 +8,7 @@ from typing import Any
 from seqport.data.tokenized import LONG_DOCUMENTS
 from seqport.errors import UsageError
 from seqport.inference import inputs
+from seqport.models.config import task_settings
 from seqport.models.protocol import OptionalMembers
 
 logger = logging.getLogger(__name__)
@@ -34,7 +35,7 @@ def resolve(
     config: Mapping[str, Any], way: str | None, window_length: int | None, max_source_length: int | None, usual: int
 ) -> Reading:
     """What is not given is as the model was saved. `usual` is the source's length where neither says."""
-    saved = inputs.task_settings(config)
+    saved = task_settings(config)
     way = way or saved.get("long_documents", "truncate")
     if way not in LONG_DOCUMENTS:
         raise UsageError(f"`long_documents` must be one of {', '.join(LONG_DOCUMENTS)}, not {way!r}.")

@@ -17,6 +17,7 @@ from seqport.generation.config import SETTINGS, GenerationConfig, settings_of
 from seqport.inference import batches, inputs
 from seqport.inference.loading import AutoModel, SavedModel
 from seqport.inference.summarizer import TURN, Summarizer
+from seqport.models.config import task_settings
 from seqport.models.protocol import is_decoder_only
 from seqport.tokenization import AutoTokenizer
 
@@ -74,7 +75,7 @@ class SummarizationPipeline:
         self._options = options
         config = inputs.config_of(self.model)
         self.prefix = inputs.default_prefix(config, {})
-        for_the_task = {name: value for name, value in inputs.task_settings(config).items() if name in SETTINGS}
+        for_the_task = {name: value for name, value in task_settings(config).items() if name in SETTINGS}
         self.generation_config = GenerationConfig(num_beams=4, max_new_tokens=256)
         self.generation_config.update(**settings_of(self.model.generation_config))
         self.generation_config.update(**for_the_task)

@@ -29,6 +29,7 @@ from seqport.inference.long_documents import Reading, resolve
 from seqport.inference.results import Summary, as_summaries, with_reading
 from seqport.inference.trimming import to_whole_sentences
 from seqport.models import native
+from seqport.models.config import task_settings
 from seqport.models.protocol import OptionalMembers, generate_summaries, is_decoder_only
 from seqport.tokenization.identity import tokenizer_digest
 
@@ -96,7 +97,7 @@ class Summarizer:
         self.generation_config: GenerationConfig = generation_settings.resolve(self.model, settings, tokenizer)
         self._source_prefix = source_prefix
         self._source_template = source_template
-        saved_choice = inputs.task_settings(inputs.config_of(self.model)).get("whole_sentences")
+        saved_choice = task_settings(inputs.config_of(self.model)).get("whole_sentences")
         self._trims = saved_choice if whole_sentences is None else whole_sentences
         if self._trims and tokenizer is None:
             raise UsageError("`whole_sentences` needs the tokenizer. Pass it too.")
@@ -206,7 +207,7 @@ class Summarizer:
         config = inputs.config_of(self.model)
         positions = None if is_decoder_only(self.model) else config.get("max_position_embeddings")  # or 131,072
         usual = positions or DataArguments.max_source_length
-        usual = inputs.task_settings(config).get("max_source_length", usual)
+        usual = task_settings(config).get("max_source_length", usual)
         usual = self._run_settings.get("max_source_length", usual)
         return resolve(config, way, window_length, max_source_length, usual)
 

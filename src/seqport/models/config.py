@@ -21,6 +21,13 @@ class ModelConfig(SimpleNamespace):
         return copy.deepcopy(self.__dict__)
 
 
+def task_settings(config: Any) -> dict[str, Any]:
+    """What a configuration, as an object or a mapping, says about summarizing with its model."""
+    name = "task_specific_params"
+    tasks = config.get(name) if isinstance(config, Mapping) else getattr(config, name, None)
+    return dict((tasks or {}).get("summarization") or {})
+
+
 def read_config(name_or_path: str | Path, **where: Any) -> dict[str, Any]:
     """config.json of a hub model or a folder, or such a file itself. No weights are fetched."""
     if Path(name_or_path).is_file():

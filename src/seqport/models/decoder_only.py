@@ -11,7 +11,7 @@ import numpy as np
 from seqport import generation, upstream
 from seqport.backends import IGNORED_LABEL, Tensor, on_host
 from seqport.backends.base import State
-from seqport.collators.seq2seq import padded
+from seqport.collators.seq2seq import padded_on_the_left
 from seqport.files import write_json
 from seqport.generation import continuing
 from seqport.generation.config import FILE, GenerationConfig, settings_of
@@ -86,7 +86,7 @@ class DecoderOnly(BuiltinModel):
         found = self.generate_summaries(rows, [np.ones(len(row)) for row in rows], **chosen)
         new = getattr(found, "sequences", found)[:, 1:]
         pad = chosen.get("pad_token_id", self.generation_config.pad_token_id) or 0
-        prompts = padded([row[::-1] for row in given], width, pad)[:, ::-1]
+        prompts = padded_on_the_left(given, width, pad)
         whole = np.hstack([prompts.repeat(len(new) // len(rows), 0), new])
         return replace(found, sequences=whole) if isinstance(found, generation.Generated) else whole
 

@@ -15,6 +15,7 @@ from seqport.collators import decoder_inputs_for
 from seqport.errors import UsageError
 from seqport.generation.config import GenerationConfig, settings_of
 from seqport.models.builtin import BuiltinModel, notice_once
+from seqport.models.config import task_settings
 from seqport.models.decoding import Decoding, PreparedWeights
 from seqport.models.device_decoding import DeviceDecoding
 from seqport.models.dropout import Dropout
@@ -39,7 +40,7 @@ class EncoderDecoder(BuiltinModel):
     @property
     def window_length(self) -> int:
         """The encoder reads a longer source in windows of so many tokens. 0 if it reads every source unbroken."""
-        task = (getattr(self.config, "task_specific_params", None) or {}).get("summarization") or {}
+        task = task_settings(self.config)
         return int(task["window_length"]) if task.get("long_documents") == "windows" else 0
 
     def __call__(

@@ -101,6 +101,20 @@ class Linear:
 
 
 @dataclass(eq=False)
+class RmsNorm:
+    backend: Backend
+    weight: Tensor
+    epsilon: float
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self.backend.rms_norm(x, self.weight, self.epsilon)
+
+    def of_each_head(self, x: Tensor) -> Tensor:
+        backend = self.backend
+        return backend.reshape(self(backend.reshape(backend.astype(x, "float32"), (-1, self.weight.shape[0]))), x.shape)
+
+
+@dataclass(eq=False)
 class Attention:
     name: str
     query: Linear

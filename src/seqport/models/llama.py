@@ -9,7 +9,7 @@ import numpy as np
 
 from seqport.backends import Tensor
 from seqport.models.decoder_only import DecoderOnly
-from seqport.models.layers import Attention, Context, Indices, Linear, activation_named
+from seqport.models.layers import Attention, Context, Indices, Linear, RmsNorm, activation_named
 
 _ROTARY_KINDS = ("default", "llama3")
 
@@ -68,6 +68,10 @@ class Llama(DecoderOnly):
     def linear(self, name: str, inputs: int, outputs: int) -> Linear:
         return self.new_linear(name, inputs, outputs, std=self.config.initializer_range, bias=self.has_bias(name))
 
+    def norm(self, name: str, width: int) -> RmsNorm:
+        weight = self.parameters.load(f"{name}.weight", (width,), mean=1.0)
+        return RmsNorm(self.backend, weight, self.config.rms_norm_eps)
+
 
 class Qwen2(Llama):
     architecture = "Qwen2ForCausalLM"
@@ -96,9 +100,9 @@ class LlamaStack:
         size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
         self.embeddings = embeddings
         self.blocks = [LlamaBlock(model, f"model.layers.{index}", size) for index in range(config.num_hidden_layers)]
-        self.final_norm = LlamaNorm(model, "model.norm", config.hidden_size)
+        self.final_norm = model.norm("model.norm", config.hidden_size)
         self.attentions: list[Attention] = [block.attention for block in self.blocks]
-        self._untrained = config.pad_token_id  # as saved: agreeing with a tokenizer must not change what is learnt
+        self._untrained = config.pad_token_id
         self._frequencies = _frequencies(_rotary_settings(config.to_dict()), size)
 
     def __call__(self, ids: Indices, context: Context) -> Tensor:
@@ -144,7 +148,7 @@ class LlamaBlock:
         self.gate, self.up = (model.linear(f"{name}.mlp.{part}_proj", width, inner) for part in ("gate", "up"))
         self.down = model.linear(f"{name}.mlp.down_proj", inner, width)
         self.activation = activation_named(config.hidden_act)
-        self.norms = [LlamaNorm(model, f"{name}.{part}_layernorm", width) for part in ("input", "post_attention")]
+        self.norms = [model.norm(f"{name}.{part}_layernorm", width) for part in ("input", "post_attention")]
 
     def __call__(self, x: Tensor, context: Context) -> Tensor:
         backend = context.backend
@@ -154,24 +158,10 @@ class LlamaBlock:
         return backend.add(x, self.down(hidden, context))
 
 
-class LlamaNorm:
-    def __init__(self, model: Llama, name: str, width: int) -> None:
-        self.backend = model.backend
-        self.epsilon = model.config.rms_norm_eps
-        self.weight = model.parameters.load(f"{name}.weight", (width,), mean=1.0)
-
-    def __call__(self, x: Tensor) -> Tensor:
-        return self.backend.rms_norm(x, self.weight, self.epsilon)
-
-    def of_each_head(self, x: Tensor) -> Tensor:
-        backend = self.backend
-        return backend.reshape(self(backend.reshape(backend.astype(x, "float32"), (-1, self.weight.shape[0]))), x.shape)
-
-
 @dataclass(eq=False)
 class RotaryAttention(Attention):
-    query_norm: LlamaNorm | None = None
-    key_norm: LlamaNorm | None = None
+    query_norm: RmsNorm | None = None
+    key_norm: RmsNorm | None = None
 
     def queries(self, x: Tensor, context: Context) -> Tensor:
         return _turned(self.query(x, context), self.query_norm, context)
@@ -180,7 +170,7 @@ class RotaryAttention(Attention):
         return _turned(self.key(x, context), self.key_norm, context)
 
 
-def _turned(x: Tensor, norm: LlamaNorm | None, context: Context) -> Tensor:
+def _turned(x: Tensor, norm: RmsNorm | None, context: Context) -> Tensor:
     return context.backend.rotate(x if norm is None else norm.of_each_head(x), context.angles)
 
 
@@ -199,6 +189,6 @@ def _attention(model: Llama, name: str, size: int) -> RotaryAttention:
         dropout_rate=config.attention_dropout,
         reads_source=False,
         groups=heads // key_heads,
-        query_norm=LlamaNorm(model, f"{name}.q_norm", size) if model.norms_heads else None,
-        key_norm=LlamaNorm(model, f"{name}.k_norm", size) if model.norms_heads else None,
+        query_norm=model.norm(f"{name}.q_norm", size) if model.norms_heads else None,
+        key_norm=model.norm(f"{name}.k_norm", size) if model.norms_heads else None,
     )

@@ -8,7 +8,7 @@ import numpy as np
 
 from seqport.backends import Tensor
 from seqport.models.encoder_decoder import EncoderDecoder
-from seqport.models.layers import Attention, Context, Indices, Linear, activation_named
+from seqport.models.layers import Attention, Context, Indices, Linear, RmsNorm, activation_named
 
 
 class T5(EncoderDecoder):
@@ -86,7 +86,7 @@ class T5Stack:
             std=self.config.d_model**-0.5,
         )
         self.blocks = [T5Block(model, f"{name}.block.{index}", name == "decoder") for index in range(depth)]
-        self.final_norm = T5Norm(model, f"{name}.final_layer_norm")
+        self.final_norm = _norm(model, f"{name}.final_layer_norm")
         self.attentions = [layer for block in self.blocks for layer in block.layers if isinstance(layer, Attention)]
 
     def __call__(self, ids: Indices, context: Context) -> Tensor:
@@ -129,7 +129,7 @@ class T5Block:
         if is_decoder:
             self.layers.append(_attention(model, f"{name}.layer.1.EncDecAttention", True))
         self.layers.append(T5FeedForward(model, f"{name}.layer.{len(self.layers)}.DenseReluDense"))
-        self.norms = [T5Norm(model, f"{name}.layer.{index}.layer_norm") for index in range(len(self.layers))]
+        self.norms = [_norm(model, f"{name}.layer.{index}.layer_norm") for index in range(len(self.layers))]
 
     def __call__(self, x: Tensor, context: Context) -> Tensor:
         for norm, layer in zip(self.norms, self.layers, strict=True):
@@ -180,11 +180,6 @@ class T5FeedForward:
         return self.output(context.drop(hidden, self.dropout_rate, self.name), context)
 
 
-class T5Norm:
-    def __init__(self, model: T5, name: str) -> None:
-        self.backend = model.backend
-        self.epsilon = model.config.layer_norm_epsilon
-        self.weight = model.parameters.load(f"{name}.weight", (model.config.d_model,), mean=1.0)
-
-    def __call__(self, x: Tensor) -> Tensor:
-        return self.backend.rms_norm(x, self.weight, self.epsilon)
+def _norm(model: T5, name: str) -> RmsNorm:
+    weight = model.parameters.load(f"{name}.weight", (model.config.d_model,), mean=1.0)
+    return RmsNorm(model.backend, weight, model.config.layer_norm_epsilon)

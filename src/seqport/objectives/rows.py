@@ -115,9 +115,10 @@ class Rows(Sequence[dict[str, Any]]):
     def fingerprint(self) -> str:
         digest = hashlib.sha256()
         for index, item in enumerate(self.items):
-            parts = (self[index]["input_ids"], *item.value)
+            row = self[index]
+            parts = (row["input_ids"], *item.value)
             digest.update(repr([x if isinstance(x, str) else on_host(x).tolist() for x in parts]).encode())
-            digest.update(image_digest(self[index].get("images", ())))
+            digest.update(image_digest(row.get("images", ())))
         return digest.hexdigest()
 
 

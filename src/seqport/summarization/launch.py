@@ -57,7 +57,7 @@ class _Script:
         args, ranks = settings.training, settings.backend.ranks
         _set_log_level(settings)
         if settings.is_demo:  # its folder is named by the clock, which each rank has read for itself
-            args.output_dir = ranks.first_text(str(args.output_dir))
+            args.output_dir = ranks.ask_first(str, args.output_dir)
         folder = RunFolder(args.output_path, ranks)
         if settings.script.dry_run:
             _check_folder(settings, folder)

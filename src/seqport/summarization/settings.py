@@ -17,6 +17,7 @@ from seqport.inference import SavedModel, inputs
 from seqport.inference.long_documents import Reading, resolve
 from seqport.metrics import ROUGE_TYPES
 from seqport.models import families
+from seqport.models.config import task_settings
 from seqport.objectives.arguments import SETTINGS, ObjectiveArguments
 from seqport.runs import RunFolder
 from seqport.summarization import demo
@@ -111,7 +112,7 @@ class Settings:
         if data.source_prefix is None:
             data.source_prefix = inputs.default_prefix(config, saved.run_settings, data.source_template)
         for name in inputs.OF_CHAT_MODELS:
-            setattr(data, name, first_set(getattr(data, name), inputs.task_settings(config).get(name)))
+            setattr(data, name, first_set(getattr(data, name), task_settings(config).get(name)))
         if not self._is_reading_settled:
             self._settle_reading(config)
         positions = self._fit_lengths(config)

@@ -202,6 +202,10 @@ class Seq2SeqTrainingArguments(ObjectiveArguments, metaclass=_TakesUpstreamArgum
     def apply_to(self, backend: Backend) -> None:
         """Refuse what the device cannot do, and switch on what holds for the whole process."""
         self.check_precision(backend)
+        if self.fsdp and backend.shards_weights and (self.optim == "adafactor" or self.auto_find_batch_size):
+            raise UsageError(
+                f"On {backend.name}, `fsdp` takes neither `optim='adafactor'` nor `auto_find_batch_size`. Drop one."
+            )
         with backend.compiling(self.compile_options):
             pass
         if self.tf32 is not None:

@@ -5,6 +5,7 @@ from typing import Any
 
 from seqport.inference import inputs
 from seqport.inference.loading import RUN_SETTINGS
+from seqport.models.config import task_settings
 from seqport.models.protocol import OptionalMembers, is_decoder_only
 from seqport.runs import RunFolder
 from seqport.runs.card import ModelCard
@@ -19,7 +20,7 @@ _ARGUMENTS += ["per_device_train_batch_size", "gradient_accumulation_steps", "la
 def card_of(trainer: Any, folder: RunFolder, results: Mapping[str, Any], address: str) -> ModelCard:
     """A script has left its settings and its warnings in the folder. A trainer alone has only its own."""
     args, backend, generation = trainer.args, trainer.backend, trainer.generation_config
-    task = inputs.task_settings(inputs.config_of(trainer.model))
+    task = task_settings(inputs.config_of(trainer.model))
     run = folder.read_json(RUN_SETTINGS)
     splits = {"training rows": trainer.train_dataset, "validation rows": trainer.eval_dataset}
     single = {name: rows for name, rows in splits.items() if not isinstance(rows, Mapping)}

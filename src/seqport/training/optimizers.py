@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from seqport.backends import Backend, Tensor
+from seqport.backends import Tensor
 from seqport.backends.base import AdamWStep
 from seqport.backends.memory import advising
 from seqport.backends.replicas import Replicas
@@ -136,11 +136,6 @@ def _part(array: np.ndarray, rows: slice) -> np.ndarray:
     return array[rows] if array.ndim else array
 
 
-def create_optimizer(
-    backend: Backend,
-    parameters: Mapping[str, Tensor],
-    args: Seq2SeqTrainingArguments,
-    replicas: Replicas | None = None,
-) -> Optimizer:
-    with advising(backend, OPTIMIZER_CURE):
-        return (Adafactor if args.optim == "adafactor" else AdamW)(replicas or Replicas(backend, parameters), args)
+def create_optimizer(replicas: Replicas, args: Seq2SeqTrainingArguments) -> Optimizer:
+    with advising(replicas.backend, OPTIMIZER_CURE):
+        return (Adafactor if args.optim == "adafactor" else AdamW)(replicas, args)

@@ -146,7 +146,7 @@ class Seq2SeqTrainer(Hooks, Saving):
         run["first_weights"] = self._starting_weights()
         self.state = planned_state(args, loader.steps_per_epoch, self._ranks.is_first)
         self.control = TrainerControl()
-        self.optimizer = create_optimizer(self.backend, self.model.trainable_parameters(), args, self._replicas())
+        self.optimizer = create_optimizer(self._replicas(), args)
         checkpointer = Checkpointer(
             self._folder, args, run, self.model, self._write_model, self.optimizer, self.state, self.callbacks
         )
@@ -247,8 +247,6 @@ class Seq2SeqTrainer(Hooks, Saving):
     def _check_setup(self) -> None:
         args, device = self.args, self.backend.device
         args.apply_to(self.backend)
-        if args.fsdp and self.backend.name == "torch" and (args.optim == "adafactor" or args.auto_find_batch_size):
-            raise UsageError("On torch, `fsdp` takes neither `optim='adafactor'` nor `auto_find_batch_size`. Drop one.")
         if args.use_cpu and device != "cpu":
             raise UsageError(f"`use_cpu` is set, but the model is on the {device}. Load it with `device='cpu'`.")
         if self.eval_dataset is None and (args.eval_strategy != "no" or args.eval_on_start):

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,8 @@ import torch
 import transformers
 
 from seqport import hub
-from seqport.backends import IGNORED_LABEL, Backend, Tensor, on_host
-from seqport.collators.seq2seq import padded
+from seqport.backends import Backend, Tensor, on_host
+from seqport.collators.seq2seq import padded, padded_on_the_left
 from seqport.files import write_json
 from seqport.generation import continuing
 from seqport.generation.config import FILE, SETTINGS, GenerationConfig, settings_of
@@ -55,7 +55,7 @@ class ChatModel(TransformersModel):
         images = [own for own in _images_of(batch, len(sources)) for _ in sources[0][1:]]
         self._set_mode(training=dropout is not None)
         found: dict[int, Any] = {}
-        for places, inputs in self._batches(rows, images, pads_left=False):
+        for places, inputs in self._batches(rows, images, padded):
             ends = inputs["attention_mask"].sum(1) - inputs["input_ids"].shape[1]  # counted from the right
             firsts = ends - lengths[places]
             kept = {"logits_to_keep": int(-firsts.min())} if "logits_to_keep" in self._inputs else {}
@@ -63,7 +63,7 @@ class ChatModel(TransformersModel):
                 logits = self.logits(self._tensors(inputs) | kept)
             found |= {n: x[a : b or None] for n, x, a, b in zip(places, logits, firsts, ends, strict=True)}
         counted = np.arange(labels.shape[1]) < lengths[:, None]
-        return torch.cat([found[n] for n in range(len(rows))]), np.where(counted, labels, IGNORED_LABEL)[counted]
+        return torch.cat([found[n] for n in range(len(rows))]), labels[counted]
 
     def generate(self, *arguments: Any, **options: Any) -> Any:
         return self.wrapped.generate(*arguments, **options)
@@ -80,7 +80,7 @@ class ChatModel(TransformersModel):
         search |= {"return_dict_in_generate": False, "output_scores": False}
         self._set_mode(training=False)
         found: dict[int, Any] = {}
-        for places, inputs in self._batches(prompts_of(input_ids, attention_mask, config), images, pads_left=True):
+        for places, inputs in self._batches(prompts_of(input_ids, attention_mask, config), images, padded_on_the_left):
             if config.do_sample and seed is not None:
                 self.backend.seed(seed % 2**31)
             with self.backend.no_grad(), self.running():
@@ -116,14 +116,13 @@ class ChatModel(TransformersModel):
         write_json(folder / FILE, continuing.as_saved(self.generation_config))
 
     def _batches(
-        self, rows: Sequence[np.ndarray], images: Sequence[Sequence[str]], pads_left: bool
+        self, rows: Sequence[np.ndarray], images: Sequence[Sequence[str]], pad: Callable[..., np.ndarray]
     ) -> Iterator[tuple[list[int], dict[str, np.ndarray]]]:
         """Processors pad images in ways that can change a result, so a row that has any runs alone."""
         if plain := [n for n, own in enumerate(images) if not len(own)]:
-            way, width = -1 if pads_left else 1, max(len(rows[n]) for n in plain)
-            ids = padded([rows[n][::way] for n in plain], width, self.generation_config.pad_token_id or 0)
-            mask = padded([np.ones(len(rows[n])) for n in plain], width, 0)
-            yield plain, {"input_ids": ids[:, ::way], "attention_mask": mask[:, ::way]}
+            width = max(len(rows[n]) for n in plain)
+            ids = pad([rows[n] for n in plain], width, self.generation_config.pad_token_id or 0)
+            yield plain, {"input_ids": ids, "attention_mask": pad([np.ones(len(rows[n])) for n in plain], width, 0)}
         for n in itertools.filterfalse(plain.__contains__, range(len(rows))):
             yield [n], self._sight.inputs(rows[n], images[n])
 

@@ -11,6 +11,7 @@ import transformers
 
 from seqport.backends import on_host
 from seqport.errors import UsageError, explained
+from seqport.models.config import task_settings
 
 
 class Sight:
@@ -23,8 +24,7 @@ class Sight:
         """With the `image_options` that the model was given or saved with."""
         with explained("The model's image processor cannot be opened", "Check its files, and what it needs installed."):
             processor = transformers.AutoProcessor.from_pretrained(str(self._folder()))
-        task = (getattr(self._config, "task_specific_params", None) or {}).get("summarization") or {}
-        if not (options := json.loads(task.get("image_options") or "{}")):
+        if not (options := json.loads(task_settings(self._config).get("image_options") or "{}")):
             return processor
         own = processor.image_processor.to_dict()
         if unknown := [name for name in options if name not in own]:
