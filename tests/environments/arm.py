@@ -10,10 +10,11 @@ import sys
 import tempfile
 
 from tests.install import run
-from tests.native.environments import CACHE, ROOT, built
+from tests.native.environments import CACHE, ROOT, built, project
 
 DEBIAN = ["python3-minimal", "libpython3-stdlib", "libstdc++6", "libgomp1"]
-WHEELS = ["mindspore==2.7.0", "numpy==1.26.4", "transformers==4.55.0", "pytest", "ml_dtypes<0.6", "jinja2"]
+PINNED = ["mindspore==2.7.0", "numpy==1.26.4", "transformers==4.55.0", "pytest"]
+SOURCE_ONLY = ["jieba", "rouge-score"]  # pip takes only wheels for another platform; these are pure Python
 PLATFORMS = ["manylinux2014_aarch64", "manylinux_2_28_aarch64", "linux_aarch64"]
 NEEDS_NO_LAUNCHER = "not ranks"
 
@@ -32,8 +33,10 @@ def install(folder):
 
     python = (root / "usr/bin/python3").resolve()
     wanted = [f"--python-version={python.name.removeprefix('python')}", *(f"--platform={name}" for name in PLATFORMS)]
-    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "--only-binary=:all:"]
-    run(*pip, *wanted, "--target", root / "usr/lib/python3/dist-packages", *WHEELS)
+    pip, wheels = [sys.executable, "-m", "pip", "--quiet"], folder / "wheels"
+    run(*pip, "wheel", "--no-deps", "--wheel-dir", wheels, *SOURCE_ONLY)
+    wanted += ["--only-binary=:all:", "--find-links", wheels, *PINNED, *project()["dependencies"]]
+    run(*pip, "install", "--no-compile", "--target", root / "usr/lib/python3/dist-packages", *wanted)
     # Python takes this script for itself, so the processes that the tests start are emulated too.
     launcher = root / "usr/bin/python"
     launcher.write_text(f'#!/bin/sh\nexec qemu-aarch64 -L "{root}" -0 "$0" "{python}" "$@"\n', encoding="utf-8")

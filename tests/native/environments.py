@@ -24,11 +24,14 @@ CACHE = Path(os.environ.get("SEQPORT_TEST_VENVS") or Path.home() / ".cache" / "s
 NEED_TORCH = ("torch", "functorch", "mindnlp", "mindtorch", "accelerate", "diffusers", "peft")
 
 
+def project():
+    return tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+
+
 def with_extra(extra):
     """What `pip install seqport[extra,test]` gives. pip fails if the extra and its constraints disagree."""
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-    extras = project["optional-dependencies"]
-    requirements = [*project["dependencies"], *extras[extra], *extras["test"]]
+    extras = project()["optional-dependencies"]
+    requirements = [*project()["dependencies"], *extras[extra], *extras["test"]]
     constraints = ROOT / "constraints" / f"{extra}.txt"
     pins = repr([sys.version_info[:2], sys.base_prefix, requirements, constraints.read_text(encoding="utf-8")])
 
