@@ -9,11 +9,11 @@ import subprocess
 import sys
 import tempfile
 
+from tests.environments.oldest import PINNED, cache_key
 from tests.install import run
 from tests.native.environments import CACHE, ROOT, built, project
 
 DEBIAN = ["python3-minimal", "libpython3-stdlib", "libstdc++6", "libgomp1"]
-PINNED = ["mindspore==2.7.0", "numpy==1.26.4", "transformers==4.55.0", "pytest"]
 SOURCE_ONLY = ["jieba", "rouge-score"]  # pip takes only wheels for another platform; these are pure Python
 PLATFORMS = ["manylinux2014_aarch64", "manylinux_2_28_aarch64", "linux_aarch64"]
 NEEDS_NO_LAUNCHER = "not ranks"
@@ -35,7 +35,7 @@ def install(folder):
     wanted = [f"--python-version={python.name.removeprefix('python')}", *(f"--platform={name}" for name in PLATFORMS)]
     pip, wheels = [sys.executable, "-m", "pip", "--quiet"], folder / "wheels"
     run(*pip, "wheel", "--no-deps", "--wheel-dir", wheels, *SOURCE_ONLY)
-    wanted += ["--only-binary=:all:", "--find-links", wheels, *PINNED, *project()["dependencies"]]
+    wanted += ["--only-binary=:all:", "--find-links", wheels, *PINNED, "pytest", *project()["dependencies"]]
     run(*pip, "install", "--no-compile", "--target", root / "usr/lib/python3/dist-packages", *wanted)
     # Python takes this script for itself, so the processes that the tests start are emulated too.
     launcher = root / "usr/bin/python"
@@ -46,7 +46,7 @@ def install(folder):
 def main():
     if missing := [program for program in ("qemu-aarch64", "apt-get", "dpkg") if not shutil.which(program)]:
         return f"This needs {', '.join(missing)}. On Debian or Ubuntu: apt-get install qemu-user"
-    root = built(CACHE / "arm", install) / "root"
+    root = built(CACHE / f"arm-{cache_key()}", install) / "root"
     variables = os.environ | {"PYTHONPATH": str(root / "usr/lib/python3/dist-packages")}
     with tempfile.TemporaryDirectory() as scratch:
         options = ["--device=cpu", "--backend=mindspore", f"--report={scratch}/report.txt", "-k", NEEDS_NO_LAUNCHER]

@@ -11,13 +11,18 @@ from tests.install import find_python, run
 from tests.native.environments import CACHE, ROOT, built, python_of
 
 OLDEST = {"mindspore": "2.7.0", "numpy": "1.26.4", "transformers": "4.55.0"}
+PINNED = [f"{name}=={version}" for name, version in OLDEST.items()]
 TESTS = "conformance or script or (parity and t5) or hosts_search or those_of_the_host or capture"
+
+
+def cache_key():
+    return hashlib.sha256(repr(OLDEST).encode() + (ROOT / "pyproject.toml").read_bytes()).hexdigest()[:12]
 
 
 def install(folder):
     run(find_python("3.10"), "-m", "venv", "--clear", folder)
     pip = [python_of(folder), "-m", "pip", "install", "--quiet", "--no-compile"]
-    run(*pip, "pytest", *(f"{name}=={version}" for name, version in OLDEST.items()))
+    run(*pip, "pytest", *PINNED)
     with tempfile.TemporaryDirectory() as copy:  # a build leaves files behind
         shutil.copytree(ROOT / "src", Path(copy, "src"), ignore=shutil.ignore_patterns("*.egg-info"))
         for name in ("pyproject.toml", "README.md"):
@@ -27,10 +32,9 @@ def install(folder):
 
 
 def main():
-    pins = hashlib.sha256(repr(OLDEST).encode() + (ROOT / "pyproject.toml").read_bytes()).hexdigest()[:12]
-    python = python_of(built(CACHE / f"oldest-{pins}", install))
+    python = python_of(built(CACHE / f"oldest-{cache_key()}", install))
     installed = run(python, "-m", "pip", "freeze", stdout=subprocess.PIPE, text=True).stdout.split()
-    assert {f"{name}=={version}" for name, version in OLDEST.items()} <= set(installed), installed
+    assert set(PINNED) <= set(installed), installed
     with tempfile.TemporaryDirectory() as scratch:
         options = ["--device=cpu", "--backend=mindspore", f"--report={scratch}/report.txt", "-k", TESTS, *sys.argv[1:]]
         return subprocess.run([python, "-m", "tests.devices.run", *options], cwd=ROOT).returncode

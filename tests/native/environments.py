@@ -30,8 +30,9 @@ def project():
 
 def with_extra(extra):
     """What `pip install seqport[extra,test]` gives. pip fails if the extra and its constraints disagree."""
-    extras = project()["optional-dependencies"]
-    requirements = [*project()["dependencies"], *extras[extra], *extras["test"]]
+    declared = project()
+    extras = declared["optional-dependencies"]
+    requirements = [*declared["dependencies"], *extras[extra], *extras["test"]]
     constraints = ROOT / "constraints" / f"{extra}.txt"
     pins = repr([sys.version_info[:2], sys.base_prefix, requirements, constraints.read_text(encoding="utf-8")])
 
