@@ -33,6 +33,7 @@ MODELS: dict[str, dict[str, Any]] = {
 MODELS["pegasus-large"] |= {"activation_function": "relu", "scale_embedding": True}
 REHEARSAL = {"vocab_size": 1000, "d_model": 64, "d_ff": 64, "encoder_ffn_dim": 64, "decoder_ffn_dim": 64}
 REHEARSAL |= dict.fromkeys(("num_layers", "encoder_layers", "decoder_layers"), 1)
+TRAINING_REPEATS = 4  # of the rows in a pass, which would otherwise be too short to time
 TASKS = {"training": 0, "greedy": 1, "4 beams": 4}
 SECONDS_FOR_A_MODEL = 150  # none is begun that might not end within the nine minutes
 SECONDS = 540
@@ -43,7 +44,7 @@ class Load:
     device: str
     backend: str
     batch_size: int = 16
-    batches: int = 12
+    batches: int = 6
     source: int = 512  # tokens at most, and half as many at least
     target: int = 64
 
@@ -62,23 +63,28 @@ def save(config: dict[str, Any], folder: str, backend: str) -> None:
     seqport.AutoModelForSeq2SeqLM.from_config(config, backend=backend, device="cpu").save_pretrained(folder)
 
 
-def ours(task: str, folder: str, load: Load, scratch: str) -> Callable[[], Any]:
+def ours(task: str, folder: str, load: Load, scratch: str, lap: Callable[[], None]) -> None:
     backend = seqport.get_backend(load.backend, load.device, static_shapes=load.device == "cpu" or None)
     half = "bfloat16" in backend.dtypes
     if task == "training":
         model = seqport.AutoModelForSeq2SeqLM.from_pretrained(folder, backend=backend)
-        args = seqport.Seq2SeqTrainingArguments(
-            scratch, True, per_device_train_batch_size=load.batch_size, num_train_epochs=1, bf16=half
-        )
-        args.save_strategy, args.train_sampling_strategy, args.disable_tqdm = "no", "sequential", True
-        return seqport.Seq2SeqTrainer(model, args, train_dataset=load.rows()).train
+        settings = {"per_device_train_batch_size": load.batch_size, "num_train_epochs": 2, "logging_strategy": "epoch"}
+        settings |= {"save_strategy": "no", "train_sampling_strategy": "sequential", "disable_tqdm": True}
+        args = seqport.Seq2SeqTrainingArguments(scratch, bf16=half, **settings)
+        trainer = seqport.Seq2SeqTrainer(model, args, train_dataset=load.rows() * TRAINING_REPEATS)
+        trainer.log = lambda logs: lap() if "loss" in logs else None
+        trainer.train()
+        return
     options = {"batch_size": load.batch_size, "dtype": "bfloat16" if half else None, **search(task, load)}
     summarizer = seqport.Summarizer(folder, backend=backend, tokenizer=object(), **options)
     batches = collated(load, summarizer.model)
-    return lambda: [summarizer.generate(batch["input_ids"], batch["attention_mask"]) for batch in batches]
+    for _ in range(2):
+        for batch in batches:
+            summarizer.generate(batch["input_ids"], batch["attention_mask"])
+        lap()
 
 
-def theirs(task: str, folder: str, load: Load, scratch: str) -> Callable[[], Any]:
+def theirs(task: str, folder: str, load: Load, scratch: str, lap: Callable[[], None]) -> None:
     """A plain loop, for its Trainer needs accelerate. That spares transformers some work, and its collating too."""
     import torch
     import transformers
@@ -89,10 +95,10 @@ def theirs(task: str, folder: str, load: Load, scratch: str) -> Callable[[], Any
     model = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder)
     model.to(place, torch.float32 if task == "training" else torch.bfloat16).train(task == "training")
     batches = [{name: torch.from_numpy(x).to(place) for name, x in each.items()} for each in collated(load, model)]
+    optimizer = torch.optim.AdamW(model.parameters(), 5e-5, fused=place.type != "npu")
 
     def train() -> float:
-        optimizer = torch.optim.AdamW(model.parameters(), 5e-5, fused=place.type != "npu")
-        for batch in batches:
+        for batch in batches * TRAINING_REPEATS:
             with torch.autocast(place.type, torch.bfloat16):
                 loss = model(**batch, use_cache=False).loss
             loss.backward()
@@ -105,7 +111,9 @@ def theirs(task: str, folder: str, load: Load, scratch: str) -> Callable[[], Any
         sources = ({name: batch[name] for name in ("input_ids", "attention_mask")} for batch in batches)
         return [model.generate(**each, **search(task, load)).cpu() for each in sources]
 
-    return train if task == "training" else generate
+    for work in [train if task == "training" else generate] * 2:
+        work()
+        lap()
 
 
 def search(task: str, load: Load) -> dict[str, int]:
@@ -117,22 +125,20 @@ def collated(load: Load, model: Any) -> list[dict[str, Any]]:
     return [collate(rows[first : first + load.batch_size]) for first in range(0, len(rows), load.batch_size)]
 
 
-def measure(system: Callable[..., Callable[[], Any]], folder: str, load: Load) -> dict[str, tuple[float, float]]:
+def measure(system: Callable[..., None], folder: str, load: Load) -> dict[str, tuple[float, float]]:
     """Each task's seconds in its second pass, and torch's peak of megabytes on the card. Both end with a read-back."""
-    found = {}
+    cards = None
+    if load.device != "cpu" and (system is theirs or load.backend == "torch"):
+        place = seqport.get_backend("torch", load.device).place
+        cards = getattr(sys.modules["torch"], place.type)
+    found, laps = {}, []
     for task in TASKS:
+        gc.collect()  # the last task's model
+        if cards:
+            cards.reset_peak_memory_stats()
         with tempfile.TemporaryDirectory() as scratch:
-            work = system(task, folder, load, scratch)
-            uses_torch = load.device != "cpu" and (system is theirs or load.backend == "torch")
-            cards = uses_torch and getattr(sys.modules["torch"], {"gpu": "cuda", "ascend": "npu"}[load.device])
-            if cards:
-                cards.reset_peak_memory_stats()
-            work()
-            started = time.perf_counter()
-            work()
-            found[task] = (time.perf_counter() - started, cards.max_memory_allocated() / 2**20 if cards else np.nan)
-        del work
-        gc.collect()
+            system(task, folder, load, scratch, lambda: laps.append(time.perf_counter()))
+        found[task] = (laps[-1] - laps[-2], cards.max_memory_allocated() / 2**20 if cards else np.nan)
     return found
 
 

@@ -12,6 +12,7 @@ from seqport.backends.shapes import ShapePolicy
 from seqport.backends.torch import TorchBackend
 
 LAUNCH_NOTHING = ("_unsafe_view", "empty", "new_empty", "_record_function", "detach")
+CASTS = ("_to_copy", "_foreach_copy_")
 READS = ("_local_scalar_dense", "nonzero", "masked_select", "equal", "is_nonzero")
 
 
@@ -32,8 +33,8 @@ class Tally(TorchDispatchMode):
             self.counts["reads" if name in READS else "uploads"] += 1
         elif not operator.is_view and not name.startswith(LAUNCH_NOTHING):
             self.counts["operators"] += 1
-        if name == "_to_copy" and args[0].is_leaf and args[0].requires_grad:
-            self.counts["weights cast"] += 1
+        cast = {"_to_copy": args[:1], "_foreach_copy_": args[-1]}[name] if name in CASTS else ()
+        self.counts["weights cast"] += sum(x.is_leaf and x.requires_grad for x in cast)
         return operator(*args, **(kwargs or {}))
 
 

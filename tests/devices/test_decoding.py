@@ -18,8 +18,8 @@ SETTINGS = {
 ENDS = [1, 20, 30]
 
 
-def batch_of(model, seed=0):
-    batch = collate(model, random_rows(3, seed, source=(9, 16)))
+def batch_of(model, seed=0, longest=16):
+    batch = collate(model, random_rows(3, seed, source=(longest - 7, longest)))
     return {name: batch[name] for name in ("input_ids", "attention_mask")}
 
 
@@ -67,6 +67,18 @@ def test_a_failed_capture_leaves_one_notice_and_the_same_tokens(on_device, monke
         found = model.generate(**batch_of(model), max_length=length)
         np.testing.assert_array_equal(found, by_the_host(model, batch_of(model), max_length=length))
     assert caplog.text.count("could not be captured (division by zero)") == 1
+
+
+def test_steps_of_several_widths_take_turns(on_device, monkeypatch):
+    """On a GPU they share their caches' memory, which must grow for the third."""
+    monkeypatch.setattr(on_device, "captures", True)
+    model = tiny.model(on_device)
+    prepared = model.prepare_weights()
+    for seed, longest in enumerate((32, 16, 64, 32, 16)):
+        batch = batch_of(model, seed, longest)
+        found = model.generate(**batch, max_length=6, num_beams=2, prepared=prepared)
+        np.testing.assert_array_equal(found, by_the_host(model, batch, max_length=6, num_beams=2))
+    assert len(prepared.steps) == 3
 
 
 @pytest.mark.parametrize(("ends", "looks"), [(None, 3), (list(range(47)), 1)])

@@ -29,6 +29,7 @@ Tensor: TypeAlias = Any
 Tensors: TypeAlias = Sequence[Tensor]
 State: TypeAlias = dict[str, Tensor]
 Step: TypeAlias = Callable[[State], State]  # gives tensors of the same names and shapes, and reads nothing back
+Workspace: TypeAlias = Callable[[str, Tensor], Tensor]  # a contiguous copy, good until that name is given again
 Activation: TypeAlias = Literal["relu", "gelu", "gelu_tanh", "silu"]
 
 IGNORED_LABEL = -100
@@ -107,6 +108,9 @@ class Backend(ABC):
     @abstractmethod
     def parameter(self, array: np.ndarray) -> Tensor:
         """A float32 copy of the array that `value_and_grad` and `assign` accept."""
+
+    def zero_parameter(self, shape: Sequence[int]) -> Tensor:
+        return self.parameter(np.zeros(shape, np.float32))
 
     @abstractmethod
     def to_numpy(self, x: Tensor) -> np.ndarray:
@@ -449,6 +453,10 @@ class Backend(ABC):
             self.assign(parameter, parameter * (1 - step.learning_rate * step.weight_decay) - change)
 
     # Speed and repeatability
+
+    def workspace(self) -> Workspace:
+        """Where the large tensors of a decoding state go, so that captured steps need not each keep their own."""
+        return lambda name, x: x.contiguous()
 
     def capture(self, step: Step, state: State) -> Step:
         """The step recorded once, to be replayed with less work on the host. It may raise anything."""

@@ -4,9 +4,22 @@ from collections.abc import Callable
 
 import torch
 
-from seqport.backends.base import State, Step
+from seqport.backends.base import State, Step, Tensor
 
 Recorder = Callable[[Callable[[], None]], Callable[[], None]]
+
+
+class Shelves:
+    """A `Workspace` with one block of memory for each name, which the graphs of all shapes then share."""
+
+    def __init__(self) -> None:
+        self._blocks: dict[tuple[str, torch.dtype], Tensor] = {}
+
+    def __call__(self, name: str, x: Tensor) -> Tensor:
+        block = self._blocks.get((name, x.dtype))
+        if block is None or len(block) < x.numel():  # rare, since the longest rows come first
+            block = self._blocks[name, x.dtype] = x.new_empty(x.numel())
+        return block[: x.numel()].view(x.shape).detach().copy_(x)
 
 
 class Replay:
@@ -25,7 +38,7 @@ class Replay:
 
     def _take(self, state: State) -> None:
         for name, own in self._state.items():
-            if state[name] is not own:
+            if state[name].data_ptr() != own.data_ptr():
                 own.copy_(state[name])
 
 

@@ -19,10 +19,21 @@ from torch.nn import functional
 from torch.optim.adamw import adamw
 from torch.utils.checkpoint import checkpoint
 
-from seqport.backends.base import IGNORED_LABEL, Activation, AdamWStep, Backend, Function, State, Step, Tensor
+from seqport.backends.base import (
+    IGNORED_LABEL,
+    Activation,
+    AdamWStep,
+    Backend,
+    Function,
+    State,
+    Step,
+    Tensor,
+    Workspace,
+)
 from seqport.backends.environment import PATIENCE, Hardware, current_launch
 from seqport.backends.ranks import Ranks
 from seqport.backends.replicas import Replicas
+from seqport.backends.torch_casts import Casts
 from seqport.errors import UsageError
 
 logger = logging.getLogger(__name__)
@@ -127,7 +138,8 @@ class TorchBackend(Backend):
         self.ranks = _join(self)
         # With static shapes a CPU takes Ascend's paths, so that they can be tested without one.
         self._like_ascend = device == "ascend" or (device == "cpu" and static_shapes)
-        self._casts: dict[tuple[int, str], tuple[Tensor, Tensor]] | None = None  # with their weights, to hold the ids
+        self._casts = Casts(None)
+        self._weights_are_fixed = False
         self._compile_options: tuple[str, str | None] | None = None
 
     def asarray(self, array: np.ndarray) -> Tensor:
@@ -137,6 +149,9 @@ class TorchBackend(Backend):
 
     def parameter(self, array: np.ndarray) -> Tensor:
         return self.asarray(np.array(array, np.float32, order="C")).requires_grad_()
+
+    def zero_parameter(self, shape: Sequence[int]) -> Tensor:
+        return torch.zeros(shape, dtype=torch.float32, device=self.place, requires_grad=True)
 
     def to_numpy(self, x: Tensor) -> np.ndarray:
         return (x.float() if x.dtype in (torch.float16, torch.bfloat16) else x).detach().cpu().numpy()
@@ -199,6 +214,11 @@ class TorchBackend(Backend):
     def layer_norm(self, x: Tensor, weight: Tensor, bias: Tensor, epsilon: float) -> Tensor:
         return functional.layer_norm(x, weight.shape, weight, bias, epsilon)
 
+    def rms_norm(self, x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
+        if self.device != "gpu":  # the one device with a kernel for it
+            return super().rms_norm(x, weight, epsilon)
+        return functional.rms_norm(x, weight.shape, weight, epsilon)
+
     def random_dropout(self, x: Tensor, rate: float) -> Tensor:
         return functional.dropout(x, rate)
 
@@ -207,15 +227,11 @@ class TorchBackend(Backend):
         return functional.linear(self.lowered(x), self._lowered_weight(weight), bias)
 
     def _lowered_weight(self, weight: Tensor) -> Tensor:
-        # A cast keeps nothing for its gradient, so several backward passes can go through one.
         if self.compute_dtype == "float32" or torch.compiler.is_compiling():
             return self.lowered(weight)
-        if self._casts is None or not weight.is_leaf:
-            return self.lowered(weight)
-        if (key := (id(weight), self.compute_dtype)) not in self._casts:
-            with torch.enable_grad():
-                self._casts[key] = (self.lowered(weight), weight)
-        return self._casts[key][0]
+        if self._weights_are_fixed and weight.is_leaf and weight.dtype == torch.float32:
+            return self._casts.of(weight, self.compute_dtype)
+        return self.lowered(weight)
 
     def add(self, x: Tensor, change: Tensor) -> Tensor:
         return x + change if x.dtype == torch.float32 else super().add(x, change)  # one kernel casts and adds
@@ -290,14 +306,22 @@ class TorchBackend(Backend):
 
     @contextmanager
     def weights_fixed(self) -> Iterator[None]:
-        self._casts = {}
+        self._casts, self._weights_are_fixed = Casts(self._casts), True
         try:
             yield
         finally:
-            self._casts = None
+            self._weights_are_fixed = False
+            self._casts.release()
 
     def norm(self, tensors: Sequence[Tensor]) -> Tensor:
         return torch.linalg.vector_norm(torch.stack(torch._foreach_norm(list(tensors))))
+
+    def workspace(self) -> Workspace:
+        if self.device != "gpu":
+            return super().workspace()
+        from seqport.backends.cuda_graphs import Shelves
+
+        return Shelves()
 
     def capture(self, step: Step, state: State) -> Step:
         if self.place.type != "cuda":

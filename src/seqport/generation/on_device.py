@@ -1,7 +1,7 @@
 """Driving a search that stays on the device: the host only launches steps, and now and then asks if all have ended."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from seqport.generation.rules import Rules
 logger = logging.getLogger(__name__)
 
 STEPS_BETWEEN_LOOKS = 8
-_STEPS_KEPT = 16  # a captured step holds its whole state, the cache included
+_STEPS_KEPT = 16
 
 
 def search_on_device(
@@ -28,8 +28,9 @@ def search_on_device(
 ) -> Found:
     backend = decoder.backend
     search, state = begin(decoder, state, config, sources, prompts, draws)
+    # A new shape's first step runs as it is, which prepares the weights.
+    state = decoder.captured.get(_key(search, state), search.step)(state)
     step = None
-    state = search.step(state)  # as it is, which prepares the weights
     for done in range(1, config.longest - prompts.shape[1]):
         if done % STEPS_BETWEEN_LOOKS == 0 and backend.to_numpy(state["done"]).all():
             break
@@ -60,13 +61,16 @@ def begin(
 
 def _repeatable(search: Search, state: State) -> Step:
     """The step of an earlier batch of this shape or, for the first, a new capture."""
-    backend, kept = search.backend, search.decoder.captured
-    shapes = tuple(tuple(x.shape) for x in state.values())
-    key = (shapes, backend.compute_dtype, search.given, repr(search.config.in_full()))
+    kept, key = search.decoder.captured, _key(search, state)
     kept[key] = kept.pop(key) if key in kept else _captured(search, state)
     if len(kept) > _STEPS_KEPT:
         del kept[next(iter(kept))]
     return kept[key]
+
+
+def _key(search: Search, state: State) -> Hashable:
+    shapes = tuple(tuple(x.shape) for x in state.values())
+    return shapes, search.backend.compute_dtype, search.given, repr(search.config.in_full())
 
 
 def _captured(search: Search, state: State) -> Step:

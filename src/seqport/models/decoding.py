@@ -28,6 +28,7 @@ class PreparedWeights:
         self._backend = backend
         self._layers: dict[tuple[Linear, str], Callable[[Tensor], Tensor]] = {}
         self.steps: dict[Hashable, Step] = {}  # those that were captured with these weights, by their shapes
+        self.workspace = backend.workspace()
 
     def project(self, linear: Linear, x: Tensor) -> Tensor:
         key = (linear, self._backend.compute_dtype)

@@ -64,11 +64,11 @@ class DeviceDecoding:
         for attention in self.stack.attentions:
             for linear in (attention.key, attention.value):
                 if attention.reads_source:
-                    by_head = backend.split_heads(linear(memory, source), self.rows, attention.heads)
-                    state[linear.name] = by_head.contiguous()
+                    cache = backend.split_heads(linear(memory, source), self.rows, attention.heads)
                 else:
                     width = self.beams * linear.weight.shape[0] // attention.heads
-                    state[linear.name] = backend.new_zeros(memory, (self.rows * attention.heads, self._steps, width))
+                    cache = backend.new_zeros(memory, (self.rows * attention.heads, self._steps, width))
+                state[linear.name] = self.prepared.workspace(linear.name, cache)
         return state
 
     def step(self, state: State, tokens: Tensor) -> tuple[Tensor, State]:

@@ -47,11 +47,12 @@ class Sequences(Context):
         return y if linear.adapter is None else linear.adapter(x, y, self)
 
     def attend(self, attention: Attention, x: Tensor) -> Tensor:
+        x = self.backend.lowered(x)  # once, and not by each projection
         return self._attend(attention, x, x, self, self._own_biases)
 
     def attend_source(self, attention: Attention, x: Tensor) -> Tensor:
         assert self.source is not None
-        return self._attend(attention, x, self.source.output, self.source, self._source_masks)
+        return self._attend(attention, x, self.backend.lowered(self.source.output), self.source, self._source_masks)
 
     def look_up(self, table: Tensor, indices: np.ndarray, untrained: int | None = None) -> Tensor:
         backend, x = self.backend, super().look_up(table, indices)
@@ -108,10 +109,10 @@ class Sequences(Context):
         # A causal mask hides the padding too, which is all on the right.
         mask = mask_bias(self.backend, np.tri(block.width)[None, None]) if self.source else self.padding_mask(block)
         bias = self.stack.position_bias(positions, positions)
-        return self._shared(mask) if bias is None else bias if mask is None else self.backend.add(bias, mask)
+        return self._shared(mask if bias is None else bias if mask is None else self.backend.add(bias, mask))
 
-    def _shared(self, mask: Tensor | None) -> Tensor | None:
-        return None if mask is None else self.backend.shared_bias(mask)
+    def _shared(self, bias: Tensor | None) -> Tensor | None:
+        return None if bias is None else self.backend.shared_bias(bias)
 
     def _attend(
         self, attention: Attention, x: Tensor, attended: Tensor, owner: "Sequences", biases: Sequence[Tensor | None]

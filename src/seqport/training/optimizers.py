@@ -32,7 +32,7 @@ class Optimizer(ABC):
             for slot, shape in self._slots(tuple(map(int, parameter.shape))).items()
         }
         self.state = {
-            key: backend.parameter(_part(np.zeros(shape, np.float32), rows))
+            key: backend.zero_parameter(_part(np.broadcast_to(0, shape), rows).shape)
             for key, (shape, rows) in self._layout.items()
             if rows is not None
         }

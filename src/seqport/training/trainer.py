@@ -146,6 +146,7 @@ class Seq2SeqTrainer(Hooks, Saving):
         run["first_weights"] = self._starting_weights()
         self.state = planned_state(args, loader.steps_per_epoch, self._ranks.is_first)
         self.control = TrainerControl()
+        self.optimizer = None  # a card may have no room for an earlier call's beside the new one
         self.optimizer = create_optimizer(self._replicas(), args)
         checkpointer = Checkpointer(
             self._folder, args, run, self.model, self._write_model, self.optimizer, self.state, self.callbacks
