@@ -148,17 +148,17 @@ class Beams(Search):
         backend, vocabulary = self.backend, self.decoder.vocabulary
         totals, best = backend.largest(backend.reshape(scores + state["totals"], (self.decoder.rows, -1)), self._width)
         own_parents = best // vocabulary
-        tokens, parents = best - own_parents * vocabulary, own_parents + self._first_beams
-        history = self.appended(backend.gather(state["history"], _flat(backend, parents), 0), tokens)
+        tokens, parents = best - own_parents * vocabulary, _flat(backend, own_parents + self._first_beams)
+        history = self.appended(backend.gather(state["history"], parents, 0), tokens)
         ends = self.is_end(tokens) | (place == self.config.longest - 2)
         state = state | self._with_ended(state, history, totals / backend.gather(self._divisors, place, 0), ends)
 
         order = backend.where(ends, self._ranks - float(self._width), self._ranks)
-        going_on = backend.largest(order, self.config.num_beams)[1] + self._first_candidates
-        totals = self.pick(totals, going_on)
-        state = self.decoder.follow(state, _flat(backend, self.pick(parents, going_on)))
-        state |= {"history": backend.gather(history, _flat(backend, going_on), 0)}
-        return state | {"totals": backend.reshape(totals, (-1, 1)), "done": self._done(state, totals[:, :1], place)}
+        going_on = _flat(backend, backend.largest(order, self.config.num_beams)[1] + self._first_candidates)
+        totals = backend.gather(backend.reshape(totals, (-1, 1)), going_on, 0)
+        state = self.decoder.follow(state, backend.gather(parents, going_on, 0))
+        done = self._done(state, backend.reshape(totals, (self.decoder.rows, -1))[:, :1], place)
+        return state | {"history": backend.gather(history, going_on, 0), "totals": totals, "done": done}
 
     def found(self, state: State) -> Found:
         count = self.config.num_return_sequences
