@@ -16,7 +16,7 @@ from seqport.training.state import Progress
 from tests import reference
 from tests.devices import tiny
 from tests.devices.test_decoding import SETTINGS, batch_of, by_the_host
-from tests.rows import collate, random_rows
+from tests.rows import collate, loss_and_gradients, random_rows
 
 # The layers and heads of the real models. Their widths change no count.
 T5_SMALL = {"model_type": "t5", "num_layers": 6, "num_heads": 8, "d_model": 32, "d_kv": 4, "d_ff": 32}
@@ -95,17 +95,36 @@ def test_weights_are_cast_once_an_update_however_many_batches_it_has(counting):
 
 
 def test_shared_casts_give_the_gradients_of_separate_ones(counting):
-    from tests.rows import loss_and_gradients
-
     model = tiny.model(counting.as_a_gpu())
-    batch = collate(model, ROWS)
-    with model.backend.autocast("bfloat16"):
-        expected = loss_and_gradients(model, batch)[1]
-        with model.backend.weights_fixed():
-            with model.backend.no_grad():
-                model.loss(batch)
-            for _ in range(2):  # the tied table's two gradients are summed in another order
-                assert reference.relative_error(loss_and_gradients(model, batch)[1], expected) < 1e-7
+    batch, backend = collate(model, ROWS), model.backend
+    for linear in list(model.linears.values())[::3]:
+        backend.set_trainable(linear.weight, False)
+    for _ in range(2):  # the second update casts in groups
+        backend.assign(model.lm_head.weight, model.lm_head.weight * 0.5)
+        with backend.autocast("bfloat16"):
+            expected = loss_and_gradients(model, batch)[1]
+            with backend.weights_fixed():
+                with backend.no_grad():
+                    model.loss(batch)
+                for _ in range(2):  # the tied table's two gradients are summed in another order
+                    assert reference.relative_error(loss_and_gradients(model, batch)[1], expected) < 1e-7
+
+
+def test_a_frozen_weight_in_a_group_of_casts_asks_for_no_gradient():
+    from seqport.backends.torch_casts import Casts
+
+    weights, casts = [torch.ones(2, requires_grad=True), torch.ones(2)], None
+    for _ in range(2):
+        casts = Casts(casts)
+        assert [casts.of(x, "bfloat16").requires_grad for x in weights] == [True, False]
+
+
+def test_narrower_batches_decode_in_the_memory_of_the_widest(counting, first_step):
+    model = tiny.model(counting.as_a_gpu())
+    prepared, caches = model.prepare_weights(), [name for name in model.linears if name.endswith((".k", ".v"))]
+    states = [first_step(model, longest, prepared=prepared)[1] for longest in (64, 32, 16)]
+    assert len({state["source mask"].shape for state in states}) == 3
+    assert len({state[name].data_ptr() for state in states for name in caches if name.startswith("decoder")}) == 8
 
 
 @pytest.fixture
@@ -118,10 +137,10 @@ def first_step(monkeypatch):
     def stop(*arguments):
         raise Reached(arguments)
 
-    def reach(model, **settings):
+    def reach(model, longest=16, **settings):
         with monkeypatch.context() as patch, pytest.raises(Reached) as reached:
             patch.setattr(on_device, "_repeatable", stop)
-            model.generate(**batch_of(model), **settings | {"max_length": 9})
+            model.generate(**batch_of(model, longest=longest), **settings | {"max_length": 9})
         return reached.value.args[0]
 
     return reach
