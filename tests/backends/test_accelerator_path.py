@@ -141,7 +141,7 @@ def first_step(monkeypatch):
         with monkeypatch.context() as patch, pytest.raises(Reached) as reached:
             patch.setattr(on_device, "_repeatable", stop)
             model.generate(**batch_of(model, longest=longest), **settings | {"max_length": 9})
-        return reached.value.args[0]
+        return reached.value.args[0][:2]
 
     return reach
 

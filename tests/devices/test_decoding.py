@@ -1,5 +1,8 @@
 """The search that stays on the device, against the host's, which the rest of the suite holds to transformers."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 
@@ -79,6 +82,19 @@ def test_steps_of_several_widths_take_turns(on_device, monkeypatch):
         found = model.generate(**batch, max_length=6, num_beams=2, prepared=prepared)
         np.testing.assert_array_equal(found, by_the_host(model, batch, max_length=6, num_beams=2))
     assert len(prepared.steps) == 3
+
+
+def test_prepared_weights_free_their_memory_without_a_garbage_collection(on_device):
+    model = tiny.model(on_device)
+    prepared = model.prepare_weights()
+    gc.disable()
+    try:
+        model.generate(**batch_of(model), max_length=4, prepared=prepared)
+        layers = weakref.ref(prepared.layers)
+        del prepared
+        assert layers() is None
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize(("ends", "looks"), [(None, 3), (list(range(47)), 1)])

@@ -45,6 +45,9 @@ class Replay:
 def record_on_cuda(work: Callable[[], None]) -> Callable[[], None]:
     """The work is not done until it is replayed."""
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, capture_error_mode="thread_local"):  # NCCL's watchdog may make calls meanwhile
+    with (
+        torch.cuda.stream(torch.cuda.current_stream()),  # which torch does not go back to if CUDA aborts the capture
+        torch.cuda.graph(graph, capture_error_mode="thread_local"),  # NCCL's watchdog may make calls meanwhile
+    ):
         work()
     return graph.replay

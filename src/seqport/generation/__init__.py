@@ -1,7 +1,7 @@
 """Greedy search, beam search and sampling, for any model that can start a `Decoder`."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from seqport import seeding
 from seqport.backends import Backend, on_host
-from seqport.backends.base import State
+from seqport.backends.base import State, Step
 from seqport.collators.seq2seq import padded
 from seqport.errors import UsageError
 from seqport.generation.beam import beam_search
@@ -17,7 +17,7 @@ from seqport.generation.candidates import Candidates, Decoder
 from seqport.generation.config import GenerationConfig
 from seqport.generation.copying import copying_search
 from seqport.generation.diverse import diverse_search
-from seqport.generation.on_device import DeviceDecoder, search_on_device
+from seqport.generation.on_device import DeviceDecoder, begin, search_on_device
 from seqport.generation.sampling import sample
 
 __all__ = ["Decoder", "Generated", "GenerationConfig", "generate", "prompts_for"]
@@ -27,6 +27,7 @@ class Starter(Protocol):
     """Encodes a batch's sources, for a decoder of so many beams and steps."""
 
     backend: Backend
+    captured: dict[Hashable, Step]  # a place to keep steps for as long as the weights stay as they are
 
     def on_host(self, beams: int, steps: int) -> Decoder: ...
 
@@ -76,9 +77,8 @@ def generate(
         row_seeds = [seeding.derive_seed(seed, *row.tolist()) for row in sources]
     draws = np.array([seeding.generator(each).random((config.longest, beams)) for each in row_seeds])
     if start.backend.shapes.stays_on_device and config.num_beam_groups == 1:
-        sequences, scores = search_on_device(
-            *start.on_device(beams, config.longest - 1), config, sources, prompts, draws
-        )
+        search, state = begin(*start.on_device(beams, config.longest - 1), config, sources, prompts, draws)
+        sequences, scores = search_on_device(search, state, start.captured)
     else:
         candidates = Candidates(start.on_host(beams, config.longest - 1), config, sources, prompts, beams)
         sequences, scores = _search_on_host(candidates, config, sources, draws)

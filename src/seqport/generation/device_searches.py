@@ -1,13 +1,12 @@
 """Greedy search, sampling and beam search as steps from one state to the next. The host's are their reference."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
 from typing import Protocol
 
 import numpy as np
 
 from seqport.backends import Backend, Tensor
-from seqport.backends.base import State, Step
+from seqport.backends.base import State
 from seqport.generation.config import GenerationConfig
 from seqport.generation.device_rules import DeviceRules
 from seqport.generation.rules import NO_TOKEN
@@ -23,7 +22,6 @@ class DeviceDecoder(Protocol):
     beams: int
     vocabulary: int
     continues_source: bool
-    captured: dict[Hashable, Step]  # a place to keep steps for as long as the weights stay as they are
 
     def step(self, state: State, tokens: Tensor) -> tuple[Tensor, State]: ...
 

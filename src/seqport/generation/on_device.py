@@ -18,23 +18,15 @@ STEPS_BETWEEN_LOOKS = 8
 _STEPS_KEPT = 16
 
 
-def search_on_device(
-    decoder: DeviceDecoder,
-    state: State,
-    config: GenerationConfig,
-    sources: Sequence[np.ndarray],
-    prompts: np.ndarray,
-    draws: np.ndarray,
-) -> Found:
-    backend = decoder.backend
-    search, state = begin(decoder, state, config, sources, prompts, draws)
+def search_on_device(search: Search, state: State, kept: dict[Hashable, Step]) -> Found:
+    backend = search.backend
     # A new shape's first step runs as it is, which prepares the weights.
-    state = decoder.captured.get(_key(search, state), search.step)(state)
+    state = kept.get(_key(search, state), search.step)(state)
     step = None
-    for done in range(1, config.longest - prompts.shape[1]):
+    for done in range(1, search.config.longest - search.given):
         if done % STEPS_BETWEEN_LOOKS == 0 and backend.to_numpy(state["done"]).all():
             break
-        step = step or _repeatable(search, state)
+        step = step or _repeatable(search, state, kept)
         state = step(state)
     if backend.to_numpy(state["faults"]).any():
         raise NotFiniteError.of("The model's output", backend.compute_dtype)
@@ -59,9 +51,9 @@ def begin(
     return search, state | on_device.start(rules, decoder.beams) | search.start(prompts, draws)
 
 
-def _repeatable(search: Search, state: State) -> Step:
+def _repeatable(search: Search, state: State, kept: dict[Hashable, Step]) -> Step:
     """The step of an earlier batch of this shape or, for the first, a new capture."""
-    kept, key = search.decoder.captured, _key(search, state)
+    key = _key(search, state)
     kept[key] = kept.pop(key) if key in kept else _captured(search, state)
     if len(kept) > _STEPS_KEPT:
         del kept[next(iter(kept))]

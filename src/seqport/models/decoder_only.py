@@ -142,7 +142,7 @@ class _Starter:
     rows: Sequence[np.ndarray]
 
     def __post_init__(self) -> None:
-        self.backend = self.model.backend
+        self.backend, self.captured = self.model.backend, self.prepared.steps
 
     def on_host(self, beams: int, steps: int) -> Continuing:
         return Continuing(self.model.decoder, self.model.head, self.prepared, self._read(), beams, steps)

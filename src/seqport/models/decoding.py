@@ -19,6 +19,18 @@ KeysAndValues = dict[Attention, list[Tensor]]  # each [rows, heads, slots, head 
 
 
 class PreparedWeights:
+    """What decoding keeps for as long as the weights stay as they are.
+
+    A step must not refer back to this: a cycle would hold a card's memory until Python next collects garbage.
+    """
+
+    def __init__(self, backend: Backend) -> None:
+        self.layers = PreparedLayers(backend)
+        self.workspace = backend.workspace()
+        self.steps: dict[Hashable, Step] = {}  # those that were captured, by their shapes
+
+
+class PreparedLayers:
     """The decoder's linear layers with their adapters merged, cast and packed for many small steps.
 
     Each is made at its first use and then kept, so it does not follow later training.
@@ -27,8 +39,6 @@ class PreparedWeights:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._layers: dict[tuple[Linear, str], Callable[[Tensor], Tensor]] = {}
-        self.steps: dict[Hashable, Step] = {}  # those that were captured with these weights, by their shapes
-        self.workspace = backend.workspace()
 
     def project(self, linear: Linear, x: Tensor) -> Tensor:
         key = (linear, self._backend.compute_dtype)
@@ -101,7 +111,7 @@ class Decoding(Context):
         self._slot_positions = self._slot_positions[rows]
 
     def project(self, linear: Linear, x: Tensor) -> Tensor:
-        return self.prepared.project(linear, x)
+        return self.prepared.layers.project(linear, x)
 
     def attend(self, attention: Attention, x: Tensor) -> Tensor:
         new = [self._by_head(attention, linear(x, self)) for linear in (attention.keys, attention.value)]

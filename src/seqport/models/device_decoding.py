@@ -35,8 +35,7 @@ class DeviceDecoding:
         self.backend = backend
         self.stack = stack
         self.head = head
-        self.prepared = prepared
-        self.captured = prepared.steps
+        self.layers, self.workspace = prepared.layers, prepared.workspace
         self.vocabulary = int(stack.embeddings.shape[0])
         self.rows, self.beams, steps = shape
         self._steps = steps = steps + -steps % ALIGNMENT
@@ -68,7 +67,7 @@ class DeviceDecoding:
                 else:
                     width = self.beams * linear.weight.shape[0] // attention.heads
                     cache = backend.new_zeros(memory, (self.rows * attention.heads, self._steps, width))
-                state[linear.name] = self.prepared.workspace(linear.name, cache)
+                state[linear.name] = self.workspace(linear.name, cache)
         return state
 
     def step(self, state: State, tokens: Tensor) -> tuple[Tensor, State]:
@@ -106,7 +105,7 @@ class DeviceStep(Context):
         return self.backend.astype(self.backend.gather(table, indices, 0), "float32")
 
     def project(self, linear: Linear, x: Tensor) -> Tensor:
-        return self.decoding.prepared.project(linear, x)
+        return self.decoding.layers.project(linear, x)
 
     def attend(self, attention: Attention, x: Tensor) -> Tensor:
         x = self.backend.lowered(x)

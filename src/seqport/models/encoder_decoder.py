@@ -167,7 +167,7 @@ class _Starter:
     encode: Callable[[], Sequences]
 
     def __post_init__(self) -> None:
-        self.backend = self.model.backend
+        self.backend, self.captured = self.model.backend, self.prepared.steps
 
     def on_host(self, beams: int, steps: int) -> Decoding:
         return Decoding(self.model.decoder, self.model.head, self.prepared, self.encode(), beams, steps)

@@ -106,7 +106,7 @@ class DeviceContinuing(DeviceDecoding):
                 heads = self.rows * attention.key_heads
                 filled = backend.reshape(prompts.by_head(attention, x, width), (heads, self.before, -1))
                 empty = backend.new_zeros(filled, (heads, self._steps, filled.shape[2]))
-                state[linear.name] = self.prepared.workspace(linear.name, backend.concat([filled, empty], 1))
+                state[linear.name] = self.workspace(linear.name, backend.concat([filled, empty], 1))
         return state
 
     def _step(self, state: State, place: Tensor, bias: Tensor) -> DeviceStep:
