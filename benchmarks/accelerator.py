@@ -117,7 +117,8 @@ def theirs(task: str, folder: str, load: Load, scratch: str, lap: Callable[[], N
 
 
 def search(task: str, load: Load) -> dict[str, int]:
-    return {"num_beams": TASKS[task], "max_length": load.target, "min_length": load.target, "no_repeat_ngram_size": 3}
+    lengths = {"max_length": load.target, "min_length": load.target - 1}  # only the last token may be an end
+    return {"num_beams": TASKS[task], "no_repeat_ngram_size": 3, **lengths}
 
 
 def collated(load: Load, model: Any) -> list[dict[str, Any]]:
