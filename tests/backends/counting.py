@@ -12,7 +12,6 @@ from seqport.backends.shapes import ShapePolicy
 from seqport.backends.torch import TorchBackend
 
 LAUNCH_NOTHING = ("_unsafe_view", "empty", "new_empty", "_record_function", "detach")
-CASTS = ("_to_copy", "_foreach_copy_")
 READS = ("_local_scalar_dense", "nonzero", "masked_select", "equal", "is_nonzero")
 
 
@@ -33,7 +32,7 @@ class Tally(TorchDispatchMode):
             self.counts["reads" if name in READS else "uploads"] += 1
         elif not operator.is_view and not name.startswith(LAUNCH_NOTHING):
             self.counts["operators"] += 1
-        cast = {"_to_copy": args[:1], "_foreach_copy_": args[-1]}[name] if name in CASTS else ()
+        cast = args[:1] if name == "_to_copy" else args[-1] if name == "_foreach_copy_" else ()
         self.counts["weights cast"] += sum(x.is_leaf and x.requires_grad for x in cast)
         return operator(*args, **(kwargs or {}))
 

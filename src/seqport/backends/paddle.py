@@ -249,7 +249,7 @@ class PaddleBackend(Backend):
     @functools.cached_property
     def _trainable_input(self) -> Tensor:
         """Without one, recomputation warns at every layer."""
-        return self.parameter(np.zeros(1))
+        return self.zero_parameter((1,))
 
     def assign(self, parameter: Tensor, value: Tensor) -> None:
         with paddle.no_grad():

@@ -70,11 +70,6 @@ class Search(ABC):
     def appended(self, history: Tensor, tokens: Tensor) -> Tensor:
         return self.backend.concat([history[:, 1:], self.backend.reshape(tokens, (-1, 1))], 1)
 
-    def pick(self, x: Tensor, places: Tensor) -> Tensor:
-        """The values at places in the flattened `x`, in the shape of the places."""
-        backend = self.backend
-        return backend.reshape(backend.gather(_flat(backend, x), _flat(backend, places), 0), places.shape)
-
 
 class Greedy(Search):
     def start(self, prompts: np.ndarray, draws: np.ndarray) -> State:
@@ -109,8 +104,13 @@ class Sampling(Greedy):
         backend = self.backend
         best, tokens = backend.largest(scores, self._count)
         totals = backend.cumsum(backend.softmax(best / self.config.temperature))
-        kept = self.pick(totals, self._first_to_reach(totals, totals[:, -1:] * self.config.top_p))
-        return self.pick(tokens, self._first_to_reach(totals, backend.gather(state["draws"], place, 1) * kept))
+        kept = self._pick(totals, self._first_to_reach(totals, totals[:, -1:] * self.config.top_p))
+        return self._pick(tokens, self._first_to_reach(totals, backend.gather(state["draws"], place, 1) * kept))
+
+    def _pick(self, x: Tensor, places: Tensor) -> Tensor:
+        """The values at places in the flattened `x`, in the shape of the places."""
+        backend = self.backend
+        return backend.reshape(backend.gather(_flat(backend, x), _flat(backend, places), 0), places.shape)
 
     def _first_to_reach(self, totals: Tensor, goal: Tensor) -> Tensor:
         backend = self.backend
