@@ -42,7 +42,7 @@ MEMBERS = {
     "seqport.tokenization": "decode_summaries",
     "seqport.metrics": "lead_sentences paired_interval EVALUATE_MODULE",
     "seqport.objectives": "Loss token_log_probs",
-    "seqport:Objective": "loss start rows prepare evaluate",
+    "seqport:Objective": "loss start rows prepare evaluate made_from",
     "seqport.adapters": "register_adapter",
     "seqport.adapters:AdaptedModel": "merge_and_unload",
 }

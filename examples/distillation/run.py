@@ -65,6 +65,11 @@ class Distillation(Objective):
     settings: DistillationArguments
     label_smoothing: float
 
+    def made_from(self) -> dict[str, Any]:
+        """A run resumes only with the same of these."""
+        weights = [self.settings.teacher_weight, self.settings.distillation_temperature]
+        return {"the teacher": self.teacher.state_dict(), "the teacher's weight or temperature": weights}
+
     def loss(self, model: Any, batch: Any, dropout: Any) -> tuple[Any, int]:
         backend = model.backend
         weight, temperature = self.settings.teacher_weight, self.settings.distillation_temperature

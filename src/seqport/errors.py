@@ -7,6 +7,10 @@ has a flag for it shows the flag instead: see `summarization/console.py`.
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from seqport import redaction
+
+MOST_ROWS = 1_000_000  # in a batch
+
 
 class UsageError(ValueError):
     """A mistake in settings or input. The message names the cause and the cure; scripts exit with 2."""
@@ -25,6 +29,8 @@ def check_counts(**arguments: object) -> None:
     for name, value in arguments.items():
         if value is not None and (type(value) is not int or value < 1):
             raise UsageError(f"`{name}` must be a whole number of at least 1, not {value!r}.")
+        if name.endswith("batch_size") and isinstance(value, int) and value > MOST_ROWS:
+            raise UsageError(f"`{name}` must be {MOST_ROWS:,} at most, not {value:,}.")
 
 
 @contextmanager
@@ -35,5 +41,5 @@ def explained(failure: str, cure: str) -> Iterator[None]:
     except UsageError:
         raise
     except Exception as error:
-        cause = " ".join(str(error.__cause__ or error).split())[:300]
+        cause = redaction.hidden(" ".join(str(error.__cause__ or error).split()))[:300]
         raise UsageError(f"{failure} ({type(error).__name__}: {cause}). {cure}") from error

@@ -5,17 +5,20 @@ import json
 import math
 import os
 import shutil
+import stat
 import zlib
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from filelock import FileLock, Timeout
 
+from seqport import identity
 from seqport.errors import UsageError
 
-SCRATCH_PREFIX = ".incomplete-"
+LOCK = ".lock"
+_SCRATCH_PREFIX = ".incomplete-seqport-"
 
 
 class WriteError(UsageError):
@@ -31,8 +34,10 @@ def writing(parent: Path, purpose: str) -> Iterator[None]:
         is_of_the_disk = isinstance(error, OSError) or "(os error " in str(error)  # as the Rust libraries put it
         if isinstance(error, UsageError) or not is_of_the_disk:
             raise
-        full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or "No space left" in str(error)
-        cure = "The disk is full: free some space" if full else "Make the folder writable"
+        number = getattr(error, "errno", None)
+        full = number in (errno.ENOSPC, errno.EDQUOT) or "No space left" in str(error)
+        cure = "Choose a shorter name" if number == errno.ENAMETOOLONG else "Make the folder writable"
+        cure = "The disk is full: free some space" if full else cure
         cause = getattr(error, "strerror", None) or error
         problem = WriteError(
             f"Could not write {purpose} in {parent} ({cause}). "
@@ -45,7 +50,7 @@ def writing(parent: Path, purpose: str) -> Iterator[None]:
 @contextmanager
 def scratch_folder(parent: Path, purpose: str) -> Iterator[Path]:
     """An empty folder on the same disk as `parent`, gone afterwards."""
-    scratch = parent / f"{SCRATCH_PREFIX}{purpose}"
+    scratch = parent / f"{_SCRATCH_PREFIX}{identity.digest(purpose)[:16]}"
     try:
         with writing(parent, purpose):
             shutil.rmtree(scratch, ignore_errors=True)
@@ -55,27 +60,35 @@ def scratch_folder(parent: Path, purpose: str) -> Iterator[Path]:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
+def remove_leftovers(parent: Path) -> None:
+    """The scratch folders of a process that was killed."""
+    for leftover in parent.glob(_SCRATCH_PREFIX + "[0-9a-f]" * 16):
+        shutil.rmtree(leftover, ignore_errors=True)
+
+
 @contextmanager
 def staged(folder: Path, purpose: str) -> Iterator[Path]:
     """A place to write files that move into `folder` once all are on the disk."""
     with scratch_folder(folder, purpose) as scratch:
         yield scratch
         flush_tree(scratch)
-        for path in files_in(scratch):
-            target = folder / path.relative_to(scratch)
-            target.parent.mkdir(exist_ok=True)
-            path.replace(target)
+        _move_into(folder, scratch)
         flush(folder)
 
 
 @contextmanager
-def locked(path: Path, if_taken: str) -> Iterator[None]:
-    """The lock is the operating system's, so it goes with a killed process."""
+def locked(path: Path, if_taken: str | None = None) -> Iterator[None]:
+    """Without `if_taken`, it waits. The lock is the operating system's, so it goes with a killed process."""
     with ExitStack() as undo:
-        try:
-            undo.enter_context(FileLock(path, timeout=0))
-        except Timeout:
-            raise UsageError(if_taken) from None
+        with writing(path.parent, "anything"):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with suppress(FileNotFoundError):
+                if (status := path.lstat()).st_size or not stat.S_ISREG(status.st_mode):  # Our own are always empty.
+                    raise UsageError(f"seqport needs {path} as a lock, but did not write what is there. Move it away.")
+            try:
+                undo.enter_context(FileLock(path.resolve(), timeout=-1 if if_taken is None else 0))
+            except Timeout:
+                raise UsageError(if_taken) from None
         undo.callback(path.unlink, missing_ok=True)
         yield
 
@@ -89,9 +102,21 @@ def write_from(path: Path, offset: int, content: bytes) -> None:
         os.fsync(file.fileno())
 
 
-def check_unused(folder: Path) -> None:
-    if folder.exists() and (folder.is_file() or any(not path.name.startswith(".") for path in folder.iterdir())):
-        raise UsageError(f"{folder} is already in use. Give a new or empty `output_dir`.")
+def is_among(file: Path | IO[Any], others: Iterable[Path | IO[Any]]) -> bool:
+    """Whether it is one of these, by whatever path, link or redirection either is reached."""
+    return (own := _identity_of(file)) is not None and own in map(_identity_of, others)
+
+
+def private_cache(name: str, cache_dir: str | Path | None = None) -> Path:
+    """A folder of this name that only its owner can enter, by default with Hugging Face's other files."""
+    from huggingface_hub import constants
+
+    folder = Path(cache_dir or constants.HF_ASSETS_CACHE).expanduser() / name
+    with writing(folder.parent, name):
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        if folder.stat().st_mode & 0o077:  # Earlier releases left it open to all.
+            folder.chmod(0o700)
+    return folder
 
 
 def read_json(path: Path, missing_ok: bool = False) -> dict[str, Any]:
@@ -113,9 +138,12 @@ def parse_json(content: bytes, place: str) -> dict[str, Any]:
 
 
 def write_json(path: Path, values: Any) -> None:
+    write_text(path, as_json(values))
+
+
+def as_json(values: Any) -> str:
     """Strict JSON: what is not finite becomes null."""
-    text = json.dumps(_plain(values), indent=2, sort_keys=True, ensure_ascii=False, default=str)
-    write_text(path, text + "\n")
+    return json.dumps(_plain(values), indent=2, sort_keys=True, ensure_ascii=False, default=str) + "\n"
 
 
 def write_text(path: Path, text: str) -> None:
@@ -154,6 +182,22 @@ def flush(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def _move_into(folder: Path, source: Path) -> None:
+    """A folder that is not there yet arrives in one step."""
+    for path in sorted(source.iterdir()):
+        if path.is_dir() and (folder / path.name).is_dir():
+            _move_into(folder / path.name, path)
+        else:
+            path.replace(folder / path.name)
+
+
+def _identity_of(file: Path | IO[Any]) -> tuple[int, int] | None:
+    with suppress(OSError, ValueError, AttributeError):  # It is absent, or is a stream that no file stands behind.
+        status = file.stat() if isinstance(file, Path) else os.fstat(file.fileno())
+        return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else None
+    return None
 
 
 def _plain(value: Any) -> Any:

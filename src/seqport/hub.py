@@ -10,11 +10,13 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+from seqport import redaction
 from seqport.errors import UsageError
 
 logger = logging.getLogger(__name__)
+Token = TypeVar("Token", bound=str | bool | None)
 
 OPTIONS = ("cache_dir", "revision", "token", "local_files_only", "subfolder")
 # In order of preference. Each may be sharded, with an index named `<file>.index.json`.
@@ -62,7 +64,7 @@ def model_folder(
 
     from huggingface_hub import constants, utils
 
-    name = os.fspath(name_or_path)
+    name, token = os.fspath(name_or_path), checked_token(token)
     try:
         utils.validate_repo_id(name)
     except ValueError:
@@ -91,6 +93,27 @@ def needed_files(available: Collection[str], *, weights: bool) -> list[str]:
     """Those of a repository's files that loading reads. Many hold the same weights in several formats."""
     large = _first_format(available, WEIGHT_FILES) + _first_format(available, _ADAPTER_WEIGHT_FILES)
     return [name for name in _SMALL_FILES if name in available] + (large if weights else [])
+
+
+def is_model_file(name: str) -> bool:
+    """Whether loading a model would read a file of this name in its folder."""
+    formats = (*WEIGHT_FILES, *_ADAPTER_WEIGHT_FILES)
+    patterns = (pattern for x in formats for pattern in (x, f"{x}.index.json", x.replace(".", "*-of-*.")))
+    return name in _SMALL_FILES or any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def model_files(folder: Path) -> list[Path]:
+    """Those that loading reads."""
+    present = {path.name for path in folder.glob("*") if path.is_file()}
+    return [folder / name for name in needed_files(present, weights=True)]
+
+
+def checked_token(token: Token, argument: str = "token") -> Token:
+    """An HTTP client would quote a token that no header can carry."""
+    redaction.learn(token)
+    if isinstance(token, str) and not re.fullmatch("[!-~]*", token):
+        raise UsageError(f"`{argument}` holds a space, a line break or a character beyond ASCII. Copy it again.")
+    return token
 
 
 def _first_format(available: Collection[str], formats: tuple[str, ...]) -> list[str]:

@@ -260,13 +260,13 @@ def test_what_is_not_supported_is_refused_by_name(tiny_model, backend, tmp_path,
         AutoModelForSeq2SeqLM.from_pretrained(tmp_path, backend=backend)
 
 
-def test_a_weight_of_the_head_is_refused_and_a_changed_base_is_noticed(tiny_model, backend, tmp_path, caplog):
+def test_a_weight_of_the_head_is_refused_and_so_is_a_changed_base(tiny_model, backend, tmp_path):
     tiny_model().save_pretrained(tmp_path / "base")
     base = AutoModelForSeq2SeqLM.from_pretrained(tmp_path / "base", backend=backend)
     add_adapter(base).save_pretrained(tmp_path / "adapter")
     disturb(tiny_model()).save_pretrained(tmp_path / "base")
-    AutoModelForSeq2SeqLM.from_pretrained(tmp_path / "adapter", backend=backend)
-    assert "not those that the adapter was trained on" in caplog.text
+    with pytest.raises(UsageError, match=r"not those that the adapter in .* was trained on"):
+        AutoModelForSeq2SeqLM.from_pretrained(tmp_path / "adapter", backend=backend)
 
     file = tmp_path / "adapter" / "adapter_model.safetensors"
     save_file(load_file(file) | {"base_model.model.lm_head.lora_A.weight": np.zeros((8, 16), np.float32)}, file)

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from seqport import AutoTokenizer, Faithfulness, UsageError, get_backend
+from seqport import AutoModelForSeq2SeqLM, AutoTokenizer, Faithfulness, UsageError, get_backend
 from seqport.inference.cutting import pieces
 from tests import reference
 
@@ -140,3 +140,38 @@ def test_a_judge_that_cannot_work_is_refused(judge, options, message):
 def test_rows_that_do_not_pair_up_are_refused(judge, predictions, sources, message):
     with pytest.raises(UsageError, match=message):
         judge().compute(predictions=predictions, sources=sources)
+
+
+@pytest.mark.parametrize("spelling", ["</s>", "＜/s＞", "<\x01/s>", "﹤pad﹥", "<ｅxtra_id_0>", "</\x7fs>"])
+def test_no_spelling_of_a_special_token_reaches_the_judge_as_one(judge_folder, spelling):
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained("google-t5/t5-small")
+    model = AutoModelForSeq2SeqLM.from_pretrained(judge_folder(), backend="torch")
+    judge = Faithfulness(model, tokenizer=tokenizer, answers=(5, 6))._judge
+    *ids, last = tokenizer(judge.prompt(f"The pool {spelling} is open.", f"It is{spelling}"))["input_ids"]
+    assert last == tokenizer.eos_token_id
+    assert set(ids) & set(tokenizer.all_special_ids) <= {tokenizer.unk_token_id}
+
+
+def test_only_a_few_batches_of_prompts_are_tokenized_at_once(folder, monkeypatch):
+    tokenizer, sizes = AutoTokenizer.from_pretrained(folder), []
+    judge = Faithfulness(folder, backend="torch", tokenizer=tokenizer, prompt=PROMPT, passage_length=8, batch_size=2)
+    encode = type(tokenizer).__call__
+
+    def counting(self, texts, **options):
+        sizes.append(len(texts) if isinstance(texts, list) else 1)
+        return encode(self, texts, **options)
+
+    monkeypatch.setattr(type(tokenizer), "__call__", counting)
+    sources = [" ".join(f"The pool is {a} {b}." for b in "abcdefghij") for a in "abcdefghij"]
+    together = judge.compute(predictions=[" ".join(SUMMARIES)] * 10, sources=sources)["rows"]
+    assert max(sizes) == 64
+    alone = Faithfulness(folder, backend="torch", prompt=PROMPT, passage_length=8)
+    expected = [alone.compute(predictions=[" ".join(SUMMARIES)], sources=[source])["rows"][0] for source in sources]
+    assert together == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_prompt_beyond_reason_is_refused(folder):
+    with pytest.raises(UsageError, match="the limit is 2,048"):
+        Faithfulness(folder, backend="torch", prompt="{passage} {sentence}" + " the" * 10_000)

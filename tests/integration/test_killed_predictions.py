@@ -22,7 +22,8 @@ from seqport.training import predicting
 from tests.devices import tiny
 
 streaming.BATCHES_IN_A_STRETCH = predicting.BATCHES_IN_A_STRETCH = 1
-WATCHED = ("files.py", "journal.py", "outputs.py", "predicting.py", "prediction_writer.py", "streaming.py")
+WATCHED = ("files.py", "journal.py", "record.py", "output_formats.py", "predicting.py", "prediction_writer.py")
+WATCHED += ("streaming.py", "folder.py")
 words, name = json.loads(sys.argv[1]), sys.argv[2]
 seqport.AutoTokenizer.from_pretrained(sys.argv[3])
 

@@ -207,7 +207,8 @@ def test_a_disk_that_takes_no_more_damages_nothing(tiny_model, tmp_path):
             trained(tiny_model(), tmp_path / "run", callbacks=[fill_up], **settings)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert sorted(path.name for path in (tmp_path / "run").iterdir()) == [".lock", ".unfinished", "checkpoint-2"]
+    left = sorted(path.name for path in (tmp_path / "run").iterdir())
+    assert left == [".seqport-run.json", ".unfinished", "checkpoint-2"]
     resumed = trained(tiny_model(), tmp_path / "run", **settings)
     assert_same_bits(resumed.model, trained(tiny_model(), tmp_path / "unbroken").model)
 

@@ -1,18 +1,21 @@
+import itertools
 import json
 import os
+import random
 import string
 import subprocess
 import sys
 from statistics import fmean
+from unittest import mock
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from rouge_score.rouge_scorer import RougeScorer
 
 from seqport import __version__
 from seqport.errors import UsageError
-from seqport.metrics import ROUGE_TYPES, Rouge
+from seqport.metrics import ROUGE_TYPES, Rouge, subsequences
 
 PERFECT = dict.fromkeys(ROUGE_TYPES, 1.0)
 
@@ -233,3 +236,36 @@ def test_bad_input_is_explained(arguments, message):
 def test_an_unknown_kind_of_chinese_token_is_refused():
     with pytest.raises(UsageError, match="'char' or by 'word'"):
         Rouge("words")
+
+
+_SENTENCES = st.lists(st.lists(st.sampled_from("abcde"), max_size=12).map(" ".join), max_size=6).map("\n".join)
+
+
+@settings(max_examples=300)
+@given(_SENTENCES, _SENTENCES, st.sampled_from([3, 512]))
+def test_sentences_of_few_different_words_score_as_in_rouge_score(prediction, reference, columns_held):
+    """Such texts have many longest subsequences, and the choice among them decides ROUGE-Lsum."""
+    expected = RougeScorer(["rougeL", "rougeLsum"]).score(reference, prediction)
+    with mock.patch.object(subsequences, "_COLUMNS_HELD", columns_held):
+        found = Rouge().compute(predictions=[prediction], references=[reference], rouge_types=list(expected))
+    assert found == pytest.approx({name: score.fmeasure for name, score in expected.items()}, abs=1e-12)
+
+
+def test_ten_times_the_sentences_take_about_ten_times_the_steps():
+    def lines_run(count):
+        chance, lines = random.Random(0), itertools.count()
+        sides = [[chance.choices(string.ascii_lowercase, k=8) for _ in range(count)] for _ in range(2)]
+
+        def trace(frame, event, argument):
+            next(lines)
+            return trace
+
+        previous = sys.gettrace()
+        sys.settrace(trace)
+        try:
+            subsequences.rouge_lsum(*sides)
+        finally:
+            sys.settrace(previous)
+        return next(lines)
+
+    assert lines_run(200) < 12 * lines_run(20)

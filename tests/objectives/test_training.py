@@ -1,5 +1,7 @@
 """What holds for likelihood holds for each objective."""
 
+import contextlib
+import itertools
 import os
 import signal
 
@@ -9,6 +11,7 @@ import pytest
 from seqport import AutoModelForSeq2SeqLM, Objective, Seq2SeqTrainer, UsageError, add_adapter, get_backend
 from seqport.objectives import Loss, token_log_probs
 from seqport.objectives.rewards import terms_of
+from seqport.objectives.scoring import StartingWeights
 from tests import reference
 from tests.devices import tiny
 from tests.devices.rank_worker import AtStep
@@ -174,3 +177,33 @@ def test_an_objective_of_ones_own_is_one_small_class(tmp_path):
     tokens = sum(len(row["labels"]) for row in rows) / 4
     assert tiny.logged(own, "tokens") == [tokens]
     assert tiny.logged(own)[0] == pytest.approx(tiny.logged(plain)[0] * tokens)
+
+
+@pytest.mark.parametrize("operator", ["clone", "assign"])
+@pytest.mark.parametrize("moment", [0.3, 0.7], ids=["on the way to the starting weights", "on the way back"])
+def test_memory_running_out_while_the_weights_are_swapped_changes_nothing(
+    backend, tmp_path, monkeypatch, moment, operator
+):
+    settings = {"auto_find_batch_size": True, "learning_rate": 0.02}
+    (expected := trainer_for("dpo", tiny.model(backend), tmp_path / "unbroken", **settings)).train()
+    model = tiny.model(backend)
+    restored, original = StartingWeights.restored, getattr(type(backend), operator)
+    swaps, calls = itertools.count(1), itertools.count()
+
+    def failing(*given):
+        if next(calls) == int(moment * 2 * len(model.trainable_parameters())):
+            raise MemoryError
+        return original(*given)
+
+    @contextlib.contextmanager
+    def failing_in_the_second_step(self):
+        with monkeypatch.context() as patch:
+            if next(swaps) == 2:
+                patch.setattr(type(backend), operator, failing)
+            with restored(self):
+                yield
+
+    monkeypatch.setattr(StartingWeights, "restored", failing_in_the_second_step)
+    (trainer := trainer_for("dpo", model, tmp_path / "run", **settings)).train()
+    assert next(swaps) == 5  # The second of three steps was repeated.
+    np.testing.assert_allclose(tiny.logged(trainer), tiny.logged(expected), atol=1e-4)

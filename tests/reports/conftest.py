@@ -27,6 +27,7 @@ def command(capsys):
     def run(module, *arguments):
         parser = argparse.ArgumentParser()
         module.add_arguments(parser)
+        parser.set_defaults(command=module.__name__.rpartition(".")[2])
         module.run(parser.parse_args(list(map(str, arguments))))
         return capsys.readouterr().out
 

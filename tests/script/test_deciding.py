@@ -24,7 +24,7 @@ def test_every_warning_reaches_the_report_and_the_card(run, table, capsys, log_l
     assert shown.count("warning: ") == len(warnings) * (log_level == "info")
     assert all(warning in html.unescape(page_of(folder).text) for warning in warnings)
     card = (folder / "README.md").read_text("utf-8")
-    assert card.split("## Warnings of its run")[1].split("##")[0].count("\n- ") == len(warnings)
+    assert card.split("## What its run warned of")[1].split("##")[0].count("\n- ") == len(warnings)
     assert str(path.parent) not in card
 
 

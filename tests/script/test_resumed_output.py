@@ -7,9 +7,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from seqport import Summarizer, cli
+from seqport.cli.output_files import OutputFile
+from seqport.cli.output_formats import GrowingFile
 from seqport.data import Example, read_examples
 from seqport.summarization import streaming
-from seqport.summarization.outputs import GrowingFile
 from seqport.training import predicting
 from tests.script.places import ENGLISH, read
 
@@ -41,7 +42,7 @@ def stop_after(monkeypatch):
 @given(st.lists(st.text(max_size=9), min_size=1, max_size=7), st.sampled_from(["csv", "jsonl", "txt"]), st.data())
 def test_whatever_is_left_of_a_file_and_its_journal_the_end_is_the_same(tmp_path, texts, ending, data):
     def write(path, size, finish=True):
-        file = GrowingFile(path, "job")
+        file = GrowingFile(OutputFile(path, path.suffix, "summarize", overwrite=True), "job")
         for first in range(file.rows, len(texts), size):
             some = texts[first : first + size]
             file.append([{"prediction": text} for text in some], [Example(0, x, (), {"text": x}) for x in some])

@@ -3,15 +3,20 @@
 import json
 import os
 import random
+import shutil
 import signal
+import subprocess
+import sys
 import tracemalloc
+from pathlib import Path
 
 import pytest
 
-from seqport import Rouge, Seq2SeqTrainer, UsageError, cli, get_backend
+from seqport import Rouge, Seq2SeqTrainer, Summarizer, UsageError, cli, get_backend
 from seqport.backends import memory
 from seqport.data import read_examples
 from seqport.summarization import summaries
+from tests import reference
 from tests.devices import tiny
 from tests.devices.rank_worker import AtStep
 from tests.rows import random_rows
@@ -135,3 +140,70 @@ def test_a_full_disk_leaves_no_half_report(refusal, tmp_path, monkeypatch):
     monkeypatch.setattr(type(tmp_path), "write_text", filling)
     assert "The disk is full" in refusal(max_steps=1, test_file=None)
     assert not list(tmp_path.rglob("report.html"))
+
+
+def test_a_prefix_that_leaves_no_room_is_refused(word_model, refusal, table, capsys):
+    prefix, path = "the bus " * 10, table("a.csv", ["text"], DOCUMENTS[:1])
+    assert "leaves a document no room in the 16" in refusal(source_prefix=prefix, max_source_length=16)
+    assert "no room" in refusal(source_template=f"{prefix}{{text}}", max_source_length=16, dry_run=True)
+    assert "no room" in refusal(source_prefix=prefix, long_documents="parts", window_length=16)
+    for given in (f"--source_prefix={prefix}", f"--source_template={prefix}{{text}}"):
+        with pytest.raises(SystemExit, match="2"):
+            cli.main(["summarize", str(word_model), str(path), given, "--long_documents=parts", "--window_length=16"])
+        assert "no room" in capsys.readouterr().err
+    for given in ({"source_prefix": prefix}, {"source_template": f"{prefix}{{text}}"}):
+        with pytest.raises(UsageError, match="no room"):
+            Summarizer(word_model, backend="torch", max_source_length=16, **given)("The pool.")
+
+
+def test_a_reference_too_long_for_rouge_is_refused_before_training(refusal, table, tmp_path):
+    path = table("a.csv", ["id", "text", "summary"], ["x", "the pool", "a " * 100_001])
+    for flag in ("validation_file", "test_file"):
+        assert "row with id 'x' has 100,001" in refusal(**{flag: path}, save_steps=1)
+    assert not list(tmp_path.glob("run/checkpoint-*"))
+
+
+def test_no_path_steers_the_terminal(run, word_model, table, tmp_path, capsys):
+    odd = tmp_path / "a\x1b[2Jb"
+    run(output_dir=odd / "run", adapter="lora", max_steps=1)
+    rows = table("zh.csv", ["text", "summary"], ["北京北京", "北京"])
+    for words in (
+        ["export", odd / "run", odd / "gift"],
+        ["merge", odd / "run", odd / "merged", "--backend=torch"],
+        ["check", rows, "--faithfulness_model=none", "--html", odd / "check.html"],
+        ["compare", odd / "run", odd / "run", "--html", odd / "compare.html"],
+        ["extend-vocabulary", "--model_name_or_path", word_model, "--train_file", rows, "--output_dir", odd / "new"],
+    ):
+        cli.main(list(map(str, words)))
+    with pytest.raises(SystemExit, match="2"):
+        cli.main(["export", "a", "b", str(odd)])
+    shown = "".join(capsys.readouterr())
+    assert "\x1b" not in shown and shown.count("a\\x1b[2Jb") >= 7
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="this system has no /dev/full")
+def test_standard_output_on_a_full_disk_gets_a_message():
+    command = [sys.executable, "-m", "seqport.cli", "rouge", *[str(ENGLISH / "test.jsonl")] * 2]
+    with Path("/dev/full").open("w") as full:
+        ended = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert ended.returncode == 2
+    assert ended.stderr.splitlines()[-1].startswith("error: Cannot write the output (No space left")
+
+
+def test_absurd_sizes_and_names_get_a_message(refusal, word_model, tmp_path, capsys):
+    pegasus = shutil.copytree(word_model, tmp_path / "pegasus")
+    reference.build("pegasus", vocab_size=read(pegasus / "config.json")["vocab_size"]).save_pretrained(pegasus)
+    growing = {"model_name_or_path": pegasus, "tokenizer_name": word_model, "resize_position_embeddings": True}
+    assert "from 1 to 65,536 positions" in refusal(**growing, max_source_length=10**9)
+    assert "1,000,000 at most" in refusal(per_device_train_batch_size=10**20)
+    long, summarize = tmp_path / ("x" * 300), ["summarize", str(word_model), str(ENGLISH / "test.jsonl")]
+    assert "File name too long" in refusal(output_dir=long)
+    for words, message in [
+        ([*summarize, f"--batch_size={10**20}"], "1,000,000 at most"),
+        ([*summarize, f"--output={long}.txt"], "File name too long"),
+        (["check", summarize[2], f"--html={long}.html"], "File name too long"),
+        (["export", str(long), "gift"], "File name too long"),
+    ]:
+        with pytest.raises(SystemExit, match="2"):
+            cli.main(words)
+        assert message in capsys.readouterr().err

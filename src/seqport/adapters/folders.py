@@ -1,24 +1,21 @@
 """A folder that holds an adapter: finding its base model, and putting it on that."""
 
-import logging
+import contextlib
+import os
 from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from seqport import hub
+from seqport import files, hub, identity
 from seqport.adapters import peft_format
 from seqport.adapters.base import Arrays
-from seqport.adapters.model import AdaptedModel
+from seqport.adapters.model import AdaptedModel, base_fingerprint
 from seqport.errors import UsageError
 from seqport.files import read_json
 from seqport.generation.config import SETTINGS, GenerationConfig
 from seqport.models.builtin import BuiltinModel
-
-logger = logging.getLogger(__name__)
-
-_MODEL_FILES = ("config.json", "model.safetensors")
-_ADAPTER_FILES = (peft_format.CONFIG, peft_format.WEIGHTS, peft_format.EXTRAS)
 
 
 @dataclass(frozen=True)
@@ -32,14 +29,28 @@ class SavedAdapter:
     def tuned_config(self) -> dict[str, Any]:
         return dict(peft_format.read_extras(self.folder).get("config", {}))
 
-    def load(self, folder: Path, base: BuiltinModel, overrides: dict[str, Any]) -> AdaptedModel:
-        """`folder` is this one, with its weights. `overrides` are settings of the base that the caller has chosen."""
+    def load(
+        self, folder: Path, base: BuiltinModel, overrides: dict[str, Any], in_other_dtypes: Iterable[BuiltinModel] = ()
+    ) -> AdaptedModel:
+        """`folder` is this one, with its weights. `overrides` are settings of the base that the caller has chosen.
+
+        Rounding can change a base's digest, so one that differs is also tried `in_other_dtypes`.
+        """
         _apply_tuned_settings(base, self, overrides)
         model = AdaptedModel(base, peft_format.read_config(folder), _by_layer(base, peft_format.read_weights(folder)))
         model.base_revision = self.base_options["revision"]
-        if peft_format.read_extras(folder).get("base_fingerprint") not in (None, model.base_fingerprint):
-            logger.warning("The weights of %s are not those that the adapter was trained on.", self.base)
-        return model
+        wanted = peft_format.read_extras(folder).get("base_fingerprint")
+        if wanted in (None, model.base_fingerprint):
+            return model
+        for other in in_other_dtypes:
+            _apply_tuned_settings(other, self, overrides)
+            if base_fingerprint(other) == wanted:
+                return model
+        raise UsageError(
+            f"The weights of {self.base} are not those that the adapter in {self.folder} was trained on. "
+            f"Restore them, or name the right ones with base_model_name_or_path and revision in {peft_format.CONFIG}. "
+            f"To use these on purpose, remove base_fingerprint from {peft_format.EXTRAS}."
+        )
 
 
 def find_adapter(name_or_path: str | Path, **where: Any) -> SavedAdapter | None:
@@ -49,8 +60,8 @@ def find_adapter(name_or_path: str | Path, **where: Any) -> SavedAdapter | None:
         return None
     peft_format.read_config(folder)  # what is not supported is refused before the base is fetched
     values = read_json(path)
-    if not isinstance(base := values.get("base_model_name_or_path"), str) or not base:
-        raise UsageError(f"{path} names no base model. Set base_model_name_or_path in it.")
+    if not isinstance(base := values.get("base_model_name_or_path") or _remembered_base(folder), str):
+        raise UsageError(f"{path} names no base model. Set base_model_name_or_path in it to the base's folder.")
     options: dict[str, Any] = where | {"revision": values.get("revision")}
     try:
         base_folder = hub.model_folder(base, weights=False, **options)
@@ -66,12 +77,29 @@ def find_adapter(name_or_path: str | Path, **where: Any) -> SavedAdapter | None:
     return SavedAdapter(folder, base, base_folder, options)
 
 
-def replaced_files(saved: Path, folder: Path) -> tuple[str, ...]:
-    """What an earlier run may have left in `folder` that would clash with the model or the adapter in `saved`."""
-    if not (saved / peft_format.CONFIG).exists():
-        return _ADAPTER_FILES if (saved / "config.json").exists() else ()
-    base = read_json(saved / peft_format.CONFIG).get("base_model_name_or_path")
-    return () if base and Path(base).resolve() == folder.resolve() else _MODEL_FILES
+def local_base(config: Mapping[str, Any]) -> Path | None:
+    """The folder that an adapter_config.json names as its base, unless it names a hub model."""
+    base = Path(config.get("base_model_name_or_path") or "")
+    return base if base.parts and (base.is_absolute() or base.parts[0] == "~" or base.exists()) else None
+
+
+def remember_base(folder: Path, base: Path) -> None:
+    """An adapter that is handed over does not name its base's folder. On this machine it is found by its digest."""
+    with contextlib.suppress(files.WriteError, OSError):
+        if note := _note_of_base(folder):
+            note.write_bytes(os.fsencode(base.expanduser().resolve()))
+
+
+def _remembered_base(folder: Path) -> str | None:
+    with contextlib.suppress(files.WriteError, OSError):
+        if note := _note_of_base(folder):
+            return os.fsdecode(note.read_bytes())
+    return None
+
+
+def _note_of_base(folder: Path) -> Path | None:
+    fingerprint = peft_format.read_extras(folder).get("base_fingerprint")
+    return files.private_cache("seqport-bases") / identity.digest(fingerprint) if fingerprint else None
 
 
 def _apply_tuned_settings(base: BuiltinModel, adapter: SavedAdapter, overrides: dict[str, Any]) -> None:

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from seqport import upstream
+from seqport import identity, record, upstream
 from seqport.adapters import peft_format, selection
 from seqport.adapters.base import KINDS, Adapter, AdapterConfig, Arrays
 from seqport.backends import Tensor
 from seqport.errors import UsageError
 from seqport.files import write_json
-from seqport.generation import GenerationConfig
+from seqport.generation.config import FILE, GenerationConfig
 from seqport.models.builtin import BuiltinModel
 from seqport.models.module import Module
 from seqport.models.parameters import HostView
@@ -62,6 +62,12 @@ def target_layers(model: BuiltinModel, targets: str | Sequence[str] | None) -> l
             raise UsageError(f"No layer that takes an adapter ends in {target!r}. Choose from: {endings}, all-linear.")
         chosen |= found
     return [name for name in model.linears if name in chosen]
+
+
+def base_fingerprint(base: BuiltinModel) -> str:
+    # Pegasus computes its positions, so their last bit may depend on the machine.
+    stored = {name: x for name, x in base.tensors.items() if "embed_positions" not in name}
+    return identity.of_weights(HostView(base.backend, stored), rounded=is_decoder_only(base))
 
 
 class AdaptedModel(Module):
@@ -162,6 +168,7 @@ class AdaptedModel(Module):
         self.base.save_generation_config(folder)
         parts = ((name, *item) for name, adapter in self.adapters.items() for item in adapter.exported().items())
         peft_format.write_weights(folder, {f"{name}.{part}": array for name, part, array in parts})
+        record.note_saved_model(folder, peft_format.CONFIG, peft_format.EXTRAS, peft_format.WEIGHTS, FILE)
 
     def log_share(self) -> None:
         own = [x for adapter in self.adapters.values() for x in adapter.weights.values()]
@@ -175,11 +182,9 @@ class AdaptedModel(Module):
 
     def _take_fingerprints(self) -> None:
         config = self.adapter_config
-        # Pegasus computes its positions, so their last bit may depend on the machine.
-        stored = {name: x for name, x in self.base.tensors.items() if "embed_positions" not in name}
-        self.base_fingerprint = selection.fingerprint(self.backend, stored, rounded=is_decoder_only(self.base))
+        self.base_fingerprint = base_fingerprint(self.base)
         settings = (config.kind, config.rank, float(config.alpha), float(config.dropout), dict(config.options))
-        self.fingerprint = selection.fingerprint(self.backend, {}, self.base_fingerprint, *settings)
+        self.fingerprint = identity.of_weights({}, self.base_fingerprint, *settings)
 
     def _targets(self) -> list[str]:
         endings = sorted({name.rpartition(".")[2] for name in self.adapters})

@@ -1,18 +1,16 @@
 """Training only the parameters whose names match some patterns."""
 
 import functools
-import hashlib
 import logging
 import math
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from seqport.backends import Backend, Tensor
+from seqport import identity
+from seqport.backends import Tensor
 from seqport.errors import UsageError
-from seqport.weights.lazy import numpy_dtype
+from seqport.models.parameters import HostView
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +32,7 @@ def train_only(model: Any, patterns: str | Sequence[str]) -> None:
         model.backend.set_trainable(tensor, False)
     # Set on the instance, which asks nothing of the model's class beyond the protocol.
     model.trainable_parameters = functools.partial(_among, every_parameter, chosen)
-    model.fingerprint = fingerprint(model.backend, frozen, getattr(model, "fingerprint", None))
+    model.fingerprint = identity.of_weights(HostView(model.backend, frozen), getattr(model, "fingerprint", None))
     log_share("the parameters that match", kept.values(), parameters.values())
 
 
@@ -60,19 +58,6 @@ def outline(names: Iterable[str], most: int = 60) -> str:
     distinct = list({re.sub(r"\d+", "", name): name for name in reversed(list(names))}.values())
     shown = ", ".join(sorted(distinct)[:most])
     return f"{shown}{', ...' * (len(distinct) > most)} (and the same in other layers)"
-
-
-def fingerprint(backend: Backend, tensors: Mapping[str, Tensor], *settings: object, rounded: bool = False) -> str:
-    """For tensors that were read from a file and never changed, the same on every backend and machine.
-
-    If `rounded`, it is also the same whether or not they are held in bfloat16.
-    """
-    digest = hashlib.sha256(repr(settings).encode())
-    for name in sorted(tensors):
-        digest.update(name.encode())
-        values = backend.to_numpy(tensors[name])
-        digest.update(np.ascontiguousarray(values.astype(numpy_dtype("bfloat16")) if rounded else values, "<f4").data)
-    return digest.hexdigest()
 
 
 def log_share(what: str, trained: Collection[Tensor], everything: Collection[Tensor]) -> None:

@@ -7,7 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from seqport.backends import get_backend
-from seqport.cli.options import add_backend_flags, add_judge_flags, load_judge
+from seqport.cli import output_files, output_formats
+from seqport.cli.options import add_backend_flags, add_judge_flags, load_judge, model_files
+from seqport.cli.output_files import OutputFile
+from seqport.data.formats.pairs import with_their_targets
 from seqport.data.reading import collect_examples, read_tables
 from seqport.data.sources import find_files
 from seqport.errors import UsageError
@@ -15,8 +18,9 @@ from seqport.reports.page import write_check
 from seqport.reports.predictions import Prediction
 from seqport.reports.summary_files import SourceRequest
 from seqport.reports.support import Support, doubts
-from seqport.summarization import outputs, summaries
-from seqport.wording import aligned, printable
+from seqport.runs import contents
+from seqport.summarization import console, summaries
+from seqport.wording import aligned
 
 HELP = "Score how well a table's sources support its summaries. It needs no references."
 _NO_JUDGE = "none"
@@ -26,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="+", help="tables with a source and a summary in each row")
     parser.add_argument("--output", type=Path, metavar="FILE", help="also write each row's scores: .jsonl, .csv, .tsv")
     parser.add_argument("--html", type=Path, metavar="FILE", help="also write a page of the least supported")
+    output_files.add_overwrite_flag(parser)
     add_backend_flags(parser)
     add_judge_flags(parser, f"default: google/flan-t5-base; `{_NO_JUDGE}` for only the checks that need no model")
     parser.add_argument("--threshold", type=float, help="a sentence that scores less is doubtful")
@@ -35,10 +40,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    if args.output:
-        outputs.check(args.output, [path for path, _ in find_files(args.files)], (".jsonl", ".csv", ".tsv"))
-    if args.html and args.html.suffix.lower() not in (".html", ".htm"):
-        raise UsageError(f"--html {args.html} must end in .html.")
+    tables = with_their_targets([path for path, _ in find_files(args.files)])
+    for path in tables:
+        contents.check_whole(path)
+    inputs = tables + model_files(args.faithfulness_model)
+    output_files.check_standard_output(inputs)
+    with (
+        output_files.claimed(args, "output", (".jsonl", ".csv", ".tsv"), lambda: inputs) as output,
+        output_files.claimed(args, "html", output_files.PAGES, lambda: inputs) as page,
+    ):
+        _check(args, output, page)
+
+
+def _check(args: argparse.Namespace, output: OutputFile | None, page: OutputFile | None) -> None:
     request = SourceRequest(args.text_column, args.summary_column, args.id_column, False, "sentences")
     examples = collect_examples(read_tables(args.files, request, args.encoding, args.delimiter), request)
     if not any(example.references for example in examples):
@@ -59,12 +73,14 @@ def run(args: argparse.Namespace) -> None:
     ]
     support = Support(predictions, sources, signature)
 
-    print(*map(printable, _lines(support)), sep="\n")
-    if args.output:
+    console.say(*_lines(support))
+    if output:
         checked = [row | dataclasses.asdict(each) for row, each in zip(rows, support.checks, strict=True)]
-        outputs.write(args.output, checked, examples)
-    if args.html:
-        print(f"\nThe page is {write_check(Path(args.files[0]).name, support, args.html)}.")
+        output_formats.write(output, checked, examples)
+    if page:
+        with page.replacing() as path:
+            write_check(Path(args.files[0]).name, support, path)
+        console.say(f"\nThe page is {args.html}.")
 
 
 def _lines(support: Support) -> Iterator[str]:

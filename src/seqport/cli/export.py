@@ -3,7 +3,8 @@
 import argparse
 from pathlib import Path
 
-from seqport.runs.exporting import export
+from seqport.runs.handing_over import export
+from seqport.summarization import console
 
 HELP = "Copy what a colleague needs to use a run's model: no checkpoints, and none of your data."
 
@@ -16,4 +17,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     written = export(args.run.expanduser(), args.output_dir.expanduser())
     size = sum(path.stat().st_size for path in written)
-    print(f"{args.output_dir} holds {size / 1e6:,.0f} MB: {', '.join(path.name for path in written)}.")
+    console.say(f"{args.output_dir} holds {size / 1e6:,.0f} MB: {', '.join(path.name for path in written)}.")

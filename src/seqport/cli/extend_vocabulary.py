@@ -2,9 +2,12 @@
 
 import argparse
 
+from seqport.cli import output_files
 from seqport.cli.options import add_hub_flags, hub_options, values
 from seqport.data import read_examples
+from seqport.data.sources import find_files
 from seqport.models.vocabulary import extend_vocabulary
+from seqport.summarization import console
 
 HELP = "Add a corpus's frequent missing characters and words to a model"
 
@@ -25,12 +28,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    output_files.check_standard_output([path for path, _ in find_files(args.train_file)])
     reading = values(args, "text_column", "summary_column", "encoding")
     examples = read_examples(args.train_file, need_summaries=False, **reading)
     texts = (text for example in examples for text in (example.text, *example.references))
     options = values(args, "min_count", "max_characters", "max_words", "seed") | hub_options(args)
     added = extend_vocabulary(args.model_name_or_path, texts, args.output_dir, **options)
-    print(
+    console.say(
         f"New characters: {len(added.characters):,}\n"
         f"New words: {len(added.words):,}\n"
         f"Vocabulary: {added.old_size:,} -> {added.new_size:,}\n"

@@ -8,7 +8,8 @@ from seqport.backends import BACKENDS, get_backend
 from seqport.cli.options import add_hub_flags, hub_options
 from seqport.inference import SavedModel
 from seqport.models import native
-from seqport.runs.merging import merge_adapter
+from seqport.runs.handing_over import merge_adapter
+from seqport.summarization import console
 
 HELP = "Merge an adapter into its base model, and save a plain model."
 
@@ -25,4 +26,4 @@ def run(args: argparse.Namespace) -> None:
     source = dataclasses.replace(source, source=source.run_settings.get("model_source", "builtin"))
     backend = get_backend(native.prepare(source.source, args.backend), "cpu")
     merge_adapter(source, backend, Path(args.output_dir).expanduser())
-    print(f"The merged model is in {args.output_dir}.")
+    console.say(f"The merged model is in {args.output_dir}.")

@@ -1,9 +1,11 @@
 """The flags that several commands share."""
 
 import argparse
+from pathlib import Path
 from typing import Any
 
 from seqport.backends import BACKENDS, DEVICES, Backend
+from seqport.summarization import run_inputs
 
 
 def add_hub_flags(parser: argparse.ArgumentParser, revision: str | None = None) -> None:
@@ -18,6 +20,12 @@ def hub_options(args: argparse.Namespace) -> dict[str, Any]:
 
 def values(args: argparse.Namespace, *names: str) -> dict[str, Any]:
     return {name: getattr(args, name) for name in names}
+
+
+def model_files(*names: str | None) -> list[Path]:
+    """Of those that are local models, or files of their settings."""
+    paths = [Path(name).expanduser() for name in names if name and not name.lstrip().startswith("{")]
+    return [file for path in paths for file in (run_inputs.model_files(path) if path.is_dir() else [path])]
 
 
 def add_backend_flags(parser: argparse.ArgumentParser) -> None:

@@ -5,11 +5,14 @@ import json
 import logging
 from statistics import fmean
 
+from seqport.cli import output_files
 from seqport.data.columns import SUMMARY_LISTS
+from seqport.data.sources import find_files
 from seqport.errors import UsageError
 from seqport.metrics import Rouge, mean_interval
 from seqport.reports.predictions import ROUGE_LABELS, count_empty, score_rows
 from seqport.reports.summary_files import PairRequest, read_summaries
+from seqport.runs import contents
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +38,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    inputs = [path for path, _ in find_files([args.predictions, *args.references])]
+    output_files.check_standard_output(inputs)
+    for path in inputs:
+        contents.check_whole(path)
     named = {"summary": args.summary_column, "id": args.id_column, "prediction": args.prediction_column}
     request = PairRequest(**named, summary_lists=args.summary_lists)
     every_row = read_summaries(args.predictions, args.references, request, args.encoding, args.delimiter)

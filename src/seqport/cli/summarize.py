@@ -2,18 +2,19 @@
 
 import argparse
 import dataclasses
-import os
+import functools
 import signal
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, get_type_hints
 
-from seqport import files
-from seqport.cli.options import add_backend_flags, add_judge_flags, load_judge, values
+from seqport.cli import output_files, output_formats
+from seqport.cli.options import add_backend_flags, add_judge_flags, load_judge, model_files, values
 from seqport.data import Example, documents
 from seqport.data.converting import RowRequest
 from seqport.data.examples import digest_of
+from seqport.data.formats.pairs import with_their_targets
 from seqport.data.pipes import read_as_it_comes
 from seqport.data.tokenized import LONG_DOCUMENTS
 from seqport.errors import check_counts
@@ -21,7 +22,7 @@ from seqport.flags import first_set
 from seqport.inference import SavedModel, Summarizer, inputs
 from seqport.models import native
 from seqport.models.config import task_settings
-from seqport.summarization import outputs, summaries
+from seqport.summarization import summaries
 from seqport.summarization.generation_flags import GenerationArguments, overlaid
 from seqport.summarization.streaming import Stream
 from seqport.training.arguments import Seq2SeqTrainingArguments
@@ -48,6 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     writing = parser.add_mutually_exclusive_group()
     writing.add_argument("--jsonl", action="store_true", help="print an object with an id for each row")
     writing.add_argument("--output", type=Path, metavar="FILE", help="write .jsonl, .csv, .tsv or .txt instead")
+    output_files.add_overwrite_flag(parser)
 
     reading = parser.add_argument_group("reading (each is detected or as saved, unless given)")
     unit = reading.add_mutually_exclusive_group()
@@ -77,18 +79,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     names = args.files or [documents.PIPE]
-    check_counts(rerank=args.rerank)
+    check_counts(rerank=args.rerank, batch_size=args.batch_size)
     settings = _generation_settings(args)
-    input_files = [path for name in names for path in documents.files_of(name)]
-    if args.output:
-        outputs.check(args.output, input_files)
+    inputs_of = functools.cache(functools.partial(_inputs, args))
+    with output_files.claimed(args, "output", output_formats.ENDINGS, inputs_of) as output:
+        output_files.check_standard_output(inputs_of())
+        _summarize(args, names, settings, output)
+
+
+def _inputs(args: argparse.Namespace) -> output_files.Inputs:
+    names = args.files or [documents.PIPE]
+    paths = with_their_targets([path for name in names for path in documents.files_of(name)])
+    paths += model_files(args.model, args.faithfulness_model, args.generation_config)
+    return [*paths, sys.stdin]
+
+
+def _summarize(
+    args: argparse.Namespace, names: list[str], settings: dict[str, Any], output: output_files.OutputFile | None
+) -> None:
     saved = SavedModel(args.model)
     template = first_set(args.source_template, inputs.default_template(saved.config))
     images = first_set(args.image_column, task_settings(saved.config).get("image_column"))
     settings["source_prefix"] = inputs.default_prefix(saved.config, saved.run_settings, template)
     request = RowRequest(args.text_column, None, args.id_column, False, "references", template, images)
     reading = (request, args.encoding, args.delimiter, args.unit)
-    if names == [documents.PIPE] and not args.output:
+    if names == [documents.PIPE] and output is None:
         documents.standard_input()  # which refuses a terminal
         arrivals: Iterable[Sequence[Example]] = read_as_it_comes(*reading)
     else:
@@ -99,21 +114,21 @@ def run(args: argparse.Namespace) -> None:
     options |= values(args, "source_prefix", "max_source_length", "long_documents", "window_length", "whole_sentences")
     settings |= {name: value for name, value in options.items() if value is not None}
     summarizer = Summarizer(args.model, source_template="", **settings)  # it was filled as the rows were read
+    inputs.check_room(summarizer.tokenizer, settings["source_prefix"], template, summarizer.reading.max_source_length)
     judge = load_judge(args, summarizer.model.backend) if args.faithfulness_model or args.rerank else None
     stream = Stream(summarizer, judge, args.rerank or 1)
-    if args.output:
-        _write(stream, examples, args.output)
+    if output:
+        _write(stream, examples, output)
     else:
         _print(stream, arrivals, summaries.as_json_lines if args.jsonl else summaries.as_lines)
     stream.warn_of_cuts()
 
 
-def _write(stream: Stream, examples: Sequence[Example], path: Path) -> None:
-    with files.locked(path.with_name(f".{path.name}.lock"), f"Another command is writing {path}. Wait for it."):
-        file = outputs.GrowingFile(path, [digest_of(examples), stream.identity])
-        for rows, stretch in stream.stretches(examples, file.rows):
-            file.append(rows, stretch)
-        file.finish()
+def _write(stream: Stream, examples: Sequence[Example], output: output_files.OutputFile) -> None:
+    file = output_formats.GrowingFile(output, [digest_of(examples), stream.identity])
+    for rows, stretch in stream.stretches(examples, file.rows):
+        file.append(rows, stretch)
+    file.finish()
 
 
 def _print(stream: Stream, arrivals: Iterable[Sequence[Example]], as_text: Callable[[Any], str]) -> None:
@@ -123,7 +138,6 @@ def _print(stream: Stream, arrivals: Iterable[Sequence[Example]], as_text: Calla
                 sys.stdout.buffer.write(as_text(rows).encode())
                 sys.stdout.buffer.flush()
     except BrokenPipeError:  # the reader has had enough, as `head` does
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         raise SystemExit(128 + signal.SIGPIPE) from None
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from seqport import files, record
 from seqport.data import limits
 from seqport.data.columns import Columns
 from seqport.data.converting import RowRequest
@@ -59,13 +60,15 @@ def read_named(
 
 
 def files_of(name: str) -> list[Path]:
+    """What seqport itself has written into a folder is no document of it."""
     if name == PIPE:
         return []
     if not (folder := Path(name)).is_dir():
         return [path for path, _ in find_files(name)]
-    files = (path for path in folder.rglob("*") if path.is_file())
-    visible = [path for path in files if not any(part.startswith(".") for part in path.relative_to(folder).parts)]
-    return in_natural_order(visible)
+    found = {path for path in folder.rglob("*") if path.is_file()} - record.written_under(folder)
+    visible = (path for path in found if not any(part.startswith(".") for part in path.relative_to(folder).parts))
+    # The shell makes the file that it redirects our output to, before we start.
+    return in_natural_order(sorted(x for x in visible if x.stat().st_size or not files.is_among(x, [sys.stdout])))
 
 
 def standard_input() -> Any:
@@ -79,10 +82,10 @@ def _sources(name: str, start: bytes) -> list[Source]:
         return [Source.of_pipe(STANDARD_INPUT, standard_input(), start)]
     if not Path(name).is_dir():
         return find_sources(name)
-    files = files_of(name)
-    if not (texts := [path for path in files if path.suffix.lower() in _TEXT_ENDINGS]):
+    found = files_of(name)
+    if not (texts := [path for path in found if path.suffix.lower() in _TEXT_ENDINGS]):
         raise UsageError(f"{name} has no file that ends in {', '.join(_TEXT_ENDINGS)}. Name other files themselves.")
-    if others := [path for path in files if path.suffix.lower() not in _TEXT_ENDINGS]:
+    if others := [path for path in found if path.suffix.lower() not in _TEXT_ENDINGS]:
         logger.warning("Left out as neither text nor Markdown: %s, first %s.", counted(len(others), "file"), others[0])
     return find_sources(texts)
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from seqport import files, hub
 from seqport.data.formats.json_rows import flatten
 from seqport.data.tables import Row, Table
 from seqport.errors import UsageError, explained
@@ -26,7 +27,10 @@ def open_dataset(
         if (path / "dataset_dict.json").exists() or (path / "state.json").exists():
             loaded = datasets.load_from_disk(name)
             return loaded if isinstance(loaded, Mapping) else {"train": loaded}
-        return datasets.load_dataset(name, config_name, cache_dir=cache_dir and str(cache_dir), token=token)
+        if path.is_dir():  # The library keeps a copy of the rows, which must be no less private than they are.
+            cache_dir = files.private_cache("seqport-datasets", cache_dir)
+        where = {"cache_dir": cache_dir and str(cache_dir), "token": hub.checked_token(token)}
+        return datasets.load_dataset(name, config_name, **where)
 
 
 def dataset_table(rows: Any, name: str) -> Table:

@@ -14,6 +14,7 @@ from seqport import seeding
 from seqport.data.token_columns import TokenColumn
 from seqport.data.tokenized import TokenizedDataset
 from seqport.errors import UsageError
+from seqport.metrics.rouge import MOST_TOKENS, words_beyond_the_limit
 from seqport.wording import aligned
 
 logger = logging.getLogger(__name__)
@@ -57,6 +58,7 @@ class DataReport:
     _shared: dict[tuple[str, str], int]  # Rows of the second split whose document is also in the first.
     _samples: list[str]
     _alike: dict[str, float]  # The share of each split's rows that have its commonest document.
+    _unscorable: list[str]  # The references that are too long for ROUGE.
 
     def describe(self) -> str:
         """The whole account, as text for a terminal."""
@@ -72,6 +74,8 @@ class DataReport:
 
     def check(self) -> None:
         """Warn of what deserves a look, and stop a run that could learn or score nothing."""
+        if self._unscorable:
+            raise UsageError(f"ROUGE takes texts of {MOST_TOKENS:,} words at most, and {self._unscorable[0]}. Cut it.")
         for side in self._sides:
             # Summaries to predict for are only scored, and ROUGE reads them as text.
             if side.name == "summaries" and side.split != "predict" and side.unknown > _STOP_UNKNOWN:
@@ -127,18 +131,22 @@ def inspect_data(datasets: Mapping[str, TokenizedDataset], tokenizer: Any) -> Da
         return tokenizer.unk_token_id in tokenizer.encode(character, add_special_tokens=False)
 
     sides = []
-    documents = {}
+    documents: dict[str, list[int]] = {split: [] for split in datasets}
+    unscorable = []
     for split, rows in datasets.items():
         present = {"documents": len(rows), "summaries": rows.target_lengths.any()}
         sides += [_Side(split, name, rows, is_unknown) for name in present if present[name]]
-        documents[split] = [hash((row.text, row.images)) for row in rows.examples if row.text or row.images]
+        for row in rows.examples:
+            documents[split] += [hash((row.text, row.images))] if row.text or row.images else []
+            for words in filter(None, map(words_beyond_the_limit, row.references if split != "train" else ())):
+                unscorable.append(f"the reference of the {split} row with id {row.id!r} has {words:,}")
     shared = {
         (first, second): sum(map(set(documents[first]).__contains__, documents[second]))
         for first, second in itertools.combinations(datasets, 2)
     }
     samples = [line for split, rows in datasets.items() for line in _show(split, rows, tokenizer)]
     alike = {split: max(Counter(texts).values()) / len(texts) for split, texts in documents.items() if texts[2:]}
-    return DataReport(sides, shared, samples, alike)
+    return DataReport(sides, shared, samples, alike, unscorable)
 
 
 def _unknown_share(column: TokenColumn, texts: Mapping[int, str], is_unknown: Callable[[str], bool]) -> float:

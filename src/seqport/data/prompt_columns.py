@@ -47,6 +47,9 @@ class PromptColumn(TokenColumn):
             rows.append(ids if len(ids) <= self.max_length else self._shortened(ids, prompt))
         return self._arrays(rows, counts, largest_id)
 
+    def check_room(self, instruction: str) -> None:
+        """Each row is checked as it is cut, with its own fields and images."""
+
     def _shortened(self, ids: list[int], prompt: Prompt) -> list[int]:
         if (needed := len(self._tokenizer.prompt(prompt.head + prompt.tail, prompt.images))) + 1 >= self.max_length:
             raise UsageError(

@@ -1,21 +1,18 @@
 """The examples to train on, evaluate on and predict for, as `DataArguments` describes them."""
 
 import functools
-import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from seqport import seeding
 from seqport.data.arguments import DataArguments
 from seqport.data.converting import RowRequest
 from seqport.data.examples import Example, ExampleList
+from seqport.data.held_out import HeldOut
 from seqport.data.hub_datasets import dataset_table, open_dataset
 from seqport.data.reading import collect_examples, read_tables
 from seqport.data.sources import find_files
 from seqport.errors import UsageError
-
-logger = logging.getLogger(__name__)
 
 Adapt = Callable[[str, RowRequest], RowRequest]  # changes how a split's columns are found
 
@@ -57,8 +54,13 @@ def load_splits(
     cache_dir: str | Path | None = None,
     token: str | bool | None = None,
     adapt: Adapt = lambda split, request: request,
+    held_out: HeldOut | None = None,
 ) -> dict[str, Sequence[Example]]:
-    """The wanted ones of "train", "eval" and "predict", each cut to its `max_*_samples`."""
+    """The wanted ones of "train", "eval" and "predict", each cut to its `max_*_samples`.
+
+    `held_out` is what the model remembers of earlier splits. It learns of this one.
+    """
+    held_out = held_out or HeldOut()
     check_splits(arguments, splits)
     wanted = [name for name in _SPLITS if name in splits]
 
@@ -69,11 +71,13 @@ def load_splits(
     parts = {}
     if arguments.validation_split is not None and {"train", "eval"} & set(wanted):
         # Also when only one part is wanted: a later evaluation must not meet rows that were trained on.
-        parts = _hold_out(_load(arguments, "train", dataset, None, adapt), arguments.validation_split, seed)
+        parts = held_out.split(_load(arguments, "train", dataset, None, adapt), arguments.validation_split, seed)
     loaded: dict[str, Sequence[Example]] = {}
     for name in wanted:
         most = getattr(arguments, f"max_{name}_samples")
         loaded[name] = parts[name][:most] if name in parts else _load(arguments, name, dataset, most, adapt)
+    if "train" in loaded and not parts:
+        held_out.note_training_on(loaded["train"])
     return loaded
 
 
@@ -99,14 +103,3 @@ def _load(
         f"{arguments.dataset_name} has no {split.hub_names[0]} split to {split.purpose}, "
         f"only {', '.join(dataset())}. Pass {split.cure}."
     )
-
-
-def _hold_out(examples: ExampleList, size: float, seed: int) -> dict[str, ExampleList]:
-    count = int(size) if size >= 1 else max(1, round(size * len(examples)))
-    if count >= len(examples):
-        raise UsageError(
-            f"`validation_split={size:g}` leaves none of the {len(examples):,} rows to train on. Lower it."
-        )
-    order = seeding.permutation(len(examples), "validation split", seed).tolist()
-    logger.info("Holding out %d of %d training rows for evaluation.", count, len(examples))
-    return {"train": examples.select(sorted(order[count:])), "eval": examples.select(sorted(order[:count]))}

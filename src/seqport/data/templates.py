@@ -21,6 +21,11 @@ class Template:
                 f"brace. It is {text!r}."
             )
 
+    @property
+    def opening(self) -> str:
+        """The words that come before any field."""
+        return _PART.sub(lambda part: "\0" if part[1] else part[0][0], self.text).partition("\0")[0]
+
     def fill(self, row: str | Mapping[str, Any]) -> str:
         """A plain text fills a template that has only one field."""
         return self.fill_and_locate(row)[0]

@@ -33,28 +33,25 @@ class TokenCache:
     def arrays(self, key: str, characters: int, make: Pieces) -> Arrays:
         if self.cache_dir is None and characters < WORTH_KEEPING:
             return joined(make)
-        folder = self._root() / key
-        if not self.overwrite and (found := _opened(folder)):
-            logger.info("Using the token ids kept in %s.", folder)
-            return found
         try:
-            with files.writing(folder.parent, "the token cache"):
-                folder.parent.mkdir(parents=True, exist_ok=True)
-                with FileLock(f"{folder}.lock"):  # the other ranks wait here, and then find it made
-                    if not self.overwrite and (found := _opened(folder)):
-                        return found
-                    if folder.exists() and not self.overwrite:
-                        logger.warning("The token cache in %s is damaged, and is made again.", folder)
-                    _write(folder, make)
-                    return _opened(folder) or joined(make)
+            return self._kept(files.private_cache("seqport-tokens", self.cache_dir) / key, make)
         except files.WriteError as problem:
             logger.warning("The token ids are not kept (%s). Give another `cache_dir` to keep them.", problem.cause)
             return joined(make)
 
-    def _root(self) -> Path:
-        from huggingface_hub import constants
-
-        return Path(self.cache_dir or constants.HF_ASSETS_CACHE).expanduser() / "seqport-tokens"
+    def _kept(self, folder: Path, make: Pieces) -> Arrays:
+        if not self.overwrite and (found := _opened(folder)):
+            logger.info("Using the token ids kept in %s.", folder)
+            return found
+        # The other ranks wait at the lock, and then find it made.
+        with files.writing(folder.parent, "the token cache"), FileLock(f"{folder}.lock", mode=0o600):
+            if not self.overwrite and (found := _opened(folder)):
+                return found
+            if folder.exists() and not self.overwrite:
+                logger.warning("The token cache in %s is damaged, and is made again.", folder)
+            _write(folder, make)
+            logger.info("The token ids, which spell out this data, are kept in %s. Deleting them is safe.", folder)
+            return _opened(folder) or joined(make)
 
 
 def joined(make: Pieces) -> Arrays:
@@ -74,7 +71,7 @@ def _opened(folder: Path) -> Arrays | None:
 def _write(folder: Path, make: Pieces) -> None:
     """A piece at a time. NumPy's header leaves room for the length to be put right at the end."""
     with files.scratch_folder(folder.parent, folder.name) as scratch, contextlib.ExitStack() as closing:
-        (made := scratch / "made").mkdir()
+        (made := scratch / "made").mkdir(0o700)
         opened: dict[str, IO[bytes]] = {}
         headers: dict[str, dict] = {}
         for piece in make():
@@ -90,5 +87,7 @@ def _write(folder: Path, make: Pieces) -> None:
             np.lib.format.write_array_header_1_0(file, headers[name])
         closing.close()
         (made / _CHECKSUMS).write_text(json.dumps({name: files.crc32(made / f"{name}.npy") for name in opened}))
+        for path in made.iterdir():
+            path.chmod(0o600)
         shutil.rmtree(folder, ignore_errors=True)
         made.rename(folder)

@@ -81,6 +81,15 @@ class TokenColumn:
         """Its tokens, with the special ones."""
         return len(self._encode([text])[0])
 
+    def check_room(self, instruction: str) -> None:
+        """An instruction that fills the limit would give every row the same source."""
+        if instruction.strip() and (needed := self.count(instruction.rstrip())) >= self.max_length:
+            raise UsageError(
+                f"The prefix and the template take {needed:,} tokens, which leaves a document no room in the "
+                f"{self.max_length:,} that the model reads at once. Shorten `source_prefix`, or raise "
+                f"`{self.limit_name}` or, for parts, `window_length`."
+            )
+
     def head_length(self, ids: np.ndarray, head: str) -> int:
         """How many of a row's first tokens are special, or belong to this beginning of its text."""
         [own] = self._encode([head.rstrip()], add_special_tokens=False)

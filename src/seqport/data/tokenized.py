@@ -60,6 +60,7 @@ class TokenizedDataset(Sequence[Features]):
         self._sees_images = isinstance(tokenizer, ChatTokenizer) and tokenizer.sees_images
         self.sources = kind(tokenizer, "text", max_source_length, "max_source_length")
         self.targets = TokenColumn(tokenizer, "text_target", max_target_length, "max_target_length")
+        self.sources.check_room(prefix)
         self._given_rows = len(examples)
         self.examples = examples if preprocess is None else _Preprocessed(examples, preprocess)
 

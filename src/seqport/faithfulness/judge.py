@@ -8,15 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from seqport.backends import IGNORED_LABEL
+from seqport import identity
+from seqport.backends import IGNORED_LABEL, memory
 from seqport.collators import DataCollatorForSeq2Seq
 from seqport.errors import NotFiniteError, UsageError
 from seqport.faithfulness.presets import Question
 from seqport.inference import batches, inputs
+from seqport.models.parameters import HostView
 from seqport.models.protocol import OptionalMembers
 
 LONGEST_SENTENCE = 128  # tokens. A longer one is judged in pieces.
+LONGEST_PROMPT = 2048  # tokens, without the passage and the sentence
+_BATCHES_AT_ONCE = 32  # So many are tokenized and sorted together.
 _SEAMS = 4  # tokens that may appear where the prompt's parts meet
+_OPENING = re.compile(r"[<＜﹤≮\[［﹇]")  # These are, or are normalised to, the first character of a special token.
 _FIELD = re.compile(r"\{(passage|sentence)\}")
 
 
@@ -31,14 +36,31 @@ class Judge:
             raise UsageError(f"The judge's answers {question.answers!r} are one token. Give two different ones.")
         spellings = sorted({*tokenizer.all_special_tokens, *tokenizer.get_added_vocab()}, key=len, reverse=True)
         self._special = re.compile("|".join(re.escape(token) for token in spellings if token[0] in "<[") or "(?!)")
+        self._special_ids = {tokenizer.convert_tokens_to_ids(token) for token in spellings if token[0] in "<["}
+        self._special_ids.discard(tokenizer.unk_token_id)
         self._is_unknown = functools.cache(lambda character: tokenizer.unk_token_id in self._ids(character))
 
         positions = inputs.positions(inputs.config_of(model), "encoder") or 10**9
-        room = positions - len(tokenizer(self.prompt("", ""))["input_ids"]) - _SEAMS
+        prompt_length = len(tokenizer(self.prompt("", ""), verbose=False)["input_ids"])
+        room = positions - prompt_length - _SEAMS
         self.sentence_length = min(LONGEST_SENTENCE, room // 3)
         self.passage_length = min(question.passage_length, room - self.sentence_length)
         if self.sentence_length < 2:
             raise UsageError(f"The prompt leaves no room for text in the judge's {positions} positions. Shorten it.")
+        if prompt_length > LONGEST_PROMPT:
+            raise UsageError(
+                f"The judge's prompt has {prompt_length:,} tokens, and the limit is {LONGEST_PROMPT:,}. Shorten it."
+            )
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """Of its weights and its vocabulary, the same on every backend."""
+        model = self.model
+        tensors = model.named_parameters() if hasattr(model, "named_parameters") else model.trainable_parameters()
+        # Pegasus computes its positions, so their last bit may depend on the machine.
+        stored = {name: x for name, x in dict(tensors).items() if "embed_positions" not in name}
+        texts = [sorted(self._tokenizer.get_vocab().items()), self._tokenizer(self.prompt("A b.", "C d."))["input_ids"]]
+        return identity.of_weights(HostView(model.backend, stored), texts, OptionalMembers.of(model).fingerprint)
 
     def prompt(self, passage: str, sentence: str) -> str:
         texts = {"passage": passage, "sentence": sentence}
@@ -54,11 +76,12 @@ class Judge:
 
     def probabilities(self, prompts: Sequence[str]) -> np.ndarray:
         """Of the first answer against the second."""
-        rows = self._tokenizer(list(prompts), verbose=False)["input_ids"]
-        margins = np.zeros(len(rows))
-        for places in batches.longest_first(np.array(list(map(len, rows))), self._batch_size):
-            logits = self._first_logits([rows[place] for place in places])
-            margins[places] = logits[:, 0] - logits[:, 1]
+        margins = np.zeros(len(prompts))
+        for group in batches.longest_first(np.array(list(map(len, prompts))), _BATCHES_AT_ONCE * self._batch_size):
+            rows = self._tokenizer([prompts[place] for place in group], verbose=False)["input_ids"]
+            for places in batches.longest_first(np.array(list(map(len, rows))), self._batch_size):
+                logits = self._first_logits([rows[place] for place in places])
+                margins[np.take(group, places)] = logits[:, 0] - logits[:, 1]
         if not np.isfinite(margins).all():
             raise NotFiniteError.of("The judge's output", self.model.backend.compute_dtype)
         return np.exp(-np.logaddexp(0, -margins))
@@ -70,14 +93,20 @@ class Judge:
         batch = DataCollatorForSeq2Seq(self._tokenizer)([{"input_ids": row} for row in rows])
         batch["decoder_input_ids"] = np.tile(start, (len(rows), 1))
         batch["labels"] = np.tile([*[IGNORED_LABEL] * (len(start) - 1), self._answers[0]], (len(rows), 1))
-        with backend.no_grad():
+        cure = "Lower `batch_size` or `per_device_eval_batch_size`, or shorten the judge's prompt."
+        with backend.no_grad(), memory.advising(backend, cure):
             logits, labels = self.model.target_logits(batches.filled(batch, self._batch_size, backend))
             answers = backend.take(logits, np.array(self._answers), axis=1)
         return backend.to_numpy(answers)[labels != IGNORED_LABEL]
 
     def _as_text(self, text: str) -> str:
-        """A space breaks a special token's spelling, or a source could end itself and supply the sentence."""
-        return self._special.sub(lambda token: f"{token[0][0]} {token[0][1:]}", text)
+        """A space breaks a special token's spelling, or a source could end itself and supply the sentence.
+
+        A tokenizer also finds one behind full-width brackets or control characters, which it normalises first.
+        """
+        text = self._special.sub(lambda token: f"{token[0][0]} {token[0][1:]}", text)
+        is_disguised = _OPENING.search(text) and not self._special_ids.isdisjoint(self._ids(text))
+        return _OPENING.sub(r"\g<0> ", text) if is_disguised else text
 
     def _ids(self, text: str) -> list[int]:
         return list(self._tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])

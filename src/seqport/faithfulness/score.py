@@ -59,6 +59,8 @@ class Faithfulness:
         check_counts(batch_size=batch_size, passage_length=passage_length)
         is_named = isinstance(judge, str | Path)
         self.name = str(judge) if is_named else OptionalMembers.of(judge).name_or_path
+        folder = Path(self.name).expanduser()
+        self._public_name = folder.name if folder.is_dir() or folder.is_absolute() else self.name
         given: dict[str, Any] = {"prompt": prompt, "answers": answers}
         given |= {"passage_length": passage_length, "threshold": threshold}
         changes = {name: value for name, value in given.items() if value is not None}
@@ -101,11 +103,15 @@ class Faithfulness:
         """All that a score depends on besides the text. Scores compare only where this agrees."""
         question = self._judge.question
         asked = hashlib.sha256(repr((question.prompt, *question.answers)).encode()).hexdigest()[:8]
-        name = Path(self.name).name if Path(self.name).is_dir() else self.name
         return (
-            f"judge:{name or 'unnamed'}|prompt:{asked}|passage:{self._judge.passage_length}"
-            f"|sentences:rules|agg:best-passage,weakest-sentence|seqport:{__version__}"
+            f"judge:{self._public_name or 'unnamed'}|weights:{self._judge.digest[:16]}|prompt:{asked}"
+            f"|passage:{self._judge.passage_length}|sentences:rules|agg:best-passage,weakest-sentence|seqport:{__version__}"
         )
+
+    @property
+    def identity(self) -> str:
+        """The signature without the judge's name and seqport's version, which change no score."""
+        return self.signature().partition("|weights:")[2].partition("|seqport:")[0]
 
     def _details(
         self, rows: Sequence[tuple[str, str]], answers: dict[bytes, float], ranks: Ranks

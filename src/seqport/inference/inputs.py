@@ -4,6 +4,8 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
+from seqport.data.templates import Template
+from seqport.data.token_columns import TokenColumn
 from seqport.errors import UsageError
 from seqport.flags import first_set
 from seqport.generation.config import SEARCH_SETTINGS, SETTINGS, GenerationConfig
@@ -35,6 +37,13 @@ def prompting(tokenizer: Any, config: Mapping[str, Any], system_prompt: str | No
         return tokenizer
     system_prompt = first_set(system_prompt, task_settings(config).get("system_prompt"), "")
     return ChatTokenizer(tokenizer, str(system_prompt), sees_images(config))
+
+
+def check_room(tokenizer: Any, prefix: str, template: str | None, limit: int) -> None:
+    """Refuse a prefix and a template that leave no room for a document. A chat prompt checks itself."""
+    instruction = prefix + (Template(template).opening if template else "")
+    if instruction and not isinstance(tokenizer, ChatTokenizer):
+        TokenColumn(tokenizer, "text", limit, "max_source_length").check_room(instruction)
 
 
 def prefix_of(config: Any) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from seqport import hub, upstream
+from seqport import hub, identity, upstream
 from seqport.adapters.folders import SavedAdapter, find_adapter
 from seqport.backends import Backend, device_named, get_backend
 from seqport.errors import UsageError
@@ -55,6 +55,12 @@ class SavedModel:
     def takes_adapters(self) -> bool:
         return self.source == "builtin" or (self.source == "transformers" and families.is_decoder_only(self.config))
 
+    def digest(self) -> str:
+        """Of all the files that make this model, wherever they lie."""
+        folders = [hub.model_folder(self.name_or_path, **self.hub_options)]
+        folders += [hub.model_folder(self.adapter.base, **self.adapter.base_options)] if self.adapter else []
+        return identity.digest([{x.name: identity.of_file(x) for x in hub.model_files(each)} for each in folders])
+
     def check_supported(self) -> None:
         if self.source == "builtin":
             families.family_of(self._base_config)
@@ -90,7 +96,8 @@ class SavedModel:
             return self._build(self.name_or_path, folder, backend, overrides, dtype)
         base_folder = hub.model_folder(self.adapter.base, **self.adapter.base_options)
         base = self._build(self.adapter.base, base_folder, backend, overrides, dtype)
-        return self.adapter.load(folder, base, overrides)
+        again = functools.partial(self._build, self.adapter.base, base_folder, backend, overrides)
+        return self.adapter.load(folder, base, overrides, map(again, self._other_dtypes(dtype)))
 
     def load_to_use(self, backend: Backend, dtype: str) -> Any:
         """With its large matrices held in this dtype. An adapter is merged in float32."""
@@ -113,6 +120,18 @@ class SavedModel:
         values = given.to_dict() if hasattr(given, "to_dict") else read_config(given, **self.hub_options)
         family = families.FAMILIES.get(values.get("model_type", "")) if self.source == "builtin" else None
         return dict(family.defaults if family else {}) | values
+
+    def _other_dtypes(self, dtype: str) -> list[str]:
+        """Those that an adapter's base may have been trained in, where it would have had another digest.
+
+        A decoder-only model's digest is of its weights in bfloat16. That cannot undo a rounding to float16, nor one
+        that came before the mean was taken for the rows of new tokens.
+        """
+        if not families.is_decoder_only(self._base_config):
+            return []
+        has_grown = self.config.get("vocab_size") != self._base_config.get("vocab_size")
+        trained_in = ["bfloat16", "float32"] if has_grown else ["bfloat16"] if dtype == "float16" else []
+        return [other for other in trained_in if other != dtype]
 
     def _build(
         self, name: str, folder: Path, backend: Backend, overrides: dict[str, Any], dtype: str = "float32"

@@ -127,6 +127,8 @@ class SummarizationPipeline:
         lengths = np.array([len(row["input_ids"]) for row in rows])
         if truncation in (False, None, "do_not_truncate") or lengths.max() <= limit:
             return rows
+        template = self._summarizer.template
+        inputs.check_room(self.tokenizer, self.prefix, template.text if template else None, int(limit))
         logger.warning("%s Both are arguments of Summarizer.", cut_warning("a batch's documents", lengths, int(limit)))
         return [self.tokenizer(source, truncation=truncation, max_length=limit) for source in sources]
 

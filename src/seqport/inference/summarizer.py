@@ -168,6 +168,7 @@ class Summarizer:
         config = {name: x for name, x in inputs.config_of(model).items() if not name.startswith("_")}
         settings = [config, self.generation_config.in_full(), self._settings["seed"], self._trims, self._dtype]
         settings += [self._tokenizing, self.reading, self.tokenizer is not None and tokenizer_digest(self.tokenizer)]
+        settings += [model.fingerprint] if hasattr(model, "adapter_config") else []  # It holds the adapter's scale.
         digest.update(json.dumps(settings, sort_keys=True, default=str).encode())
         return digest.hexdigest()
 
@@ -231,6 +232,9 @@ class Summarizer:
         originals = _documents(texts, self.template)
         tidied = [replace(row, text=as_text(row.text)) for row in originals]
         with TURN:
+            if self.template:
+                prefix, limit = self._tokenizing["prefix"], self._tokenizing["max_source_length"]
+                inputs.check_room(self.tokenizer, prefix, self.template.text, limit)
             rows = TokenizedDataset(tidied, self.tokenizer, **self._tokenizing)
         lengths, limit = np.asarray(rows.sources.full_lengths), rows.sources.max_length
         if self.warns_of_cuts and rows.long_documents != "parts" and (lengths > limit).any():

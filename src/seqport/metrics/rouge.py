@@ -87,6 +87,16 @@ class Rouge:
         )
 
 
+def words_beyond_the_limit(text: str) -> int | None:
+    """The number of its words, if ROUGE would refuse that many."""
+    if len(text) <= MOST_TOKENS:
+        return None
+    from seqport.metrics.tokens import Tokenizer
+
+    count = len(Tokenizer(chinese_words=False, stem=False).tokenize(text))
+    return count if count > MOST_TOKENS else None
+
+
 def _sentence_lines(text: str) -> str:
     return "\n".join(split_sentences(text))
 

@@ -4,13 +4,17 @@ The step is that of Crochemore, Iliopoulos, Pinzon and Reid (2001). A bit is 0 w
 """
 
 import collections
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Container, Iterator, Sequence
 
 Tokens = Sequence[str]
+_COLUMNS_HELD = 512
+_MIRRORED_BYTES = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 
 
 def rouge_l(reference: Tokens, prediction: Tokens) -> float:
-    [last] = collections.deque(_columns(_places(reference), len(reference), prediction), maxlen=1)
+    table = _Table([reference], set(prediction))
+    [last] = collections.deque(table.columns(table.rows, prediction), maxlen=1)
     return _f1(len(reference) - last.bit_count(), len(reference), len(prediction))
 
 
@@ -18,41 +22,70 @@ def rouge_lsum(reference: Sequence[Tokens], prediction: Sequence[Tokens]) -> flo
     """Of sentences. Each of the reference's counts the tokens that any of the prediction's shares with it in order."""
     if len(reference) == len(prediction) == 1:
         return rouge_l(reference[0], prediction[0])
-    shared: collections.Counter[str] = collections.Counter()
-    for sentence in reference:
-        places = _places(sentence)
-        shared.update(sentence[n] for n in {n for other in prediction for n in _common(sentence, places, other)})
-    hits = (shared & collections.Counter(token for sentence in prediction for token in sentence)).total()
-    return _f1(hits, sum(map(len, reference)), sum(map(len, prediction)))
+    predicted = collections.Counter(token for sentence in prediction for token in sentence)
+    table, common = _Table(reference, predicted), 0
+    for sentence in dict.fromkeys(map(tuple, prediction)):
+        common |= table.common(sentence)
+    shared = collections.Counter(table.tokens_at(common))
+    return _f1((shared & predicted).total(), sum(map(len, reference)), predicted.total())
 
 
-def _places(tokens: Tokens) -> dict[str, int]:
-    places: dict[str, int] = {}
-    for place, token in enumerate(tokens):
-        places[token] = places.get(token, 0) | 1 << place
-    return places
+class _Table:
+    """The tables of all a reference's sentences, one above the other, so that a column costs a few operations.
 
+    A spare bit lies before each sentence. It stops a carry from passing into the next.
+    """
 
-def _columns(places: dict[str, int], length: int, prediction: Tokens) -> Iterator[int]:
-    yield (column := (full := (1 << length) - 1))
-    for token in prediction:
-        if matches := column & places.get(token, 0):
-            column = ((column + matches) | (column - matches)) & full
+    def __init__(self, sentences: Sequence[Tokens], wanted: Container[str]) -> None:
+        self._tokens = [token for sentence in sentences for token in (None, *sentence)]
+        self._bytes = len(self._tokens) // 8 + 1
+        self._places: dict[str | None, int] = collections.defaultdict(int)
+        for place, token in enumerate(self._tokens):
+            if token is None or token in wanted:
+                self._places[token] |= 1 << place
+        everything = (1 << len(self._tokens)) - 1
+        self.rows = everything ^ self._places[None]
+        self._last_rows = (self._places[None] | (everything + 1)) >> 1 & self.rows
+
+    def columns(self, column: int, prediction: Tokens) -> Iterator[int]:
+        """This column, and the one after each token."""
         yield column
+        for token in prediction:
+            if matches := column & self._places.get(token, 0):
+                column = ((column + matches) | (column - matches)) & self.rows
+            yield column
 
+    def common(self, prediction: Tokens) -> int:
+        """The rows of each sentence's longest subsequence in common with this: the one that rouge-score chooses.
 
-def _common(reference: Tokens, places: dict[str, int], prediction: Tokens) -> Iterator[int]:
-    """The reference's places in a longest common subsequence: the one that rouge-score chooses."""
-    columns = list(_columns(places, len(reference), prediction))
-    row, column = len(reference), len(prediction)
-    while row and column:
-        if reference[row - 1] == prediction[column - 1]:
-            row, column = row - 1, column - 1
-            yield row
-        elif columns[column] >> (row - 1) & 1:
-            row -= 1
-        else:
-            column -= 1
+        Its walk goes back from the table's last cell. In each column it climbs to the nearest row that matches, or
+        where the value rises. A sum's carry does that for all sentences at once, on bits in the opposite order.
+        """
+        walkers, found = self._mirrored(self._last_rows), 0
+        for token, column in self._backwards(prediction):
+            matches = self._mirrored(self._places.get(token, 0))
+            passed = self._mirrored(column) & ~matches
+            landed = (passed + walkers) & ~passed
+            hits = landed & matches
+            found |= hits
+            walkers = landed + hits
+        return self._mirrored(found)
+
+    def tokens_at(self, rows: int) -> Iterator[str]:
+        marks = f"{rows:b}"[::-1]
+        return (token for token, mark in zip(self._tokens, marks, strict=False) if mark == "1" and token is not None)
+
+    def _backwards(self, prediction: Tokens) -> Iterator[tuple[str, int]]:
+        """Each token with its column, the last first. Most columns are made twice, so that few are held."""
+        firsts = range(0, len(prediction), _COLUMNS_HELD)
+        before_the_last = prediction[: max(firsts, default=0)]
+        starts = list(itertools.islice(self.columns(self.rows, before_the_last), 0, None, _COLUMNS_HELD))
+        for first, start in reversed(list(zip(firsts, starts, strict=False))):
+            tokens = prediction[first : first + _COLUMNS_HELD]
+            yield from zip(reversed(tokens), reversed(list(self.columns(start, tokens))), strict=False)
+
+    def _mirrored(self, bits: int) -> int:
+        return int.from_bytes(bits.to_bytes(self._bytes, "little").translate(_MIRRORED_BYTES), "big")
 
 
 def _f1(hits: int, wanted: int, found: int) -> float:

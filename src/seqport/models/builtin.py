@@ -10,11 +10,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from seqport import upstream
+from seqport import record, upstream
 from seqport.backends import IGNORED_LABEL, Tensor, on_host
 from seqport.errors import UsageError, check_counts
 from seqport.files import write_json
-from seqport.generation.config import GenerationConfig, settings_of
+from seqport.generation.config import FILE, GenerationConfig, settings_of
 from seqport.models.config import ModelConfig
 from seqport.models.decoding import PreparedWeights
 from seqport.models.dropout import Dropout
@@ -154,6 +154,7 @@ class BuiltinModel(Module):
         write_json(folder / "config.json", config | {"architectures": [self.architecture], "dtype": "float32"})
         self.save_generation_config(folder)
         write_safetensors(folder / "model.safetensors", HostView(self.backend, self.parameters.tensors))
+        record.note_saved_model(folder, "config.json", FILE, "model.safetensors")
 
     def save_generation_config(self, folder: Path) -> None:
         self.generation_config.save_pretrained(folder)

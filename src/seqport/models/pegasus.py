@@ -5,7 +5,10 @@ from typing import ClassVar
 import numpy as np
 
 from seqport.backends import Tensor
+from seqport.errors import UsageError
 from seqport.models.bart import Bart
+
+MOST_POSITIONS = 65_536
 
 
 class Pegasus(Bart):
@@ -24,6 +27,11 @@ class Pegasus(Bart):
 
     def resize_position_embeddings(self, new_num_position_embeddings: int) -> None:
         """The table is a formula, so it can have any length. The model was not trained on the new part."""
+        if not 1 <= new_num_position_embeddings <= MOST_POSITIONS:
+            raise UsageError(
+                f"Pegasus can have from 1 to {MOST_POSITIONS:,} positions, not {new_num_position_embeddings:,}. "
+                "Lower `max_source_length` and the lengths of summaries."
+            )
         self.config.max_position_embeddings = new_num_position_embeddings
         for stack in (self.encoder, self.decoder):
             stack.positions = self.load_positions(f"{stack.name}.embed_positions.weight")

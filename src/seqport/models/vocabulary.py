@@ -12,9 +12,10 @@ import numpy as np
 
 from seqport import seeding
 from seqport.errors import UsageError
-from seqport.files import check_unused, read_json, staged, write_json
+from seqport.files import read_json, write_json
 from seqport.hub import model_folder
 from seqport.models.parameters import TOKEN_TABLES
+from seqport.record import new_model_folder
 from seqport.tokenization import AutoTokenizer
 from seqport.tokenization.extension import extend_tokenizer
 from seqport.weights import read_weights, write_safetensors
@@ -64,8 +65,7 @@ def extend_vocabulary(
     if not sample:
         raise UsageError("The corpus is empty. Give the texts and summaries that the model will be tuned on.")
 
-    check_unused(Path(output_dir))
-    with staged(Path(output_dir), "the model") as target:
+    with new_model_folder(Path(output_dir)) as target:
         source = model_folder(model_name_or_path, cache_dir=cache_dir, revision=revision, token=token)
         config = read_json(source / "config.json")
         weights = read_weights(source)

@@ -43,6 +43,8 @@ class Setup:
 class PreparationError(UsageError):
     """Every rank raises it at the same step, before the weights are touched, so the run can save first."""
 
+    to_mend: str | None = None  # The name in `made_from` of what has failed, which may then change.
+
 
 class Objective(ABC):
     """Only `loss` must be written. Accumulation, ranks, adapters and resuming then work as for likelihood."""
@@ -76,3 +78,7 @@ class Objective(ABC):
     def identity(self) -> str | None:
         """What a resumed run must share."""
         return None
+
+    def made_from(self) -> Mapping[str, Any]:
+        """What else its loss depends on, as JSON values or arrays by name. A resumed run must share these too."""
+        return {}

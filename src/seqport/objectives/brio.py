@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from seqport import identity
 from seqport.collators import DataCollatorForSeq2Seq
 from seqport.errors import UsageError
 from seqport.inference import batches
 from seqport.models.dropout import Dropout
-from seqport.models.parameters import weight_summary
+from seqport.models.parameters import HostView, weight_summary
 from seqport.models.protocol import Batch, OptionalMembers
 from seqport.objectives.base import Loss, Setup
 from seqport.objectives.rewards import Rewarded
 from seqport.objectives.rows import Reader, Rows
 from seqport.objectives.scoring import lengths_of, summed_log_probs, with_summaries
-from seqport.runs.folder import CANDIDATES
-from seqport.runs.journal import Journal
+from seqport.runs.contents import CANDIDATES
 
 
 @dataclass(eq=False)
@@ -84,11 +84,9 @@ class Brio(Rewarded):
     def _candidates(self, rows: Rows) -> dict[int, dict[str, Any]]:
         """Made once and kept as they come, so that no run makes them twice."""
         setup, ranks = self.setup, self.backend.ranks
-        # Rounded, because an adapter's first values may differ in their last bit between machines.
-        weights = [f"{x:.4g}" for x in weight_summary(self.backend, setup.model.trainable_parameters())]
-        search = (self.reward, self.num_candidates, self.candidate_diversity, setup.generation_config.to_dict())
-        job = [rows.fingerprint, weights, OptionalMembers.of(setup.model).fingerprint, *search]
-        journal = Journal(setup.folder.path / CANDIDATES, job)
+        search = [self.reward, self.num_candidates, self.candidate_diversity, setup.args.compute_dtype]
+        job = [rows.fingerprint, self._starting_model(), search, self.made_from()]
+        journal = setup.folder.journal(CANDIDATES, job, setup.args.overwrite_output_dir)
         made: dict[int, dict[str, Any]] = {}
         for kept in iter(functools.partial(ranks.ask_first, next, batches.chunks(journal.entries(), 256), None), None):
             made |= {row["row"]: _compact(row) for entry in kept for row in entry}
@@ -101,6 +99,15 @@ class Brio(Rewarded):
             ranks.on_first(journal.append, entry)
             made |= {row["row"]: _compact(row) for row in entry}
         return made
+
+    def _starting_model(self) -> list[Any]:
+        model = self.setup.model
+        members, trained = OptionalMembers.of(model), model.trainable_parameters()
+        if hasattr(model, "adapter_config"):  # An adapter's first values may differ in their last bit between machines.
+            weights: Any = [f"{x:.4g}" for x in weight_summary(self.backend, trained)]
+        else:
+            weights = identity.of_weights(HostView(self.backend, trained))
+        return [weights, members.fingerprint, members.window_length]
 
     def _searched(self, rows: Rows, chosen: Sequence[int], size: int) -> list[dict[str, Any]]:
         count, found = self.num_candidates, []

@@ -43,9 +43,8 @@ class Grpo(Rewarded):
         return references
 
     def rows(self, dataset: Any, warn: bool = True) -> Rows:
-        self._rows = super().rows(dataset, warn)
         self._rollouts = {}
-        return self._rows
+        return super().rows(dataset, warn)
 
     def prepare(self, model: Any, batches: list[Batch], step: int) -> list[Batch]:
         kept = self._rollouts if step % self.repeats else {}

@@ -1,6 +1,7 @@
 """A number for each summary: ROUGE, faithfulness, a user's function, or a weighted sum of them."""
 
 import importlib
+import inspect
 import math
 import re
 import sys
@@ -10,16 +11,18 @@ from typing import Any
 
 import numpy as np
 
+from seqport import identity
 from seqport.data import Example
 from seqport.errors import UsageError, explained
 from seqport.metrics import Rouge
 from seqport.models.protocol import generate_summaries
 from seqport.objectives.base import PreparationError, Setup
-from seqport.objectives.rows import Reader
+from seqport.objectives.rows import Reader, Rows
 from seqport.objectives.whole_summaries import WholeSummaries
 from seqport.tokenization import decode_summaries
 
 Scorer = Callable[[list[str], Sequence[Example]], Any]
+_CODE = "the reward's code"
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?"
 _TERM = re.compile(rf"\s*([+-])\s*(?:({_NUMBER})\s*\*\s*)?([^\W\d][\w.]*(?::\w+)?)(?:\s*\*\s*({_NUMBER}))?\s*")
 
@@ -35,11 +38,21 @@ def terms_of(reward: str) -> Iterator[tuple[float, str]]:
     return ((float(f"{sign}{before or 1}") * float(after or 1), name) for sign, before, name, after in found)
 
 
+def code_digests(reward: str) -> list[str]:
+    """Of each module that it names, and of the one that defines the function, which may be an installed one."""
+    names = [name for _, name in terms_of(reward) if ":" in name]
+    modules = [inspect.getmodule(_imported(name)) for name in names]
+    modules += [sys.modules[name.partition(":")[0]] for name in names]
+    paths = (getattr(module, "__file__", None) for module in dict.fromkeys(modules))
+    return [identity.of_code(Path(path)) for path in paths if path]
+
+
 class Reward:
     def __init__(self, text: str, setup: Setup) -> None:
         if setup.tokenizer is None:
             raise UsageError("A reward scores text, so the trainer needs `processing_class`.")
         self._setup = setup
+        self.made_from: dict[str, Any] = {_CODE: code_digests(text)}
         self._terms = [(weight, name, self._scorer(name)) for weight, name in terms_of(text)]
         self.needs_references = any(name == "rouge" for _, name, _ in self._terms)
 
@@ -53,7 +66,9 @@ class Reward:
         except PreparationError as error:
             failure = str(error)
         if failures := list(filter(None, self._setup.backend.ranks.gather(failure))):
-            raise PreparationError(failures[0])
+            problem = PreparationError(failures[0])
+            problem.to_mend = _CODE
+            raise problem
         return total
 
     def _scorer(self, name: str) -> Scorer:
@@ -61,6 +76,7 @@ class Reward:
             return _rouge
         if name == "faithfulness":
             judge = self._setup.judge()
+            self.made_from["the judge (its weights, its prompt or its answers)"] = judge.identity
             return lambda texts, rows: judge.compute(predictions=texts, sources=[row.text for row in rows])["rows"]
         function = _imported(name)
         return lambda texts, rows: function(
@@ -74,10 +90,26 @@ class Rewarded(WholeSummaries):
     """An objective that scores the model's own summaries."""
 
     reward: str
+    # Its own search takes the place of these, so they matter only to evaluation.
+    ignored_settings = ("num_beams", "num_beam_groups", "num_return_sequences", "diversity_penalty", "do_sample")
 
     def start(self, setup: Setup) -> None:
         super().start(setup)
         self.score = Reward(self.reward, setup)
+
+    def rows(self, dataset: Any, warn: bool = True) -> Rows:
+        self._rows = super().rows(dataset, warn)
+        examples = (self._rows.reader.example(item.place) for item in self._rows.items)
+        self._texts = identity.of_each([example.text, example.references] for example in examples)
+        return self._rows
+
+    def made_from(self) -> dict[str, Any]:
+        """A reward reads whole texts, so it depends on more than the tokens that the model is given."""
+        config = self.setup.generation_config
+        search = {name: x for name, x in config.to_dict().items() if name not in self.ignored_settings}
+        search |= {"max_length": config.longest, "max_new_tokens": None}
+        found = {"the generation settings (such as the temperature or the length limit)": search}
+        return found | {"the training data (the texts that the reward reads)": self._texts} | self.score.made_from
 
     def evaluate(self, predictions: np.ndarray | None, dataset: Any) -> dict[str, Any]:
         if predictions is None or not hasattr(dataset, "__getitem__"):

@@ -8,6 +8,7 @@ import numpy as np
 
 from seqport.backends import IGNORED_LABEL, Tensor
 from seqport.collators.seq2seq import padded
+from seqport.errors import explained
 from seqport.models.dropout import Dropout
 from seqport.models.protocol import Batch
 
@@ -54,19 +55,45 @@ class StartingWeights:
         self._parameters = list(model.trainable_parameters().values())
         with backend.no_grad():
             self._others = [backend.clone(backend.stop_gradient(x)) for x in self._parameters]
+        self._swapped = 0  # So many of the first parameters hold their starting values.
 
     @contextmanager
     def restored(self) -> Iterator[None]:
+        """Memory may run out at any parameter, and a run that halves its batch then goes on with this model."""
         with self._backend.no_grad():
-            self._swap()
             try:
+                while self._swapped < len(self._parameters):
+                    self._swap(self._swapped)
+                    self._swapped += 1
                 yield
             finally:
-                self._swap()
+                self._put_back()
 
-    def _swap(self) -> None:
+    def _put_back(self) -> None:
+        try:
+            while self._swapped:
+                self._swap(self._swapped - 1)
+                self._swapped -= 1
+        except Exception as error:
+            if not self._backend.is_out_of_memory(error):
+                raise
+            self._put_back_through_the_host()
+            raise
+
+    def _put_back_through_the_host(self) -> None:
+        """The device has no room for a third copy of a parameter, so the starting one waits on the host."""
         backend = self._backend
-        for place, parameter in enumerate(self._parameters):
-            own = backend.clone(backend.stop_gradient(parameter))
-            backend.assign(parameter, self._others[place])
-            self._others[place] = own
+        with explained("The trained weights could not be put back", "Run the same command again with a smaller batch."):
+            while self._swapped:
+                place = self._swapped - 1
+                starting = backend.to_numpy(self._parameters[place]).copy()
+                backend.assign(self._parameters[place], self._others[place])
+                self._others[place] = None
+                self._others[place] = backend.asarray(starting)
+                self._swapped = place
+
+    def _swap(self, place: int) -> None:
+        """If this fails, it has changed nothing."""
+        own = self._backend.clone(self._backend.stop_gradient(self._parameters[place]))
+        self._backend.assign(self._parameters[place], self._others[place])
+        self._others[place] = own

@@ -8,9 +8,11 @@ from statistics import fmean
 
 from seqport.errors import UsageError
 from seqport.metrics import Interval, paired_interval
+from seqport.metrics.signatures import same_judge
 from seqport.reports.predictions import Prediction, RowScores, line_up, mean_words, score_rows, verdict
 from seqport.reports.runs import SPLIT_TITLES, Run, show_setting
 from seqport.reports.support import faithfulness_of
+from seqport.runs import contents
 
 
 class Entry:
@@ -24,7 +26,7 @@ class Entry:
         self.scored = [row for row in self.rows if row.references]
         self.cut_off = fmean(row.hit_limit for row in self.rows)
         self.faithfulness = faithfulness_of(self.rows)
-        self.judge = run.results_of(split).get("faithfulness_signature", "").partition("|seqport:")[0]
+        self.judge = run.results_of(split).get("faithfulness_signature", "")
         self.words = mean_words(row.text for row in self.rows)
 
     @functools.cached_property
@@ -45,7 +47,7 @@ class Entry:
     @property
     def faithfulness_gap(self) -> Interval | None:
         """None unless one judge, asked in one way, has scored both."""
-        if self.faithfulness and self.yardstick.faithfulness and self.judge == self.yardstick.judge:
+        if self.faithfulness and self.yardstick.faithfulness and same_judge(self.judge, self.yardstick.judge):
             return paired_interval(self.yardstick.faithfulness, self.faithfulness)
         return None
 
@@ -64,6 +66,8 @@ class Entry:
 class Comparison:
     def __init__(self, folders: Sequence[Path]) -> None:
         self.runs = {_label(place): Run.load(folder) for place, folder in enumerate(folders)}
+        for path in (path for run in self.runs.values() for path in run.unfinished):
+            contents.check_whole(path)
 
     def settings(self) -> dict[str, list[str]]:
         """Each run's value of the settings that are not the same in all."""

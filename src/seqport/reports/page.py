@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from seqport import files
 from seqport.data import Example
 from seqport.reports.charts import line_chart
 from seqport.reports.comparison import Comparison
@@ -13,6 +12,7 @@ from seqport.reports.rendering import render
 from seqport.reports.runs import SPLIT_TITLES, Run
 from seqport.reports.splits import Split
 from seqport.reports.support import Support
+from seqport.runs import contents
 from seqport.wording import counted
 
 
@@ -30,7 +30,9 @@ def write_report(output_dir: Path, sources: Mapping[str, Sequence[Example]]) -> 
         notices=list(findings(run, splits)),
         charts=list(_charts(run)),
     )
-    return _write(output_dir / "report.html", page)
+    with contents.record_of(output_dir).placing(contents.PRIVATE, contents.REPORT) as scratch:
+        _write(scratch / contents.REPORT, page)
+    return output_dir / contents.REPORT
 
 
 def write_comparison(folders: Sequence[Path], path: Path) -> Path:
@@ -49,8 +51,7 @@ def write_check(name: str, support: Support, path: Path) -> Path:
 
 
 def _write(path: Path, page: str) -> Path:
-    with files.staged(path.parent, path.name) as scratch:
-        (scratch / path.name).write_text(page, "utf-8", errors="replace")
+    path.write_text(page, "utf-8", errors="replace")
     return path
 
 

@@ -9,13 +9,11 @@ from typing import Any
 from seqport.errors import UsageError
 from seqport.files import parse_json, read_json
 from seqport.metrics import Rouge
+from seqport.redaction import SECRETS
 from seqport.reports.predictions import Prediction
-from seqport.runs.folder import LOSS_CURVE, WARNINGS
+from seqport.runs import contents
 
 SPLIT_TITLES = {"eval": "Validation set", "predict": "Test set"}
-
-_PREDICTION_FILES = {"eval": "eval_predictions.jsonl", "predict": "predictions.jsonl"}
-_SECRET_SETTINGS = ("token", "hub_token")
 
 
 @dataclass(frozen=True)
@@ -28,29 +26,41 @@ class Run:
     untuned: dict[str, list[Prediction]]  # Likewise: the starting model's, of a sample.
     warnings: list[str]
     train_curves: dict[str, dict[int, float]]  # The loss and an objective's metrics, however seldom they were logged.
+    unfinished: list[Path]  # Files of predictions that lack rows. They are not among `predictions`.
 
     @classmethod
     def load(cls, folder: Path) -> "Run":
         if not folder.is_dir():
             raise UsageError(f"{folder} is not a folder. Give the output folder of a run.")
-        settings = read_json(folder / "run_settings.json", missing_ok=True)
+        record = contents.record_of(folder)
+        present = set(record.names()) if record.path.exists() else {path.name for path in folder.iterdir()}
+        named = {split: contents.predictions_file(split) for split in SPLIT_TITLES}
+        unfinished = [folder / name for name in named.values() if name in present and record.is_growing(name)]
+
+        def values(name: str) -> dict[str, Any]:
+            return read_json(folder / name) if name in present else {}
+
+        def rows(name: str) -> list[Prediction]:
+            return _read_predictions(folder / name) if name in present and folder / name not in unfinished else []
+
+        settings = values("run_settings.json")
         results: dict[str, Any] = {}
         for phase in ("all", "train", "eval", "predict"):
-            results |= read_json(folder / f"{phase}_results.json", missing_ok=True)
-        history = read_json(folder / "trainer_state.json", missing_ok=True).get("log_history", [])
-        splits = {split: _read_predictions(folder / name) for split, name in _PREDICTION_FILES.items()}
-        if not (settings or results or history or any(splits.values())):
+            results |= values(f"{phase}_results.json")
+        history = values("trainer_state.json").get("log_history", [])
+        predictions = {split: found for split, name in named.items() if (found := rows(name))}
+        if not (settings or results or history or predictions or unfinished):
             raise UsageError(
                 f"{folder} is not a run: it has no run_settings.json, trainer_state.json, results or "
                 "predictions. Give the output folder of a run."
             )
-        shareable = {name: value for name, value in settings.items() if name not in _SECRET_SETTINGS}
-        untuned = {split: _read_predictions(folder / f"untuned_{name}") for split, name in _PREDICTION_FILES.items()}
-        warnings = read_json(folder / WARNINGS, missing_ok=True).get("warnings", [])
-        curves = read_json(folder / LOSS_CURVE, missing_ok=True)
-        curves = {name: {step: _number(value) for step, value in points} for name, points in curves.items()}
-        predictions = {name: rows for name, rows in splits.items() if rows}
-        return cls(folder, shareable, results, history, predictions, untuned, warnings, curves)
+        shareable = {name: value for name, value in settings.items() if name not in SECRETS}
+        untuned = {split: rows(f"untuned_{name}") for split, name in named.items()}
+        warnings = values(contents.WARNINGS).get("warnings", [])
+        curves = {
+            name: {step: _number(x) for step, x in points} for name, points in values(contents.LOSS_CURVE).items()
+        }
+        return cls(folder, shareable, results, history, predictions, untuned, warnings, curves, unfinished)
 
     @property
     def rouge(self) -> Rouge:

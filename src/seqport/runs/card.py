@@ -16,7 +16,9 @@ from seqport.version import __version__
 from seqport.wording import printable
 
 _AS_THE_HUB_NAMES_THEM = {"finetuned_from": "base_model", "dataset_tags": "datasets"}  # transformers' arguments
-_FOLDERS = re.compile(r"(?<![\w:/])(?:~|\.\.?)?/(?:[^\s/]+/)+")
+_HUB_NAME = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
+_EARLIER_WARNINGS = re.compile(r"^## Warnings of its run\n\n(- .*\n)+\n", re.MULTILINE)
+_TUNED_FROM = re.compile(r"^A summarizer tuned from .* with seqport ", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -28,14 +30,15 @@ class ModelCard:
     task: Mapping[str, Any]  # the prefix, the template and the source's length, as saved in config.json
     settings: Mapping[str, Any]
     results: Mapping[str, Any]
-    warnings: Sequence[str]
+    warnings: Sequence[str]  # only those that name no file and quote no data
+    other_warnings: int = 0
     is_chat: bool = False
 
     def text(self, metadata: Mapping[str, Any]) -> str:
         header: dict[str, Any] = {"pipeline_tag": "summarization", "tags": ["seqport"]}
-        if self.base_model and not Path(self.base_model).exists():
+        if _HUB_NAME.fullmatch(self.base_model) and not Path(self.base_model).exists():
             header["base_model"] = self.base_model
-        source = header.get("base_model") or Path(self.base_model).name
+        source = header.get("base_model")
         header |= {_AS_THE_HUB_NAMES_THEM.get(key, key): x for key, x in metadata.items() if x is not None}
         template = self.task.get("source_template")
         return _TEMPLATES.get_template("card.md").render(
@@ -44,12 +47,17 @@ class ModelCard:
             source=source,
             fields=Template(template).fields if template else [],
             scores={key: x for key, x in self.results.items() if re.search("loss|rouge|gen_len|faithfulness", key)},
-            warnings=[_FOLDERS.sub("", warning) for warning in self.warnings],  # the card is for other people
             unbroken_length=inputs.unbroken_length(self.task),
             template_options=TEMPLATE_OPTIONS,
             dict=dict,
             version=__version__,
         )
+
+
+def without_private_parts(text: str) -> str:
+    """The cards of earlier releases list every warning, with its files and row ids, and name a base model's folder."""
+    text = _EARLIER_WARNINGS.sub("", text)
+    return text if "\nbase_model: " in text else _TUNED_FROM.sub("A summarizer tuned with seqport ", text)
 
 
 def _as_markdown(value: Any) -> str:

@@ -3,15 +3,16 @@
 import contextlib
 import logging
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from seqport import files
+from seqport import files, hub
 from seqport.errors import UsageError
+from seqport.record import Entry, Record
 from seqport.weights import read_safetensors
 
 logger = logging.getLogger(__name__)
@@ -21,6 +22,10 @@ MANIFEST = "checkpoint.json"
 OPTIMIZER = "optimizer.safetensors"
 PARAMETERS = "parameters.safetensors"
 STATE = "trainer_state.json"
+OF_THE_TRAINER = (MANIFEST, OPTIMIZER, PARAMETERS, STATE)
+KIND = "checkpoint"  # in the record of a run's folder
+
+_OF_OTHER_TRAINERS = ("training_args.bin", "optimizer.pt", "scheduler.pt", "optimizer.pdopt")
 
 
 class DamagedCheckpointError(UsageError):
@@ -78,8 +83,9 @@ def folder_for(output_dir: Path, step: int) -> Path:
 
 
 def newest_first(output_dir: Path) -> list[Path]:
-    folders = [path for path in output_dir.glob("checkpoint-*") if re.fullmatch(r"checkpoint-\d+", path.name)]
-    return sorted(filter(Path.is_dir, folders), key=step_of, reverse=True)
+    """A folder that only has a checkpoint's name is none."""
+    signs = (STATE, OPTIMIZER, *_OF_OTHER_TRAINERS)
+    return [x for x in _numbered(output_dir) if any((x / name).exists() for name in signs) or listed_files(x)]
 
 
 def newest_resumable(output_dir: Path) -> Checkpoint | None:
@@ -102,50 +108,100 @@ def newest_resumable(output_dir: Path) -> Checkpoint | None:
     return None
 
 
-def write(folder: Path, fill: Callable[[Path], Mapping[str, Any]]) -> None:
+def listed_files(folder: Path) -> list[str]:
+    """Those that its manifest shows to be seqport's, with the manifest itself. Empty if it has none."""
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        manifest = files.read_json(folder / MANIFEST)
+        if manifest.keys() >= {"format_version", "run", "progress"}:
+            present = {path.relative_to(folder).as_posix() for path in files.files_in(folder)}
+            return [MANIFEST, *sorted(present.intersection(manifest["files"]))]
+    return []
+
+
+def own_files(record: Record, *folders: Path) -> list[str]:
+    """As the record names them. It knows a checkpoint whose manifest is damaged, and a manifest one that was copied."""
+    recorded = record.own(record.names(KIND))
+    found = (name for folder in folders for name in recorded if name.startswith(f"{folder.name}/"))
+    listed = (f"{folder.name}/{name}" for folder in folders if not folder.is_symlink() for name in listed_files(folder))
+    return list(dict.fromkeys([*listed, *found]))
+
+
+def own_folders(record: Record) -> list[Path]:
+    """The checkpoints that seqport wrote, and those that it set aside."""
+    named = [x for x in record.folder.glob("checkpoint-*") if re.fullmatch(r"checkpoint-\d+(-abandoned\+*)?", x.name)]
+    names = {name.partition("/")[0] for name in own_files(record, *named)}
+    return [folder for folder in named if folder.name in names]
+
+
+def check_room(record: Record, steps: range) -> None:
+    """A signal may ask for a checkpoint at any step, so nothing of the user's may be where one would go."""
+    folders = [folder for folder in _numbered(record.folder) if step_of(folder) in steps]
+    in_the_way = {folder.name for folder in folders if folder.is_symlink() or not folder.is_dir()}
+    inside = (path for folder in folders if folder.name not in in_the_way for path in folder.iterdir())
+    in_the_way |= {f"{x.parent.name}/{x.name}" for x in inside if x.name in OF_THE_TRAINER or hub.is_model_file(x.name)}
+    record.check(in_the_way.difference(own_files(record, *folders)))
+
+
+def write(record: Record, folder: Path, fill: Callable[[Path], Mapping[str, Any]]) -> None:
     """`fill` writes the files, and returns what the manifest should hold beside their list."""
-    with files.scratch_folder(folder.parent, folder.name) as scratch:
-        manifest = fill(scratch)
-        listed = {path.relative_to(scratch).as_posix(): _describe(path) for path in files.files_in(scratch)}
-        files.write_json(scratch / MANIFEST, {"format_version": FORMAT_VERSION, "files": listed, **manifest})
-        files.flush_tree(scratch)
+    with record.placing(KIND, folder.name, by_content=False) as scratch:
+        (new := scratch / folder.name).mkdir()
+        manifest = fill(new)
+        listed = {path.relative_to(new).as_posix(): _describe(path) for path in files.files_in(new)}
+        files.write_json(new / MANIFEST, {"format_version": FORMAT_VERSION, "files": listed, **manifest})
         if folder.exists():
-            files.remove_folder(folder)
-        scratch.rename(folder)
-        files.flush(folder.parent)
+            files.flush_tree(new)
+            remove(record, folder)
 
 
-def rotate(newest: Path, limit: int | None, protected: Path) -> None:
+def remove(record: Record, folder: Path) -> None:
+    """Whatever else has been put into it stays."""
+    own = own_files(record, folder)
+    others = {path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir()}
+    record.enter(dict.fromkeys(own, Entry(KIND)))
+    if own and not others.difference(record.folder / name for name in own):
+        files.remove_folder(folder)
+    record.remove(own)
+
+
+def rotate(record: Record, newest: Path, limit: int | None, protected: Collection[Path]) -> None:
     """Keep `limit` checkpoints, or more if need be: the one just written, the protected, and one that resumes."""
     if not limit:
         return
-    folders = newest_first(newest.parent)
+    own = own_folders(record)
+    folders = [folder for folder in _numbered(newest.parent) if folder in own]
     resumable = [folder for folder in folders if (folder / OPTIMIZER).exists()][:1]
-    kept = {newest, *resumable, *(folder for folder in folders if folder == protected)}
+    kept = {newest, *resumable, *(folder for folder in folders if folder in protected)}
     for folder in folders:
         if len(kept) < limit:
             kept.add(folder)
         elif folder not in kept:
-            files.remove_folder(folder)
+            remove(record, folder)
 
 
-def set_aside_after(output_dir: Path, step: int) -> None:
+def set_aside_after(record: Record, step: int) -> None:
     """They belong to a course that the run no longer takes, but they may be the user's only copy of it."""
-    for later in newest_first(output_dir):
-        if step_of(later) > step:
+    for later in _numbered(record.folder):
+        if step_of(later) > step and ((own := own_files(record, later)) or (later / OPTIMIZER).exists()):
             aside = later.with_name(f"{later.name}-abandoned")
             while aside.exists():
                 aside = aside.with_name(f"{aside.name}+")
+            record.enter({aside.name + name.removeprefix(later.name): Entry(KIND) for name in own})
             later.rename(aside)
+            record.forget(own)
 
 
 def step_of(folder: Path) -> int:
     return int(folder.name.rpartition("-")[2])
 
 
+def _numbered(output_dir: Path) -> list[Path]:
+    named = (path for path in output_dir.glob("checkpoint-*") if re.fullmatch(r"checkpoint-\d+", path.name))
+    return sorted(named, key=step_of, reverse=True)
+
+
 def _is_another_trainers(folder: Path) -> bool:
-    signs = ("training_args.bin", "optimizer.pt", "scheduler.pt", "optimizer.pdopt")
-    return not (folder / MANIFEST).exists() and any((folder / name).exists() for name in signs)
+    return not (folder / MANIFEST).exists() and any((folder / name).exists() for name in _OF_OTHER_TRAINERS)
 
 
 def _describe(path: Path) -> dict[str, int]:

@@ -1,44 +1,40 @@
-"""One run at a time in an output folder, and none over a finished one."""
+"""One run at a time in an output folder, none over a finished one, and none over files that are not seqport's."""
 
 import contextlib
-import shutil
-from collections.abc import Callable, Iterator, Mapping
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from filelock import FileLock, Timeout
-
-from seqport import files
-from seqport.adapters.folders import replaced_files
+from seqport import files, hub, identity
+from seqport.adapters import peft_format
 from seqport.backends.ranks import Ranks
 from seqport.errors import UsageError
-from seqport.runs import checkpoints
+from seqport.inference.loading import RUN_SETTINGS
+from seqport.record import MODEL
+from seqport.runs import checkpoints, contents
+from seqport.runs.contents import PRIVATE, PUBLIC, UNFINISHED, WORK
+from seqport.runs.journal import FIRST_BYTES, Journal
 
 Resume: TypeAlias = Path | bool | None  # a checkpoint, the newest or none; None leaves it to the folder
 
-WARNINGS = "run_warnings.json"
-LOSS_CURVE = "train_curve.json"
-CANDIDATES = "candidates.jsonl"
-PREDICTING = ".unfinished-{}.jsonl"
-_UNFINISHED = ".unfinished"
-_SIGNS_OF_A_MODEL = ("trainer_state.json", "config.json", "adapter_config.json", "model.safetensors")
-_RESULTS = (
-    *(f"{split}_results.json" for split in ("train", "eval", "predict", "all")),
-    *("predictions.jsonl", "eval_predictions.jsonl", "generated_predictions.txt", "report.html"),
-    *("untuned_predictions.jsonl", "untuned_eval_predictions.jsonl", LOSS_CURVE),
-)
+_SIGNS_OF_A_MODEL = (checkpoints.STATE, "config.json", peft_format.CONFIG, "model.safetensors")
 _held: ContextVar[tuple["RunFolder", ...]] = ContextVar("held run folders", default=())
 
 
 class RunFolder:
     """Every rank makes the same calls, and the first alone writes."""
 
-    def __init__(self, path: Path, ranks: Ranks | None = None) -> None:
+    def __init__(self, path: Path, ranks: Ranks | None = None, inputs: Iterable[Path] = ()) -> None:
+        """`inputs` are the files that the run reads, which it therefore never replaces or removes."""
         self.path = path
         self.ranks = ranks or Ranks(None)
+        self.record = contents.record_of(path)
+        self._inputs = list(inputs)
         self._is_running = False
         self._last_step: int | None = None  # once training has ended
+        self._prepared: set[str] = set()  # What was written before training began belongs to this run.
 
     @classmethod
     def at(cls, path: Path, ranks: Ranks) -> "RunFolder":
@@ -78,7 +74,7 @@ class RunFolder:
     @property
     def is_finished(self) -> bool:
         has_model = any((self.path / name).exists() for name in _SIGNS_OF_A_MODEL)
-        return has_model and not (self.path / _UNFINISHED).exists()
+        return has_model and not (self.path / UNFINISHED).exists()
 
     @property
     def is_held(self) -> bool:
@@ -89,10 +85,45 @@ class RunFolder:
 
     def began_from(self, checkpoint: Path) -> bool:
         """Whether it holds an unfinished run that was told to resume from that checkpoint."""
-        marker = self.path / _UNFINISHED
+        marker = self.path / UNFINISHED
         return marker.exists() and marker.read_bytes() == str(checkpoint.resolve()).encode(errors="backslashreplace")
 
+    def read_json(self, name: str) -> dict[str, Any]:
+        """Empty unless seqport wrote a file of this name."""
+        return files.read_json(self.path / name) if name in self.record.names() else {}
+
+    def take_request(self, name: str) -> bool:
+        """Whether the user has left a file of this name, which is then removed. Only the first rank looks."""
+        if found := self.ranks.is_first and (self.path / name).is_file():
+            (self.path / name).unlink(missing_ok=True)
+        return found
+
+    # Checks, on the first rank and before any work
+
+    def check_writable(self, names: Iterable[str]) -> None:
+        self.check_not_inputs(names := list(names))
+        self.record.check(names)
+
+    def check_not_inputs(self, names: Iterable[str]) -> None:
+        if clash := next((self.path / name for name in names if files.is_among(self.path / name, self._inputs)), None):
+            raise UsageError(
+                f"{clash} is an input of this run, which would replace or remove it. "
+                "Move it, or choose another `output_dir`."
+            )
+
+    def check_model_writable(self, save_tokenizer: Callable[[Path], Any] | None = None) -> None:
+        """A stranger's file is in the way even if the model has none of that name, since loading would read it."""
+        names = [path.name for path in self.path.glob("*") if hub.is_model_file(path.name)]
+        self.check_not_inputs(names)
+        if save_tokenizer and (strangers := self.record.strangers(names)):
+            self._adopt_copies(strangers, save_tokenizer)
+        self.record.check(names, "replace, or take for a part of the model,")
+
     def check_trainable(self, resume: Resume, overwrite: bool) -> None:
+        self.check_writable(contents.OF_TRAINING)
+        # A request is made with `touch` or with `echo`, so it holds a line break at most.
+        requests = (name for name in contents.REQUESTS if (self.path / name).is_file())
+        self.record.check((name for name in requests if (self.path / name).stat().st_size > 2), "obey and delete")
         continues = resume is True or (isinstance(resume, Path) and self.holds(resume))
         if self.is_finished and not (overwrite or continues):
             raise UsageError(
@@ -101,92 +132,145 @@ class RunFolder:
                 "To evaluate it, pass it as `model_name_or_path` with no training data."
             )
 
-    def take_request(self, name: str) -> bool:
-        """Whether the user has left a file of this name, which is then removed. Only the first rank looks."""
-        if found := self.ranks.is_first and (self.path / name).is_file():
-            (self.path / name).unlink(missing_ok=True)
-        return found
+    # Training
 
-    # Writing
-
-    def start_training(self, start: checkpoints.Checkpoint | None, resume: Resume, model_path: str) -> None:
+    def start_training(
+        self, start: checkpoints.Checkpoint | None, resume: Resume, model_path: str, last_step: int
+    ) -> None:
         self._last_step = None
-        self.ranks.on_first(self._start, start, resume, model_path)
+        self.ranks.on_first(self._start, start, resume, model_path, last_step)
 
     def end_training(self, step: int) -> None:
         self._last_step = step
+        self._prepared.clear()
 
     def save_checkpoint(self, fill: Callable[[Path], Any], step: int, limit: int | None, best: str | None) -> None:
         """It waits for no other rank, since they may be sending what `fill` writes."""
         if self.ranks.is_first:
             newest = checkpoints.folder_for(self.path, step)
-            checkpoints.write(newest, fill)
-            checkpoints.rotate(newest, limit, protected=Path(best or newest))
+            checkpoints.write(self.record, newest, fill)
+            read = {self.path / path.resolve().parent.name for path in self._inputs if self.holds(path.parent)}
+            checkpoints.rotate(self.record, newest, limit, protected={Path(best or newest), *read})
 
-    def save_model(self, write: Callable[[Path], None]) -> None:
+    def save_model(self, write: Callable[[Path], Any], save_tokenizer: Callable[[Path], Any] | None = None) -> None:
         with self.held():
-            self.ranks.on_first(self._save_model, write)
+            self.ranks.on_first(self._save_model, write, save_tokenizer)
 
-    def forget_predicting(self) -> None:
-        """Once the results that were kept as they came are in their own files."""
-        for path in self.path.glob(PREDICTING.format("*")) if self.ranks.is_first else ():
-            path.unlink()
+    # Other files
 
     def write(self, name: str, text: str) -> None:
         if self.ranks.is_first:
-            with files.staged(self.path, name) as scratch:
+            with self.record.placing(contents.kind_of(name), name) as scratch:
                 files.write_text(scratch / name, text)
+            self._prepared.update([name] if self._last_step is None else [])
 
     def write_json(self, name: str, values: Mapping[str, Any]) -> None:
-        if self.ranks.is_first:
-            with files.staged(self.path, name) as scratch:
-                files.write_json(scratch / name, dict(values))
+        self.write(name, files.as_json(dict(values)))
 
-    def read_json(self, name: str) -> dict[str, Any]:
-        return files.read_json(self.path / name, missing_ok=True)
+    def append(self, name: str, text: str, is_first: bool, is_last: bool) -> None:
+        """Until its last part, the file is known to be unfinished."""
+        if not self.ranks.is_first:
+            return
+        path, content = self.path / name, text.encode(errors="backslashreplace")
+        if is_first:
+            self.check_writable([name])
+            self.record.remove([name])
+            self.record.begin(name, contents.kind_of(name), content)
+        files.write_from(path, 0 if is_first else path.stat().st_size, content)
+        if is_last:
+            self.record.seal([name], contents.kind_of(name))
+
+    def journal(self, name: str, job: Any, overwrite: bool = False) -> Journal:
+        """With `overwrite`, the entries that a finished run left are not used, even if they are of this job."""
+        self.ranks.on_first(self._begin_journal, name, overwrite)
+        return Journal(self.path / name, job)
+
+    def forget_predicting(self) -> None:
+        """Once the results that were kept as they came are in their own files."""
+        if self.ranks.is_first:
+            unfinished = [x for x in ("eval", "predict") if self.record.is_growing(contents.predictions_file(x))]
+            journals = (name for name in self.record.entries() if Path(name).match(contents.PREDICTING.format("*")))
+            self.record.remove(set(journals) - set(map(contents.PREDICTING.format, unfinished)))
+
+    def remove(self, names: Iterable[str], with_checkpoints: bool = False) -> None:
+        """On the first rank."""
+        earlier = checkpoints.own_folders(self.record) if with_checkpoints else []
+        self.check_not_inputs([*(names := list(names)), *checkpoints.own_files(self.record, *earlier)])
+        for checkpoint in earlier:
+            checkpoints.remove(self.record, checkpoint)
+        self.record.remove(names)
 
     def _lock(self, undo: contextlib.ExitStack) -> None:
+        taken = f"Another run is using {self.path}. Wait, or choose another `output_dir`."
         try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            undo.enter_context(FileLock(self.path.resolve() / ".lock", timeout=0))
-        except Timeout:
-            raise UsageError(f"Another run is using {self.path}. Wait, or choose another `output_dir`.") from None
-        except OSError as error:
-            raise UsageError(f"Cannot write to {self.path} ({error.strerror}). Choose another `output_dir`.") from None
-        for leftover in self.path.glob(f"{files.SCRATCH_PREFIX}*"):
-            shutil.rmtree(leftover, ignore_errors=True)
+            undo.enter_context(files.locked(self.path / files.LOCK, taken))
+        except files.WriteError as error:
+            raise UsageError(f"Cannot write to {error.cause}. Choose another `output_dir`.") from None
+        files.remove_leftovers(self.path)
 
-    def _start(self, start: checkpoints.Checkpoint | None, resume: Resume, model_path: str) -> None:
-        # Other checkpoints go before the mark is made, or a crash in between would resume from them.
+    def _start(self, start: checkpoints.Checkpoint | None, resume: Resume, model_path: str, last_step: int) -> None:
+        step = start.trainer_state()["global_step"] if start else 0
         continues = start is not None and self.holds(start.folder)
-        if start is not None and continues:
-            checkpoints.set_aside_after(self.path, start.trainer_state()["global_step"])
-        else:
+        if continues:
+            checkpoints.set_aside_after(self.record, step)
+        checkpoints.check_room(self.record, range(step + 1, last_step + 1))
+        outdated = self.record.names(PUBLIC, PRIVATE) if continues else self.record.names(PUBLIC, PRIVATE, WORK)
+        outdated = [name for name in outdated if name not in (*self._prepared, UNFINISHED, RUN_SETTINGS)]
+        self.check_not_inputs(outdated)
+        # Other checkpoints go before the mark is made, or a crash in between would resume from them.
+        if not continues:
             self._remove_checkpoints(model_path)
         if isinstance(resume, Path):
-            self.write(_UNFINISHED, str(resume.resolve()))
-        elif not (continues and (self.path / _UNFINISHED).exists()):
-            self.write(_UNFINISHED, "")
-        for name in _RESULTS:
-            (self.path / name).unlink(missing_ok=True)
+            self.write(UNFINISHED, str(resume.resolve()))
+        elif not (continues and (self.path / UNFINISHED).exists()):
+            self.write(UNFINISHED, "")
+        self.record.remove(outdated)
+        # The earlier model stays until there is a new one. Its settings stay with it, and then go with it.
+        if not continues and (settings := self.record.entries().get(RUN_SETTINGS)):
+            self.record.enter({RUN_SETTINGS: dataclasses.replace(settings, kind=MODEL)})
 
     def _remove_checkpoints(self, model_path: str) -> None:
-        found = checkpoints.newest_first(self.path)
-        if model_path and Path(model_path).resolve() in map(Path.resolve, found):
+        found = checkpoints.own_folders(self.record)
+        if model_path and Path(model_path).expanduser().resolve() in map(Path.resolve, found):
             raise UsageError(f"Starting over would remove {model_path}, the model itself. Choose another `output_dir`.")
-        for checkpoint in found:
-            files.remove_folder(checkpoint)
+        self.remove([], with_checkpoints=True)
 
-    def _save_model(self, write: Callable[[Path], None]) -> None:
-        with files.staged(self.path, "the model") as scratch:
+    def _begin_journal(self, name: str, overwrite: bool) -> None:
+        self.check_writable([name])
+        if overwrite and self.is_finished and not self.record.is_growing(name):
+            self.record.remove([name])
+        self.record.begin(name, WORK, FIRST_BYTES)
+        self._prepared.add(name)
+
+    def _adopt_copies(self, names: list[str], save_tokenizer: Callable[[Path], Any]) -> None:
+        """Many programs save their tokenizer beside the trainer's model. Writing the same again loses nothing."""
+        with files.scratch_folder(self.path, "the tokenizer") as scratch:
+            save_tokenizer(scratch)
+            pairs = {name: (scratch / name, self.path / name) for name in names}
+            files_alike = {name: pair for name, pair in pairs.items() if all(map(Path.is_file, pair))}
+            copies = [name for name, pair in files_alike.items() if len(set(map(identity.of_file, pair))) == 1]
+        if copies:
+            self.record.seal(copies, MODEL)
+
+    def _save_model(self, write: Callable[[Path], Any], save_tokenizer: Callable[[Path], Any] | None) -> None:
+        if save_tokenizer:
+            present = (path.name for path in self.path.glob("*") if hub.is_model_file(path.name))
+            if strangers := self.record.strangers(present):
+                self._adopt_copies(strangers, save_tokenizer)
+        with self.record.placing(MODEL, "the model") as scratch:
             write(scratch)
-            replaced = replaced_files(scratch, self.path)
-        if self._last_step is None:
-            return
-        for name in replaced:
-            (self.path / name).unlink(missing_ok=True)
-        if not (checkpoints.folder_for(self.path, self._last_step) / checkpoints.OPTIMIZER).exists():
+            written = {path.relative_to(scratch).as_posix() for path in files.files_in(scratch)}
+            base = files.read_json(scratch / peft_format.CONFIG, missing_ok=True).get("base_model_name_or_path")
+        leftovers = set(self.record.names(MODEL)) - written
+        if base and Path(base).resolve() == self.path.resolve():
+            leftovers -= contents.whole_model_files(leftovers)
+        self.record.remove(leftovers)
+        last = None if self._last_step is None else checkpoints.folder_for(self.path, self._last_step)
+        if last and not (last / checkpoints.OPTIMIZER).exists():
             self._finish()  # or, after a stop, the same command would train over this model
 
     def _finish(self) -> None:
-        (self.path / _UNFINISHED).unlink(missing_ok=True)
+        if self.record.is_growing(contents.CANDIDATES):
+            self.record.seal([contents.CANDIDATES], WORK)
+        if UNFINISHED in self.record.names() or not self.record.strangers([UNFINISHED]):
+            (self.path / UNFINISHED).unlink(missing_ok=True)

@@ -1,14 +1,15 @@
 """Results that are kept as they come, so that a killed job goes on where it was."""
 
 import contextlib
-import hashlib
 import json
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from seqport import files
+from seqport import files, identity
+
+FIRST_BYTES = b'{"crc": '
 
 
 class Journal:
@@ -17,7 +18,7 @@ class Journal:
     def __init__(self, path: Path, job: Any) -> None:
         """`job` is all that decides the entries. Those of another job are never read."""
         self.path = path
-        self._header = _line(hashlib.sha256(json.dumps(job, sort_keys=True, default=str).encode()).hexdigest())
+        self._header = _line(identity.digest(job))
         self._sound_bytes = 0
 
     @property
@@ -42,8 +43,16 @@ class Journal:
         files.write_from(self.path, self._sound_bytes, text)
         self._sound_bytes += len(text)
 
-    def remove(self) -> None:
-        self.path.unlink(missing_ok=True)
+
+def journal_beside(output: Path) -> Path:
+    """That of a command's `--output`."""
+    return output.with_name(f"{output.name}.unfinished")
+
+
+def is_journal(path: Path) -> bool:
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        return file.read(len(FIRST_BYTES)) == FIRST_BYTES
+    return False
 
 
 def _line(entry: Any) -> bytes:

@@ -2,14 +2,17 @@
 
 import contextlib
 from pathlib import Path
+from typing import Any
 
-from filelock import FileLock, Timeout
-
-from seqport import files, hub
+from seqport import files, hub, identity
 from seqport.backends.ranks import Ranks
+from seqport.errors import UsageError
 from seqport.inference.loading import RUN_SETTINGS
+from seqport.record import MODEL
+from seqport.runs import contents
 
 _PIECE = 2**24  # bytes
+_TAKEN = "Another rank is writing the model."
 
 
 def mirror_model(folder: Path, ranks: Ranks) -> None:
@@ -20,23 +23,34 @@ def mirror_model(folder: Path, ranks: Ranks) -> None:
     own = listing if ranks.is_first else _listing(folder)
     if not ranks.total([own != listing])[0]:
         return
-    with ranks.together(), contextlib.ExitStack() as stack:
+    record = contents.record_of(folder)
+    with contextlib.ExitStack() as stack:
         scratch = None
-        if own != listing:
-            with contextlib.suppress(Timeout), files.writing(folder, "the model"):
-                folder.mkdir(parents=True, exist_ok=True)
-                stack.enter_context(FileLock(folder.resolve() / ".lock", timeout=0))
-                for name in own.keys() - listing.keys():
-                    (folder / name).unlink()
-                scratch = stack.enter_context(files.staged(folder, "the model"))
-        for name, (size, _) in listing.items():
-            _send(folder / name, size, scratch and scratch / name, ranks)
+        with ranks.together():
+            if own != listing and _has_locked(folder, stack):
+                record.check([*own, *listing])
+                record.remove(own.keys() - listing.keys())
+                scratch = stack.enter_context(record.placing(MODEL, "the model"))
+        with ranks.together():
+            for name, (size, _) in listing.items():
+                _send(folder / name, size, scratch and scratch / name, ranks)
+            stack.close()
 
 
-def _listing(folder: Path) -> dict[str, list[int]]:
-    present = {path.name for path in folder.glob("*") if path.is_file()}
-    names = [*hub.needed_files(present, weights=True), *present & {RUN_SETTINGS}]
-    return {name: [(folder / name).stat().st_size, files.crc32(folder / name)] for name in names}
+def _has_locked(folder: Path, stack: contextlib.ExitStack) -> bool:
+    """False if another rank of this machine was quicker."""
+    try:
+        stack.enter_context(files.locked(folder / files.LOCK, if_taken=_TAKEN))
+    except UsageError as error:
+        if str(error) != _TAKEN:
+            raise
+        return False
+    return True
+
+
+def _listing(folder: Path) -> dict[str, list[Any]]:
+    paths = [*hub.model_files(folder), *folder.glob(RUN_SETTINGS)]
+    return {path.name: [path.stat().st_size, identity.of_file(path)] for path in paths}
 
 
 def _send(source: Path, size: int, target: Path | None, ranks: Ranks) -> None:

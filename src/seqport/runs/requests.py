@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import NamedTuple
 
+from seqport.runs.contents import REQUESTS
 from seqport.runs.folder import RunFolder
 
 
@@ -43,7 +44,7 @@ class Requests:
 
     def poll(self) -> Request:
         """What any rank has been asked, so that all act at the same step."""
-        asked = map(self._folder.take_request, ("save_now", "abort"))
+        asked = map(self._folder.take_request, REQUESTS)
         number, save_now, abort = self._folder.ranks.largest([self.signal, *asked])
         return Request(int(number), bool(save_now), bool(abort))
 

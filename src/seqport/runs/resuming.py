@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from seqport import identity
 from seqport.errors import UsageError
 from seqport.runs import checkpoints
 from seqport.runs.checkpoints import Checkpoint, DamagedCheckpointError
@@ -21,6 +22,7 @@ TUNABLE = (
     *("weight_decay", "adam_beta1", "adam_beta2", "adam_epsilon", "max_grad_norm", "label_smoothing_factor"),
     *WATCHED,
 )
+MADE_FROM = "objective_made_from"  # digests by name, which earlier releases did not write
 FIXED_ARGUMENTS = ("seed", "data_seed", "train_sampling_strategy", "dataloader_drop_last")
 _FIXED = {
     "data": "the training data (its rows, tokenizer, prefix or lengths)",
@@ -94,10 +96,10 @@ def _named(path: Path, folder: RunFolder, overwrite: bool) -> Checkpoint:
 
 
 def _changes(checkpoint: Checkpoint, run: Mapping[str, Any]) -> Iterator[str]:
-    before = {"window_length": None, "objective": None} | checkpoint.manifest[
-        "run"
-    ]  # which the first release did not write
+    lacking_in_the_first_release = {"window_length": None, "objective": None}
+    before = lacking_in_the_first_release | checkpoint.manifest["run"]
     yield from (text.format(before[key], run[key]) for key, text in _FIXED.items() if before[key] != run[key])
+    yield from identity.changes(before.get(MADE_FROM, {}), run[MADE_FROM])
     # The run's first weights identify it, and so do those of its checkpoints. A model with random ones has neither.
     if before["parameters"] == run["parameters"] and before["first_weights"] and run["first_weights"]:
         known = (before["first_weights"], checkpoint.manifest["weights"], *checkpoint.weights_of_siblings())

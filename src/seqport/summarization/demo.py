@@ -7,6 +7,7 @@ from typing import Any
 
 from seqport import data
 from seqport.metrics import ROUGE_TYPES
+from seqport.summarization import console
 
 _SAMPLE = Path(data.__file__).parent / "samples" / "english"
 _INPUTS = ("model_name_or_path", "dataset_name", "train_file", "validation_file", "test_file")
@@ -35,7 +36,7 @@ def show(log_history: Sequence[Mapping[str, Any]], predictions: Sequence[Mapping
         for title, row in (("before tuning", evaluations[0]), ("after tuning", evaluations[-1])):
             print(f"  {title:28}", *(f"{row[f'eval_{name}']:9.1f}" for name in ROUGE_TYPES))
     for row in predictions[:3]:
-        print(f"\n  summary:   {row['prediction']}\n  reference: {row['references'][0]}")
+        console.say(f"\n  summary:   {row['prediction']}\n  reference: {row['references'][0]}")
 
 
 def _new_folder() -> Path:

@@ -11,6 +11,7 @@ from seqport.backends import IGNORED_LABEL
 from seqport.collators import DataCollatorForSeq2Seq
 from seqport.data import DataArguments, Example, TokenCache, TokenizedDataset, inspect_data
 from seqport.data.examples import Mapped
+from seqport.data.held_out import TASK
 from seqport.data.splits import check_splits
 from seqport.errors import UsageError
 from seqport.inference import SavedModel, agreement, generation_settings, inputs
@@ -19,14 +20,13 @@ from seqport.inference.results import as_summaries, with_reading
 from seqport.metrics import Rouge
 from seqport.models import families
 from seqport.reports import write_report
-from seqport.runs import RunFolder
-from seqport.summarization import demo, summaries, tuning, untuned
+from seqport.runs import RunFolder, contents
+from seqport.summarization import console, demo, run_outputs, summaries, tuning, untuned
 from seqport.summarization.notices import Notices
-from seqport.summarization.prediction_writer import PredictionWriter, files_of, predictions_file
+from seqport.summarization.prediction_writer import PredictionWriter, files_of
 from seqport.summarization.settings import Settings
 from seqport.training.evaluation import PredictionOutput
 from seqport.training.trainer import Seq2SeqTrainer, TrainOutput
-from seqport.wording import printable
 
 logger = logging.getLogger(__name__)
 
@@ -43,13 +43,14 @@ class Job:
         self.training_args = settings.training
         self.backend = settings.backend
         self.output_dir = folder.path
-        self.prediction_writer = PredictionWriter(folder)
+        self.prediction_writer = PredictionWriter(folder, before_writing=self._make_way)
         self._settings = settings
         self._folder = folder
         self._notices = notices
         self._summarized: dict[str, tuple[Any, Sequence[Example]]] = {}  # each split's data set and its rows
         self._documents: dict[str, Sequence[Example]] = {}  # of the splits that were summarized, for the report
         self._predictions: Sequence[dict[str, Any]] = ()
+        self._has_made_way = settings.training.do_train  # A run that trains does so as it starts.
 
     def arguments(self, group: type[T]) -> T:
         """The flags of one dataclass, such as a script's own that was passed to `launch`."""
@@ -95,6 +96,7 @@ class Job:
             generation_settings.check(self.training_args.generation_settings(), model.generation_config)
         reading = self._settings.reading  # without windows, `truncation=True` must cut at one window's length
         self.tokenizer.model_max_length = reading.window_length or reading.max_source_length
+        self._check_room()
         logger.info("Running %s with %s on %s.", self._saved.name_or_path, self.backend.name, self.backend.device)
         return model
 
@@ -104,6 +106,7 @@ class Job:
         check_splits(self._settings.data, wanted)
         self._saved.check_supported()  # now, and not after reading
         self._positions = self._settings.fit_to(self._saved)  # which settles the template
+        self._check_room()
         return self._settings.read(wanted)
 
     @property
@@ -158,6 +161,7 @@ class Job:
         self, trainer: Seq2SeqTrainer, split: str, output: TrainOutput | PredictionOutput, dataset: Any = None
     ) -> None:
         """Print and save the results of a phase, and its summaries. `dataset` defaults to that of `datasets`."""
+        self._folder.ranks.on_first(self._make_way)
         dataset = self.datasets[split] if dataset is None else dataset
         metrics = {f"{split}_samples": len(dataset)} | output.metrics  # an objective may have left rows out
         if split == "eval" and self.training_args.do_train:
@@ -172,6 +176,7 @@ class Job:
 
     def finish(self, trainer: Seq2SeqTrainer) -> None:
         """Write the settings, the report and the model card, and upload the run if asked to."""
+        self._folder.ranks.on_first(self._make_way)
         self._save_settings(trainer)
         self._folder.ranks.on_first(self._score_untuned, trainer)
         self._notices.save()
@@ -184,7 +189,7 @@ class Job:
         if self._folder.ranks.is_first:
             if self._settings.is_demo:
                 demo.show(trainer.state.log_history, self._predictions)
-            print(printable(f"\nThe results are in {self.output_dir}. Open report.html there to see them."))
+            console.say(f"\nThe results are in {self.output_dir}. Open report.html there to see them.")
 
     @functools.cached_property
     def _saved(self) -> SavedModel:
@@ -202,6 +207,15 @@ class Job:
         is_frozen = not args.do_train or (adapter != tuning.NO_ADAPTER and bool(adapter or self._saved.adapter))
         return args.bf16 and is_frozen and families.is_decoder_only(self._saved.config)
 
+    def _make_way(self) -> None:
+        if not self._has_made_way:
+            self._has_made_way = True
+            run_outputs.make_way_for_evaluation(self._settings, self._folder)
+
+    def _check_room(self) -> None:
+        data = self.data_args
+        inputs.check_room(self.tokenizer, data.source_prefix or "", data.source_template, data.max_source_length)
+
     def _load(self) -> Any:
         data = self.data_args
         positions = self._positions
@@ -216,6 +230,9 @@ class Job:
         self._settings.reading.check(model)
         others = vars(self._settings.reading) | {name: getattr(data, name) for name in inputs.OF_CHAT_MODELS}
         inputs.store(model.config, data.source_prefix or "", data.source_template or "", others)
+        if self.training_args.do_train and (data.validation_split or self._settings.held_out.splits):
+            # The dict itself is stored, since a script may read its data only after this.
+            model.config.task_specific_params[TASK] = self._settings.held_out.splits
         return model
 
     def _save_predictions(self, trainer: Seq2SeqTrainer, split: str, output: PredictionOutput, dataset: Any) -> None:
@@ -248,7 +265,7 @@ class Job:
                 for split, (dataset, examples) in splits.items():
                     most = self.script_args.max_untuned_samples
                     rows = untuned.prediction_rows(summarizer, dataset, examples, most, args.seed)
-                    self._folder.write(f"untuned_{predictions_file(split)}", summaries.as_json_lines(rows))
+                    self._folder.write(f"untuned_{contents.predictions_file(split)}", summaries.as_json_lines(rows))
         except UsageError as problem:  # the run's own results must still be reported
             logger.warning("The untuned model was not scored. %s", problem)
 

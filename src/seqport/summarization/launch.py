@@ -1,17 +1,20 @@
 """The way into a summarization script."""
 
 import dataclasses
+import functools
 import gc
+import inspect
 import logging
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from seqport import identity
 from seqport.data import TokenizedDataset, inspect_data
-from seqport.runs import RunFolder, resuming
+from seqport.runs import RunFolder, contents
 from seqport.runs.mirroring import mirror_model
-from seqport.summarization import console, parsing, stages, sweeps
+from seqport.summarization import console, parsing, run_inputs, run_outputs, stages, sweeps
 from seqport.summarization.job import Job
 from seqport.summarization.notices import Notices
 from seqport.summarization.settings import FLAG_GROUPS, Settings
@@ -53,18 +56,25 @@ class _Script:
     load_data: LoadData
     flags: Sequence[str]
 
+    @functools.cached_property
+    def code(self) -> str:
+        """A digest of the script's own files, whose cleaning and metrics decide its results as its flags do."""
+        sources = (getattr(inspect.unwrap(function), "__code__", None) for function in (self.main, self.load_data))
+        paths = {Path(code.co_filename) for code in sources if code} - {Path(inspect.getfile(Job))}
+        return identity.digest(sorted(map(identity.of_code, paths)))
+
     def run(self, settings: Settings, afterwards: Callable[[RunFolder], None] = lambda folder: None) -> None:
         args, ranks = settings.training, settings.backend.ranks
         _set_log_level(settings)
         if settings.is_demo:  # its folder is named by the clock, which each rank has read for itself
             args.output_dir = ranks.ask_first(str, args.output_dir)
-        folder = RunFolder(args.output_path, ranks)
+        folder = RunFolder(args.output_path, ranks, run_inputs.local_files(settings))
         if settings.script.dry_run:
-            _check_folder(settings, folder)
+            ranks.on_first(run_outputs.check, settings, folder)
             self._show(settings)
             return
         with folder.running() if args.do_train else folder.held():
-            _check_folder(settings, folder)
+            ranks.on_first(run_outputs.check, settings, folder)
             notices = Notices(folder, self.flags)
             with notices.kept(args.do_train, not folder.is_finished if args.do_train else settings.is_in_place):
                 self.main(Job(settings, folder, notices))
@@ -72,26 +82,31 @@ class _Script:
 
     def run_sweep(self, sweep: sweeps.Sweep) -> None:
         planned = [stage for run in sweep.runs.values() for stage in run]
-        if self.run_stages(planned, sweep.root):
-            planned[0].settings.backend.ranks.on_first(sweep.report)
+        ranks = planned[0].settings.backend.ranks
+        ranks.on_first(RunFolder(sweep.root).check_writable, [contents.COMPARISON])
+        if self.run_stages(planned, sweep.root, are_ranked=True):
+            ranks.on_first(sweep.report)
 
-    def run_stages(self, planned: Sequence[stages.Stage], root: Path) -> bool:
+    def run_stages(self, planned: Sequence[stages.Stage], root: Path, are_ranked: bool = False) -> bool:
         """False after a dry run."""
         first = planned[0].settings
         ranks = first.backend.ranks
         _set_log_level(first)
+        pending = functools.partial(stages.pending, planned, self.code, are_ranked)
         if any(stage.settings.script.dry_run for stage in planned):
-            self._show_stages(planned)
+            self._show_stages(planned, pending())
             return False
         with RunFolder(root, ranks).held():
-            places = ranks.ask_first(lambda: list(map(planned.index, stages.pending(planned))))
+            places = ranks.ask_first(lambda: list(map(planned.index, pending())))
             due = [planned[place] for place in places]
             with ranks.together():
                 stages.check_inputs(due)
+            ranks.on_first(stages.check_folders, due)
             # All records go first. After a crash, a stage would else pass for finished though its source had run again.
             ranks.on_first(stages.forget, due)
             for stage in due:
                 logger.info("Stage %d of %d: %s", planned.index(stage) + 1, len(planned), stage.name)
+                ranks.on_first(stage.note_inputs, self.code)
                 if stage.vocabulary is None:
                     for earlier in stage.ancestors():  # an adapter needs its base too
                         mirror_model(earlier.folder, ranks)
@@ -101,8 +116,9 @@ class _Script:
                     ranks.on_first(stages.run_vocabulary_stage, stage)
         return True
 
-    def _show_stages(self, planned: Sequence[stages.Stage]) -> None:
-        stages.check_inputs(due := stages.pending(planned))
+    def _show_stages(self, planned: Sequence[stages.Stage], due: Sequence[stages.Stage]) -> None:
+        stages.check_inputs(due)
+        stages.check_folders(due)
         for stage in due:
             logger.info("Stage %d of %d: %s", planned.index(stage) + 1, len(planned), stage.name)
             if stage.vocabulary is None and stage.source not in due:
@@ -115,15 +131,8 @@ class _Script:
         job = Job(settings, folder, Notices(folder))
         report = inspect_data(self.load_data(job), job.tokenizer)
         _show_settings(settings)
-        print(f"\n{report.describe()}")
+        console.say(f"\n{report.describe()}")
         report.check()
-
-
-def _check_folder(settings: Settings, folder: RunFolder) -> None:
-    args = settings.training
-    if args.do_train:
-        resume = resuming.parse_resume(args.resume_from_checkpoint)
-        folder.ranks.on_first(folder.check_trainable, resume, args.overwrite_output_dir)
 
 
 def _set_log_level(settings: Settings) -> None:
@@ -135,4 +144,4 @@ def _show_settings(settings: Settings) -> None:
     print("Settings in force (* differs from the default)")
     for name, value in settings.in_force().items():
         if value not in (None, []):
-            print(f" {' ' if value == defaults.get(name) else '*'} {name}: {value!r}")
+            console.say(f" {' ' if value == defaults.get(name) else '*'} {name}: {value!r}")

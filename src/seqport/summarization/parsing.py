@@ -5,13 +5,14 @@ import dataclasses
 import difflib
 import functools
 import json
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 import yaml
 
-from seqport import upstream
+from seqport import redaction, upstream
 from seqport.errors import UsageError
 from seqport.models import native
 from seqport.training.arguments import OLDER_SPELLINGS
@@ -45,6 +46,7 @@ class Parser:
         return parser
 
     def from_command_line(self, words: Sequence[str]) -> dict[str, Any]:
+        redaction.learn_from(" ".join(words))
         if words and not words[0].startswith("-"):
             words = ["--recipe", *words]
         if "_parser" not in vars(self) and "model_source" in self.fields:
@@ -66,6 +68,8 @@ class Parser:
     def _words(self, name: str, value: Any) -> Iterator[str]:
         if name not in self.flags:
             raise _refusal(str(name), self.fields)
+        if name in redaction.SECRETS:
+            redaction.learn(value)
         if isinstance(value, list) and any(isinstance(item, list) for item in value):
             yield f"--{name}={json.dumps(value)}"
         elif isinstance(value, list):
@@ -79,13 +83,14 @@ class Parser:
 def read_recipe(path: str | Path) -> dict[str, Any]:
     try:
         text = Path(path).expanduser().read_text(encoding="utf-8-sig")
+        redaction.learn_from(text)
         recipe = json.loads(text) if Path(path).suffix.lower() == ".json" else yaml.safe_load(text)
     except OSError as error:
         raise UsageError(f"Cannot read the recipe {path} ({error.strerror}). Check the path.") from None
     except UnicodeDecodeError:
         raise UsageError(f"The recipe {path} is not UTF-8 text. Save it as UTF-8.") from None
     except (ValueError, yaml.YAMLError, RecursionError) as error:
-        raise UsageError(f"The recipe {path} is not valid JSON or YAML: {' '.join(str(error).split())}") from None
+        raise UsageError(f"The recipe {path} is not valid JSON or YAML: {_mistake(error)}.") from None
     if not isinstance(recipe, dict):
         raise UsageError(f"The recipe {path} must map flag names to values, such as `learning_rate: 3e-4`.")
     return recipe
@@ -113,6 +118,15 @@ def _import_library_first(words: Sequence[str]) -> None:
     settings = (read_recipe(flags["recipe"]) if "recipe" in flags else {}) | flags
     if settings.get("model_source") == "mindnlp" and not {"-h", "--help"}.intersection(words):
         native.prepare("mindnlp", settings.get("backend") or "auto")
+
+
+def _mistake(error: Exception) -> str:
+    """Where it is and what is wrong. YAML's own message quotes the line, which may hold a token."""
+    if not isinstance(error, yaml.MarkedYAMLError):
+        return " ".join(str(error).split())
+    steps = ((error.context, error.context_mark), (error.problem, error.problem_mark))
+    places = (f"{what} at line {at.line + 1}, column {at.column + 1}" if at else what for what, at in steps if what)
+    return re.sub(r" '[^'<]{4,}'", "", ", ".join(places))
 
 
 def _value(words: Sequence[str]) -> Any:

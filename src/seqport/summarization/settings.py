@@ -1,5 +1,6 @@
 """A run's flags by group: what they imply, which of them cannot go together, and what the model settles."""
 
+import contextlib
 import dataclasses
 import functools
 import logging
@@ -10,6 +11,7 @@ from typing import Any, TypeVar
 
 from seqport.backends import Backend, get_backend
 from seqport.data import DataArguments, Example, load_splits
+from seqport.data.held_out import TASK, HeldOut
 from seqport.data.tokenized import BLIND
 from seqport.errors import UsageError
 from seqport.flags import first_set
@@ -19,12 +21,12 @@ from seqport.metrics import ROUGE_TYPES
 from seqport.models import families
 from seqport.models.config import task_settings
 from seqport.objectives.arguments import SETTINGS, ObjectiveArguments
-from seqport.runs import RunFolder
+from seqport.redaction import SECRETS
 from seqport.summarization import demo
 from seqport.summarization.arguments import ModelArguments, ScriptArguments
 from seqport.summarization.generation_flags import GenerationArguments, overlaid
 from seqport.summarization.tuning import NO_ADAPTER, TuningArguments
-from seqport.training.arguments import SECRETS, Seq2SeqTrainingArguments
+from seqport.training.arguments import Seq2SeqTrainingArguments
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -95,13 +97,25 @@ class Settings:
         data = self.data
         return Reading(data.long_documents or "truncate", data.max_source_length, data.window_length or 0)
 
+    @functools.cached_property
+    def held_out(self) -> HeldOut:
+        saved, splits = dataclasses.replace(self.model.saved(), config_name=None), None
+        with contextlib.suppress(UsageError):  # Whatever needs the model reports it.
+            splits = (saved.config.get("task_specific_params") or {}).get(TASK)
+        run = saved.run_settings
+        has_same_files = all(run.get(name) == getattr(self.data, name) for name in ("train_file", "dataset_name"))
+        if not (has_same_files and run.get("do_train") and run.get("validation_split")):
+            return HeldOut(splits)
+        seed = run["seed"] if run.get("data_seed") is None else run["data_seed"]
+        return HeldOut(splits, (seed, run["validation_split"]))
+
     def read(self, splits: Sequence[str]) -> dict[str, Sequence[Example]]:
         options: dict[str, Any] = {"cache_dir": self.model.cache_dir, "token": self.model.token}
         if self.training.objective != "likelihood":
             from seqport.objectives.columns import request_for
 
             options["adapt"] = functools.partial(request_for, self.training)
-        return load_splits(self.data, splits, seed=self.training.row_seed, **options)
+        return load_splits(self.data, splits, seed=self.training.row_seed, held_out=self.held_out, **options)
 
     def fit_to(self, saved: SavedModel) -> int | None:
         """Settle the prefix, the template and the lengths. Returns the positions that the model must grow to."""
@@ -209,11 +223,6 @@ class Settings:
         args.eval_on_start = False
         if args.resume_from_checkpoint:
             raise UsageError("--resume_from_checkpoint is for training. To evaluate one, pass it as the model.")
-        if RunFolder(args.output_path).is_finished and not (self.is_in_place or args.overwrite_output_dir):
-            raise UsageError(
-                f"{args.output_path} holds another model and its results. "
-                "Choose another --output_dir, or pass --overwrite_output_dir."
-            )
         saved = self.model.saved().run_settings  # a tuned model is evaluated as it was trained, unless told otherwise
         if "whole_sentences" not in self.given:
             args.whole_sentences = bool(saved.get("whole_sentences"))

@@ -8,21 +8,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from seqport import files
+from seqport import files, identity
 from seqport.data import DataArguments
 from seqport.data.sources import find_files
 from seqport.errors import UsageError
 from seqport.models.vocabulary import extend_vocabulary
+from seqport.redaction import SECRETS
 from seqport.runs import RunFolder, resuming
-from seqport.runs.merging import merge_adapter
-from seqport.summarization import parsing
+from seqport.runs.contents import STAGE
+from seqport.runs.handing_over import merge_adapter
+from seqport.summarization import parsing, run_inputs, run_outputs
 from seqport.summarization.settings import Settings
-from seqport.training.arguments import SECRETS, Seq2SeqTrainingArguments
+from seqport.training.arguments import Seq2SeqTrainingArguments
 
 logger = logging.getLogger(__name__)
 
-RECORD = ".stage.json"
-
+_MADE_FROM = "made_from"  # In a stage's record: digests of what its flags name, and of the script.
+_SCRIPT = "script"
 _STAGE_KEYS = ("name", "from", "extend_vocabulary")
 _VOCABULARY_LIMITS = ("min_count", "max_characters", "max_words")
 _OF_THE_FIRST_MODEL = ("model_name_or_path", "model_revision", "config_name", "tokenizer_name")
@@ -40,6 +42,7 @@ class Stage:
     source: "Stage | None"  # the stage whose model it starts from
     vocabulary: dict[str, int] | None  # if it extends the vocabulary instead of running the script: the limits
     decisive: dict[str, Any]  # the flags that decide its result
+    made_from: dict[str, str] = dataclasses.field(default_factory=dict)
 
     @property
     def folder(self) -> Path:
@@ -51,18 +54,32 @@ class Stage:
 
     @property
     def is_finished(self) -> bool:
-        return (self.folder / RECORD).is_file() and (not self.writes_model or RunFolder(self.folder).is_finished)
+        return STAGE in RunFolder(self.folder).record.names() and (
+            not self.writes_model or RunFolder(self.folder).is_finished
+        )
 
     def ancestors(self) -> list["Stage"]:
         return [] if self.source is None else [*self.source.ancestors(), self.source]
 
-    def changes(self) -> list[str]:
-        """The settings that are not what they were when it finished."""
-        before = files.read_json(self.folder / RECORD)
-        return sorted(name for name in {*before, *self.decisive} if before.get(name) != self.decisive.get(name))
+    def note_inputs(self, script: str) -> None:
+        """As they are before it runs, so that an edit in the meantime is noticed too."""
+        flags = {*self.decisive, "model_name_or_path"}
+        of_the_script = {_SCRIPT: script} if self.vocabulary is None else {}
+        self.made_from = run_inputs.digests(self.settings, flags) | of_the_script
+
+    def changes(self, script: str) -> tuple[list[str], list[str]]:
+        """The flags whose files are not what they were when it finished, and the other settings that are not."""
+        before = files.read_json(self.folder / STAGE)
+        digests = before.pop(_MADE_FROM, {})  # Earlier releases recorded none.
+        if digests:
+            self.note_inputs(script)
+        contents = identity.changes(digests, self.made_from)
+        by_name = {*before, *self.decisive} - (digests.keys() & self.made_from.keys())
+        settings = sorted(name for name in by_name if before.get(name) != self.decisive.get(name))
+        return [name for name in contents if name != _SCRIPT], settings + [_SCRIPT] * (_SCRIPT in contents)
 
     def record(self, folder: RunFolder) -> None:
-        folder.write_json(RECORD, self.decisive)
+        folder.write_json(STAGE, self.decisive | {_MADE_FROM: self.made_from})
 
 
 def plan(
@@ -89,21 +106,31 @@ def plan(
     return list(stages.values())
 
 
-def pending(stages: Sequence[Stage]) -> list[Stage]:
-    """Those to run. As in a single run, --overwrite_output_dir repeats a finished recipe and resumes any other."""
+def pending(stages: Sequence[Stage], script: str, are_ranked: bool) -> list[Stage]:
+    """Those to run. As in a single run, --overwrite_output_dir repeats a finished recipe and resumes any other.
+
+    To get a later stage through, a user may change a setting that all share, such as the batch size. The finished
+    stages are then kept, unless they `are_ranked` against the later ones.
+    """
     all_finished = all(stage.is_finished for stage in stages)
     due: list[Stage] = []
     for stage in stages:
         overwrite = stage.settings.training.overwrite_output_dir
-        changes = ", ".join(stage.changes()) if stage.is_finished else ""
-        if not stage.is_finished or stage.source in due or (overwrite and (all_finished or changes)):
-            if stage.writes_model and not overwrite:
-                _check_unused(stage)
+        is_due = not stage.is_finished or stage.source in due or (overwrite and all_finished)
+        contents, settings = ([], []) if is_due else stage.changes(script)
+        if is_due or (overwrite and (contents or settings)):
             due.append(stage)
-        elif changes:
-            notice = f"The stage {stage.name} finished with another {changes}."
-            if all_finished:
-                raise UsageError(f"{notice} Choose another --output_dir, or pass --overwrite_output_dir.")
+            if stage.writes_model and not overwrite:
+                resume = resuming.parse_resume(stage.settings.training.resume_from_checkpoint)
+                folder = RunFolder(stage.folder)
+                folder.check_model_writable()
+                folder.check_trainable(None if stage.is_finished else resume, overwrite=False)
+        elif contents or settings:
+            changes = [f"other contents of its {', '.join(contents)}"] if contents else []
+            changes += [f"another {', '.join(settings)}"] if settings else []
+            notice = f"The {'run' if are_ranked else 'stage'} {stage.name} finished with {' and '.join(changes)}."
+            if all_finished or contents or are_ranked:
+                raise UsageError(f"{notice} Restore that, choose another --output_dir, or pass --overwrite_output_dir.")
             logger.warning("%s It is kept; --overwrite_output_dir would run it again.", notice)
         else:
             logger.info("The stage %s is already finished.", stage.name)
@@ -115,9 +142,23 @@ def check_inputs(stages: Sequence[Stage]) -> None:
         _check_inputs(stage)
 
 
+def check_folders(stages: Sequence[Stage]) -> None:
+    """A stage may read what an earlier one writes, but must not replace what an earlier one has read."""
+    read: list[Path] = []
+    for stage in stages:
+        read += run_inputs.local_files(stage.settings)
+        folder = RunFolder(stage.folder, inputs=read)
+        folder.check_writable([STAGE])
+        if stage.vocabulary is None:
+            run_outputs.check(stage.settings, folder)
+        else:
+            folder.check_not_inputs(folder.record.names())
+            folder.check_model_writable()
+
+
 def forget(stages: Sequence[Stage]) -> None:
     for stage in stages:
-        (stage.folder / RECORD).unlink(missing_ok=True)
+        RunFolder(stage.folder).record.remove([STAGE] if (stage.folder / STAGE).exists() else [])
 
 
 def run_vocabulary_stage(stage: Stage) -> None:
@@ -132,11 +173,10 @@ def run_vocabulary_stage(stage: Stage) -> None:
         if model.adapter:
             merge_adapter(model, settings.backend, source := scratch / "merged")
         added = extend_vocabulary(source, texts, result := scratch / "extended", **options)
-        stage.record(RunFolder(result))
-        files.flush_tree(result)
-        if stage.folder.exists():
-            files.remove_folder(stage.folder)
-        result.rename(stage.folder)
+        with (folder := RunFolder(stage.folder, inputs=run_inputs.local_files(settings))).running():
+            folder.start_training(None, None, model.name_or_path, last_step=0)
+            folder.save_model(lambda target: [path.rename(target / path.name) for path in result.glob("[!.]*")])
+            stage.record(folder)
     logger.info(
         "The vocabulary grew from %d to %d tokens, and unknown tokens fell from %.1f%% to %.1f%%.",
         *(added.old_size, added.new_size, 100 * added.unknown_share_before, 100 * added.unknown_share_after),
@@ -225,11 +265,3 @@ def _vocabulary(entry: Mapping[str, Any]) -> dict[str, int] | None:
     ):
         raise UsageError(f"extend_vocabulary takes true, or whole numbers for {', '.join(_VOCABULARY_LIMITS)}.")
     return limits
-
-
-def _check_unused(stage: Stage) -> None:
-    if stage.vocabulary is None:
-        resume = resuming.parse_resume(stage.settings.training.resume_from_checkpoint)
-        RunFolder(stage.folder).check_trainable(None if stage.is_finished else resume, overwrite=False)
-    elif stage.folder.exists() and (stage.folder.is_file() or any(stage.folder.iterdir())):
-        raise UsageError(f"{stage.folder} is in use. Choose another --output_dir, or pass --overwrite_output_dir.")

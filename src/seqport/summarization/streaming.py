@@ -31,7 +31,7 @@ class Stream:
 
     @property
     def identity(self) -> list[Any]:
-        return [self._summarizer.fingerprint(), self._judge and self._judge.signature(), self._candidates]
+        return [self._summarizer.fingerprint(), self._judge and self._judge.identity, self._candidates]
 
     def stretches(
         self, examples: Sequence[Example], done: int = 0, quiet: bool = False

@@ -12,11 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from seqport.errors import UsageError
+from seqport.redaction import SECRETS
 from seqport.reports import compare_runs, write_comparison
 from seqport.reports.runs import Run
-from seqport.summarization import parsing, stages
+from seqport.runs import contents
+from seqport.summarization import console, parsing, stages
 from seqport.summarization.settings import Settings
-from seqport.training.arguments import SECRETS, Seq2SeqTrainingArguments
+from seqport.training.arguments import Seq2SeqTrainingArguments
 from seqport.wording import aligned
 
 logger = logging.getLogger(__name__)
@@ -38,12 +40,14 @@ class Sweep:
         finite = {name: score for name, score in scores.items() if score is not None and math.isfinite(score)}
         ranked = sorted(scores, key=lambda name: -sign * finite.get(name, -sign * math.inf))
         table = [[f"{place}.", _shown(scores[name]), name] for place, name in enumerate(ranked, 1)]
-        print(f"\nRanked by {metric}, on validation data", *(f"  {line}" for line in aligned(table)), "", sep="\n")
+        console.say(f"\nRanked by {metric}, on validation data", *(f"  {line}" for line in aligned(table)), "")
         if len(ranked) > 1:
             folders = [last[name].folder for name in ranked]
             try:
-                print(*compare_runs(*folders), sep="\n")
-                print(f"\nThe comparison is in {write_comparison(folders, self.root / 'comparison.html')}.")
+                console.say(*compare_runs(*folders))
+                with contents.record_of(self.root).placing(contents.PRIVATE, contents.COMPARISON) as scratch:
+                    write_comparison(folders, scratch / contents.COMPARISON)
+                console.say(f"\nThe comparison is in {self.root / contents.COMPARISON}.")
             except UsageError as problem:
                 logger.warning("The runs cannot be compared row by row. %s", problem)
 

@@ -11,10 +11,11 @@ from typing import Any
 
 from seqport import upstream
 from seqport.backends import Backend
-from seqport.errors import UsageError
+from seqport.errors import UsageError, check_counts
 from seqport.flags import as_list, flag, json_object
 from seqport.inference import generation_settings
 from seqport.objectives.arguments import ObjectiveArguments
+from seqport.redaction import SECRETS
 from seqport.training.schedules import SCHEDULES, check_schedule_options
 
 # An older spelling, and the setting that it stands for.
@@ -32,7 +33,6 @@ OLDER_SPELLINGS = {
     "push_to_hub_model_id": "hub_model_id",
     "push_to_hub_token": "hub_token",
 }
-SECRETS = ("token", "hub_token", "push_to_hub_token", "use_auth_token")
 TRACKERS = ("tensorboard", "wandb", "mlflow")
 _INTERVALS = ("no", "steps", "epoch")
 
@@ -288,6 +288,7 @@ class Seq2SeqTrainingArguments(ObjectiveArguments, metaclass=_TakesUpstreamArgum
                 value = getattr(self, name)
                 if value is not None and not (isinstance(value, int | float) and holds(value)):
                     raise UsageError(f"`{name}` must be {wanted}, not {value!r}.")
+        check_counts(**{name: getattr(self, name) for name in counts.split() if name.endswith("batch_size")})
 
     def _check_combinations(self) -> None:
         if not self.save_safetensors:

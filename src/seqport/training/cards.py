@@ -9,7 +9,7 @@ from seqport.models.config import task_settings
 from seqport.models.protocol import OptionalMembers, is_decoder_only
 from seqport.runs import RunFolder
 from seqport.runs.card import ModelCard
-from seqport.runs.folder import WARNINGS
+from seqport.runs.contents import WARNINGS
 from seqport.tokenization import ChatTokenizer
 from seqport.training import datasets
 
@@ -33,6 +33,8 @@ def card_of(trainer: Any, folder: RunFolder, results: Mapping[str, Any], address
     facts |= {"dtype": args.compute_dtype, "steps": trainer.state.global_step, "epochs": trainer.state.epoch}
     facts |= {"objective": trainer._objective.identity}
     facts |= {name: getattr(args, name) for name in _ARGUMENTS}
+    warned = folder.read_json(WARNINGS)
+    shareable = warned.get("shareable", []) if warned else sorted(trainer.warnings)
     return ModelCard(
         name=args.run_name or folder.path.resolve().name,
         base_model=OptionalMembers.of(trainer.model).name_or_path,
@@ -41,7 +43,8 @@ def card_of(trainer: Any, folder: RunFolder, results: Mapping[str, Any], address
         task=task,
         settings={name: value for name, value in facts.items() if value is not None},
         results=results,
-        warnings=folder.read_json(WARNINGS).get("warnings", sorted(trainer.warnings)),
+        warnings=shareable,
+        other_warnings=len(warned.get("warnings", shareable)) - len(shareable),
         is_chat=is_decoder_only(trainer.model),
     )
 

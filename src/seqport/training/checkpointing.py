@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from seqport import files
+from seqport.metrics.signatures import same_judge
 from seqport.models.parameters import HostView, weight_summary
 from seqport.models.protocol import OptionalMembers, Seq2SeqModel
 from seqport.runs import RunFolder, checkpoints, resuming
@@ -70,7 +71,9 @@ class Checkpointer:
         if saved:
             self.optimizer.load_state(checkpoint.optimizer_state() if checkpoint else None)
         progress = self._restore(saved) if saved else Progress()
-        self.folder.start_training(checkpoint, resume, OptionalMembers.of(self.model).name_or_path)
+        self.folder.start_training(
+            checkpoint, resume, OptionalMembers.of(self.model).name_or_path, self.state.max_steps
+        )
         return progress
 
     def save(self, progress: Progress, with_optimizer: bool) -> None:
@@ -99,6 +102,10 @@ class Checkpointer:
                 )
             finally:  # the others send their shares, even to a first rank that has failed
                 collections.deque(others_part, maxlen=0)
+
+    def allow_change_of(self, name: str | None) -> None:
+        """From the next checkpoint on. What has failed must be mended before the run can resume."""
+        self.run[resuming.MADE_FROM].pop(name, None)
 
     def load_best(self) -> None:
         if not self.state.best_model_checkpoint:
@@ -130,9 +137,11 @@ class Checkpointer:
         for name in ("epoch", "global_step", "num_input_tokens_seen", "total_flos", "log_history"):
             setattr(state, name, saved[name])
         before = {"eval_data": self.run["eval_data"]} | saved["run"]  # which older ones lack
-        if before["eval_data"] != self.run["eval_data"] and saved["best_metric"] is not None:
-            logger.warning("The validation data has changed, so the search for the best model starts afresh.")
-        if is_comparable := all(before[name] == self.run[name] for name in (*resuming.WATCHED, "eval_data")):
+        (judge_before, *rows_before), (judge, *rows) = before["eval_data"], self.run["eval_data"]
+        changed = "validation data" if rows_before != rows else "" if same_judge(judge_before, judge) else "judge"
+        if changed and saved["best_metric"] is not None:
+            logger.warning("The %s has changed, so the search for the best model starts afresh.", changed)
+        if is_comparable := not changed and all(before[name] == self.run[name] for name in resuming.WATCHED):
             for name in ("best_metric", "best_global_step", "best_model_checkpoint"):
                 setattr(state, name, saved[name])
         states = saved["stateful_callbacks"].items()

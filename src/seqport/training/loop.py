@@ -42,12 +42,14 @@ class TrainingLoop:
     def train(self, started: float) -> dict[str, Any]:
         state, progress = self.state, self.progress
         first_step = state.global_step
-        self._begin()
         try:
+            self._begin()
             while not self.control.should_training_stop:
                 self._epoch()
-        except PreparationError:
+        except PreparationError as error:
             if state.global_step:
+                self.checkpointer.allow_change_of(error.to_mend)
+                self._resumable_at = None
                 self._save(with_optimizer=True)
             raise
         self._answer_requests(after_step=False)  # a signal may have come during the last checkpoint

@@ -12,8 +12,7 @@ from seqport.data import TokenizedDataset
 from seqport.data.examples import Mapped, digest_of
 from seqport.inference.results import Part
 from seqport.runs import RunFolder
-from seqport.runs.folder import PREDICTING
-from seqport.runs.journal import Journal
+from seqport.runs.contents import PREDICTING
 from seqport.training import datasets
 from seqport.training.evaluation import Evaluator, Scored
 
@@ -31,9 +30,7 @@ def score_resumably(
     if not datasets.is_indexed(dataset) or len(dataset) <= size:
         return evaluator.score(dataset)
     job = [_digest(dataset), evaluator.summarizer.fingerprint(), args.compute_dtype, args.predict_with_generate]
-    journal = Journal(
-        folder.path / PREDICTING.format(prefix), [*job, args.label_smoothing_factor, args.include_for_metrics]
-    )
+    journal = folder.journal(PREDICTING.format(prefix), [*job, args.label_smoothing_factor, args.include_for_metrics])
     if ranks.is_first and journal.is_of_another_job:
         logger.warning("The unfinished %s results are of other data, weights or settings. Starting them over.", prefix)
     batches = -(-len(dataset) // (args.per_device_eval_batch_size * ranks.size))  # for a progress bar over them all

@@ -1,11 +1,11 @@
 """Ranks that were started with different data, settings or models stop before they mix their results."""
 
-import hashlib
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from seqport import identity
 from seqport.errors import UsageError
 from seqport.models.parameters import weight_summary
 from seqport.models.protocol import OptionalMembers
@@ -27,7 +27,7 @@ def check(model: Any, args: Seq2SeqTrainingArguments, data: Sequence[Any]) -> No
         "model": [members.fingerprint, {name: tuple(x.shape) for name, x in parameters.items()}],
         **{f"`{name}`": value for name, value in args.to_dict().items() if name not in _OF_ONE_MACHINE},
     }
-    own = {name: hashlib.sha256(repr(value).encode()).hexdigest()[:12] for name, value in facts.items()}
+    own = {name: identity.digest(repr(value))[:12] for name, value in facts.items()}
     first = ranks.ask_first(lambda: own)
     differences = [name for name in first if own.get(name) != first[name]]
     if _DATA in differences and rows != list(map(datasets.fingerprint, data)):  # it draws new rows at each reading

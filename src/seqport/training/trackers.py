@@ -4,9 +4,11 @@ import importlib.util
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, ClassVar
 
 from seqport.errors import UsageError, explained
+from seqport.runs import contents
 from seqport.training.arguments import Seq2SeqTrainingArguments as Arguments
 from seqport.training.callbacks import TrainerCallback
 from seqport.training.state import TrainerControl, TrainerState
@@ -43,9 +45,14 @@ class TensorBoard(Tracker):
     def open(self, args: Arguments, first_step: int | None) -> Any:
         from tensorboardX import SummaryWriter
 
-        folder = args.logging_dir or args.output_path / "runs" / (args.run_name or "")
+        folder = Path(args.logging_dir or args.output_path / "runs" / (args.run_name or "")).resolve()
+        earlier = set(folder.glob("*"))
         # Purging hides what a killed or overwritten run logged beyond the step that this one starts from.
-        return SummaryWriter(str(folder), purge_step=first_step)
+        writer = SummaryWriter(str(folder), purge_step=first_step)
+        if folder.is_relative_to(run := args.output_path.resolve()):
+            for path in set(folder.glob("events.out.tfevents.*")) - earlier:
+                contents.record_of(run).begin(path.relative_to(run).as_posix(), contents.WORK, b"")
+        return writer
 
     def write(self, figures: Mapping[str, float], step: int) -> None:
         for name, value in _by_section(figures).items():

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from seqport import upstream
+from seqport import identity, upstream
 from seqport.backends import Backend, Tensor
 from seqport.backends.replicas import Replicas
 from seqport.collators import DataCollatorForSeq2Seq
@@ -21,7 +21,8 @@ from seqport.models.parameters import weight_summary
 from seqport.models.protocol import OptionalMembers
 from seqport.objectives import Objective, Setup
 from seqport.runs import RunFolder, resuming
-from seqport.runs.folder import LOSS_CURVE, Resume
+from seqport.runs.contents import ALL_RESULTS, CARD, LOSS_CURVE
+from seqport.runs.folder import Resume
 from seqport.runs.requests import Requests
 from seqport.training import datasets, displays, labels, ranks_agree
 from seqport.training.arguments import Seq2SeqTrainingArguments
@@ -37,6 +38,7 @@ from seqport.training.predicting import score_resumably
 from seqport.training.saving import Saving
 from seqport.training.state import TrainerControl, TrainerState
 from seqport.training.updates import Updater
+from seqport.wording import printable
 
 logger = logging.getLogger(__name__)
 
@@ -114,18 +116,23 @@ class Seq2SeqTrainer(Hooks, Saving):
         """Train, continuing an unfinished run in the output folder if there is one."""
         upstream.TRAINER.check(lacking, ["resume_from_checkpoint"])
         started = time.perf_counter()
-        args = self.args
-        resume = args.resume_from_checkpoint if resume_from_checkpoint is None else resume_from_checkpoint
+        resume = self.args.resume_from_checkpoint if resume_from_checkpoint is None else resume_from_checkpoint
         self._rejoin()
         if self._model_init is not None and self.optimizer is not None:  # an earlier call has trained this one
             self._adopt(self._model_init())
             self._has_started_objective = False
         with self._folder.running():
-            # Before an objective spends its time.
-            self._ranks.on_first(self._folder.check_trainable, resuming.parse_resume(resume), args.overwrite_output_dir)
+            self._ranks.on_first(
+                self._check_folder, resuming.parse_resume(resume)
+            )  # An objective may take long to start.
             metrics = self._train(self._loader(), resuming.parse_resume(resume), started)
         self._results |= metrics
         return TrainOutput(self.state.global_step, metrics["train_loss"], metrics)
+
+    def _check_folder(self, resume: Resume) -> None:
+        self._folder.check_model_writable(self._save_tokenizer)
+        self._folder.check_writable(["train_results.json", ALL_RESULTS, *[CARD] * self.args.push_to_hub])
+        self._folder.check_trainable(resume, self.args.overwrite_output_dir)
 
     def _loader(self) -> Loader:
         dataset = self.get_train_dataloader()
@@ -141,7 +148,8 @@ class Seq2SeqTrainer(Hooks, Saving):
     def _train(self, loader: Loader, resume: Resume, started: float) -> dict[str, Any]:
         args = self.args
         run = describe_run(self.model, loader, args, self._objective.identity)
-        judge = self.judging.judge.signature().partition("|seqport")[0] if self.judging else None
+        run[resuming.MADE_FROM] = {name: identity.digest(x) for name, x in self._objective.made_from().items()}
+        judge = self.judging.judge.signature() if self.judging else None
         run["eval_data"] = [judge, *map(datasets.fingerprint, _by_suffix(self.eval_dataset).values())]
         run["first_weights"] = self._starting_weights()
         self.state = planned_state(args, loader.steps_per_epoch, self._ranks.is_first)
@@ -207,7 +215,7 @@ class Seq2SeqTrainer(Hooks, Saving):
 
     def log_metrics(self, split: str, metrics: Mapping[str, Any]) -> None:
         if self._ranks.is_first:
-            print(displays.metrics_table(split, metrics))
+            print(printable(displays.metrics_table(split, metrics)))
 
     def add_callback(self, callback: Any) -> None:
         self.callbacks.append(callback() if isinstance(callback, type) else callback)

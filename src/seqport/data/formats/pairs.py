@@ -16,12 +16,17 @@ _TARGETS = {"source": "target", "src": "tgt", "article": "title", "document": "s
 _SOURCE_NAME = re.compile(rf"(.+\.)({'|'.join(_TARGETS)})((?:\.txt)?(?:\.gz)?)")
 
 
-def targets_beside(source: Source) -> Path | None:
-    path = Path(source.name)
+def targets_beside(source: Source | Path) -> Path | None:
+    path = source if isinstance(source, Path) else Path(source.name)
     if found := _SOURCE_NAME.fullmatch(path.name):
         targets = path.with_name(found[1] + _TARGETS[found[2]] + found[3])
         return targets if targets.is_file() else None
     return None
+
+
+def with_their_targets(paths: Sequence[Path]) -> list[Path]:
+    """All the files that reading these opens."""
+    return list(dict.fromkeys([*paths, *filter(None, map(targets_beside, paths))]))
 
 
 def without_their_targets(sources: Sequence[Source]) -> list[Source]:

@@ -1,4 +1,4 @@
-"""The file that `seqport summarize --output` writes."""
+"""Rows of summaries or scores, in the format that the ending of `--output` chooses."""
 
 import csv
 import io
@@ -7,13 +7,13 @@ import logging
 import re
 import zlib
 from collections.abc import Collection, Sequence
-from pathlib import Path
 from typing import Any
 
 from seqport import files
+from seqport.cli.output_files import OutputFile
 from seqport.data import Example
 from seqport.errors import UsageError
-from seqport.runs.journal import Journal
+from seqport.runs.journal import FIRST_BYTES, Journal, is_journal, journal_beside
 from seqport.summarization import summaries
 from seqport.wording import counted
 
@@ -25,36 +25,25 @@ _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]")
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?")
 
 
-def check(path: Path, inputs: Collection[Path], endings: Sequence[str] = ENDINGS) -> None:
-    """Before any time is spent."""
-    if path.suffix.lower() not in endings:
-        raise UsageError(f"--output {path} must end in one of {', '.join(endings)}, which chooses its format.")
-    if path.is_dir():
-        raise UsageError(f"--output {path} is a folder. Name a file.")
-    if path.exists() and any(map(path.samefile, inputs)):
-        raise UsageError(f"--output {path} is also an input, which it would replace. Name another file.")
-    with files.scratch_folder(path.parent, path.name):  # fails where it cannot be written
-        pass
-
-
-def write(path: Path, rows: Sequence[dict[str, Any]], examples: Sequence[Example]) -> None:
-    with files.staged(path.parent, path.name) as scratch:
-        (scratch / path.name).write_bytes(_encoded(path, rows, examples, is_first=True))
+def write(output: OutputFile, rows: Sequence[dict[str, Any]], examples: Sequence[Example]) -> None:
+    with output.replacing() as path:
+        path.write_bytes(_encoded(output.ending, rows, examples, is_first=True))
 
 
 class GrowingFile:
     """An output that is written as it goes. Until it is whole, a journal beside it vouches for each stretch."""
 
-    def __init__(self, path: Path, job: Any) -> None:
-        self.path = path
+    def __init__(self, output: OutputFile, job: Any) -> None:
         self.rows = self._size = 0
-        self._journal = Journal(path.with_name(f"{path.name}.unfinished"), job)
+        self._output = output
+        self._journal = Journal(journal_beside(path := output.path), job)
+        output.check(self._journal.path)
         if not path.exists():
             return
-        if self._journal.is_of_another_job:
+        if self._journal.is_of_another_job and is_journal(self._journal.path) and not output.overwrite:
             raise UsageError(
                 f"{path} is unfinished, and was begun with other data, another model or other settings. "
-                "Restore those to go on with it, delete it to start over, or name another --output."
+                "Restore those to go on with it, pass --overwrite to start over, or name another --output."
             )
         with path.open("rb") as file:
             for rows, size, _ in self._journal.entries(lambda entry: zlib.crc32(file.read(entry[1])) == entry[2]):
@@ -63,19 +52,32 @@ class GrowingFile:
             logger.info("Going on with %s after %s.", path, counted(self.rows, "row"))
 
     def append(self, rows: Sequence[dict[str, Any]], examples: Sequence[Example]) -> None:
-        content = _encoded(self.path, rows, examples, is_first=self.rows == 0)
+        content = _encoded(self._output.ending, rows, examples, is_first=self.rows == 0)
+        if self.rows == 0:
+            self._begin(content)
         # The journal goes first, so that a file that is not whole is never without one.
         self._journal.append([len(rows), len(content), zlib.crc32(content)])
-        files.write_from(self.path, self._size, content)
+        files.write_from(self._output.path, self._size, content)
         self.rows, self._size = self.rows + len(rows), self._size + len(content)
 
     def finish(self) -> None:
-        files.write_from(self.path, self._size, b"")
-        self._journal.remove()
+        output = self._output
+        files.write_from(output.path, self._size, b"")
+        output.record.seal([output.path.name], output.command)
+        self._journal.path.unlink()
+        output.record.forget([self._journal.path.name])
+
+    def _begin(self, content: bytes) -> None:
+        """The earlier file is unlinked and not emptied, since it may have another name, as a backup does."""
+        output = self._output
+        output.check(output.path)
+        with files.writing(output.path.parent, output.path.name):
+            output.path.unlink(missing_ok=True)
+        output.record.begin(self._journal.path.name, output.command, FIRST_BYTES)
+        output.record.begin(output.path.name, output.command, content)
 
 
-def _encoded(path: Path, rows: Sequence[dict[str, Any]], examples: Sequence[Example], is_first: bool) -> bytes:
-    ending = path.suffix.lower()
+def _encoded(ending: str, rows: Sequence[dict[str, Any]], examples: Sequence[Example], is_first: bool) -> bytes:
     if ending in (".csv", ".tsv"):
         text = _as_table(rows, examples, "," if ending == ".csv" else "\t", is_first)
     else:
