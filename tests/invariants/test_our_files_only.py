@@ -62,6 +62,13 @@ def test_strangers_under_every_name_survive_and_stay_here(project, name):
     assert {".env", ".incomplete-downloads/film.part"} <= strangers
     assert [each for each, content in project.uploaded().items() if MARK in content] == []
 
+    for inside in (x for x in folders if any(MARK not in y.read_bytes() for y in (out / x).glob("*model.safetensors"))):
+        for each in EVERY_NAME.split():
+            if not (each.startswith(".") or (out / inside / each).exists()):
+                project.write(f"out/{inside}{each}", MARK.decode())
+        project.command("export", out / inside, gift := project.folder / "gifts" / (inside or "top"))
+        assert [each for each, content in files_in(gift).items() if MARK in content] == []
+
 
 def test_a_project_is_refused_before_any_work_by_the_file_in_the_way(project):
     project.write("README.md", "# Mine\n")

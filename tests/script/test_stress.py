@@ -74,6 +74,10 @@ def test_rouge_of_long_texts_takes_little_memory_and_has_a_limit():
     [
         ({"num_beams": 1000}, "256 at most"),
         ({"adapter": "lora", "adapter_rank": 10**9}, "4,096 at most"),
+        ({"gradient_accumulation_steps": 10**20}, "1,000,000 at most"),
+        ({"eval_steps": "nan"}, "must be finite"),
+        ({"pad_token_id": 10**20}, "token ids must lie between"),
+        ({"suppress_tokens": 10**20}, "a list of token ids"),
         ({"length_penalty": 1e9}, "between -10 and 10"),
         ({"length_penalty": "nan"}, "between -10 and 10"),
         ({"repetition_penalty": "inf"}, "must be finite"),

@@ -177,6 +177,10 @@ class GenerationConfig:
             "a repetition_penalty must be above 0": min(self.repetition_penalty, self.encoder_repetition_penalty) > 0,
             "bad_words_ids must be a list of lists of token ids": all(map(_are_ids, as_list(self.bad_words_ids))),
             "suppress_tokens must be a list of token ids": all(_are_ids(ids) for ids in banned if ids),
+            # Some models' files have -1 for a token that they lack.
+            "token ids must lie between 0 and 2**31": all(
+                -1 <= token < 2**31 for name in _TOKEN_IDS for token in as_list(getattr(self, name))
+            ),
             "temperature must be above 0": not self.do_sample or self.temperature > 0,
             "top_p must lie between 0 and 1": 0 <= self.top_p <= 1,
             "top_k and no_repeat_ngram_size cannot be negative": (
@@ -228,7 +232,7 @@ def settings_of(config: Any) -> dict[str, Any]:
 
 def _are_ids(tokens: object) -> bool:
     is_list = isinstance(tokens, list | tuple) and len(tokens) > 0
-    return is_list and all(isinstance(token, Integral) and int(token) >= 0 for token in as_list(tokens))
+    return is_list and all(isinstance(token, Integral) and 0 <= int(token) < 2**31 for token in as_list(tokens))
 
 
 SUPPORTED = list(GenerationConfig.__annotations__)

@@ -4,6 +4,7 @@ The step is that of Crochemore, Iliopoulos, Pinzon and Reid (2001). A bit is 0 w
 """
 
 import collections
+import functools
 import itertools
 from collections.abc import Container, Iterator, Sequence
 
@@ -46,6 +47,7 @@ class _Table:
         everything = (1 << len(self._tokens)) - 1
         self.rows = everything ^ self._places[None]
         self._last_rows = (self._places[None] | (everything + 1)) >> 1 & self.rows
+        self._mirrored_places = functools.lru_cache(2048)(lambda token: self._mirrored(self._places.get(token, 0)))
 
     def columns(self, column: int, prediction: Tokens) -> Iterator[int]:
         """This column, and the one after each token."""
@@ -63,9 +65,9 @@ class _Table:
         """
         walkers, found = self._mirrored(self._last_rows), 0
         for token, column in self._backwards(prediction):
-            matches = self._mirrored(self._places.get(token, 0))
-            passed = self._mirrored(column) & ~matches
-            landed = (passed + walkers) & ~passed
+            matches = self._mirrored_places(token)
+            passed = (self._mirrored(column) | matches) ^ matches
+            landed = ((passed + walkers) | passed) ^ passed
             hits = landed & matches
             found |= hits
             walkers = landed + hits

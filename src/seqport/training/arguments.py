@@ -11,7 +11,7 @@ from typing import Any
 
 from seqport import upstream
 from seqport.backends import Backend
-from seqport.errors import UsageError, check_counts
+from seqport.errors import MOST_ROWS, UsageError, check_counts
 from seqport.flags import as_list, flag, json_object
 from seqport.inference import generation_settings
 from seqport.objectives.arguments import ObjectiveArguments
@@ -277,6 +277,8 @@ class Seq2SeqTrainingArguments(ObjectiveArguments, metaclass=_TakesUpstreamArgum
         intervals = [kind for kind in ("eval", "save", "logging") if getattr(self, f"{kind}_strategy") == "steps"]
         rules = [
             (counts, "a whole number of at least 1", lambda x: x >= 1 and isinstance(x, int)),
+            ("gradient_accumulation_steps", f"{MOST_ROWS:,} at most", lambda x: x <= MOST_ROWS),
+            ("eval_steps save_steps logging_steps", "finite", math.isfinite),
             (sizes, "0 or more", lambda x: 0 <= x < math.inf),
             ("adam_beta1 adam_beta2 label_smoothing_factor", "at least 0 and below 1", lambda x: 0 <= x < 1),
             ("warmup_ratio", "between 0 and 1", lambda x: 0 <= x <= 1),
