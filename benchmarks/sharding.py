@@ -30,7 +30,7 @@ def rank(folder: Path, fsdp: str, layers: int) -> None:
     loss = trainer.train().training_loss
     trainer.save_model()
     figures = {"peak": peak_megabytes(), "idle": idle, "parameters": model.num_parameters(), "loss": loss}
-    (folder / f"rank-{backend.rank}.json").write_text(json.dumps(figures), encoding="utf-8")
+    (folder / f"rank-{backend.ranks.rank}.json").write_text(json.dumps(figures), encoding="utf-8")
 
 
 def worst_rank(backend: str, fsdp: str, args: argparse.Namespace) -> dict[str, float]:

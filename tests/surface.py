@@ -7,7 +7,7 @@ import pkgutil
 from pathlib import Path
 
 import seqport
-from seqport.cli import COMMANDS
+from seqport.cli import COMMANDS, module_of
 from seqport.summarization.settings import FLAG_GROUPS
 
 ROOT = Path(__file__).parents[1]
@@ -21,8 +21,8 @@ TRAINER += " create_model_card push_to_hub add_callback remove_callback is_world
 TRAINER += " prediction_step get_eval_dataloader get_test_dataloader _get_train_sampler"
 BACKEND = "asarray parameter to_numpy astype clone new_zeros reshape transpose concat take matmul sum mean sqrt"
 BACKEND += " stop_gradient linear activation softmax log_softmax cross_entropy no_grad exp log_sigmoid"
-JOB = "arguments load_model load_pretrained data_collator record finish"
-JOB += " training_args data_args model_args tuning_args backend tokenizer datasets compute_metrics"
+JOB = "arguments load_model load_pretrained tokenize padding task record finish"
+JOB += " training_args data_args model_args tuning_args backend tokenizer"
 JOB += " script_args output_dir read_splits token_cache prediction_writer"
 # Beside seqport.__all__: each module's or class's public members. docs/api.md lists the same.
 MEMBERS = {
@@ -31,7 +31,7 @@ MEMBERS = {
     "seqport:DataCollatorForSeq2Seq": "__call__",
     "seqport:Faithfulness": "compute signature",
     "seqport:GenerationConfig": "from_pretrained from_model_config save_pretrained update to_dict",
-    "seqport:Rouge": "compute intervals signature",
+    "seqport:Rouge": "__call__ compute intervals signature",
     "seqport:Seq2SeqTrainer": TRAINER,
     "seqport:Summarizer": "__call__ summarize candidates",
     "seqport.models.encoder_decoder:EncoderDecoder": MODEL,
@@ -40,7 +40,7 @@ MEMBERS = {
     "seqport.summarization:Job": JOB,
     "seqport.data": "read_examples TokenizedDataset TokenCache Example inspect_data",
     "seqport.tokenization": "decode_summaries",
-    "seqport.metrics": "lead_sentences paired_interval EVALUATE_MODULE",
+    "seqport.metrics": "Metric Prediction lead_sentences paired_interval EVALUATE_MODULE",
     "seqport.objectives": "Loss token_log_probs",
     "seqport:Objective": "loss start rows prepare evaluate made_from",
     "seqport.adapters": "register_adapter",
@@ -72,8 +72,8 @@ def pinned_lines():
         yield f"{owner}.{name}{arguments_of(member_of(owner, name))}"
     for group in FLAG_GROUPS:
         yield from (f"run.py --{field.name} {field.default!r}" for field in dataclasses.fields(group))
-    for command, module in COMMANDS.items():
-        module.add_arguments(parser := argparse.ArgumentParser(add_help=False))
+    for command in COMMANDS:
+        module_of(command).add_arguments(parser := argparse.ArgumentParser(add_help=False))
         yield from (f"seqport {command} {' '.join(a.option_strings) or a.dest} {a.default!r}" for a in parser._actions)
 
 

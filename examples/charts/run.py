@@ -10,7 +10,7 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
 
-from seqport import Seq2SeqTrainer
+from seqport import DataCollatorForSeq2Seq, Rouge, Seq2SeqTrainer
 from seqport.summarization import Job, launch
 
 DATA = Path("outputs/chart_data")
@@ -55,18 +55,21 @@ def write_split(split: str, count: int) -> Path:
 
 
 def main(job: Job) -> None:
-    datasets, model = job.datasets, job.load_model()
+    datasets = job.tokenize(job.read_splits())
+    model = job.load_model()
     trainer = Seq2SeqTrainer(
         model=model,
         args=job.training_args,
-        data_collator=job.data_collator(model),
+        data_collator=DataCollatorForSeq2Seq(job.tokenizer, model, **job.padding),
         train_dataset=datasets["train"],
         processing_class=job.tokenizer,
-        compute_metrics=job.compute_metrics,
+        metrics=[Rouge()],
+        callbacks=[job.prediction_writer],
     )
-    job.record(trainer, "train", trainer.train())
+    job.record(trainer, "train", trainer.train(), datasets["train"])
     trainer.save_model()
-    job.record(trainer, "predict", trainer.predict(datasets["predict"], metric_key_prefix="predict"))
+    output = trainer.predict(datasets["predict"], metric_key_prefix="predict")
+    job.record(trainer, "predict", output, datasets["predict"])
     job.finish(trainer)
 
 

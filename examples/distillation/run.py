@@ -13,7 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from seqport import AutoModelForSeq2SeqLM, Objective, Seq2SeqTrainer, UsageError, train_only
+from seqport import (
+    AutoModelForSeq2SeqLM,
+    DataCollatorForSeq2Seq,
+    Objective,
+    Rouge,
+    Seq2SeqTrainer,
+    UsageError,
+    train_only,
+)
 from seqport.summarization import Job, launch
 
 DECODER_LAYER = re.compile(r"(.*decoder\.(?:block|layers)\.)(\d+)(\..*)")
@@ -88,9 +96,10 @@ class Distillation(Objective):
 
 
 def main(job: Job) -> None:
-    args, datasets, distillation = job.training_args, job.datasets, job.arguments(DistillationArguments)
+    args, distillation = job.training_args, job.arguments(DistillationArguments)
     if job.tuning_args.adapter or job.model_args.model_source != "builtin":
         raise UsageError("The student is a new built-in model. Leave --adapter and --model_source out.")
+    datasets = job.tokenize(job.read_splits())
     teacher = job.load_pretrained()
     if not hasattr(getattr(teacher, "base", teacher), "encoder"):
         raise UsageError("The student keeps its teacher's encoder, and this one has none. Use T5, BART or Pegasus.")
@@ -101,20 +110,21 @@ def main(job: Job) -> None:
         objective=Distillation(teacher, distillation, args.label_smoothing_factor),
         model=student,
         args=args,
-        data_collator=job.data_collator(student),
+        data_collator=DataCollatorForSeq2Seq(job.tokenizer, student, **job.padding),
         train_dataset=datasets.get("train"),
         eval_dataset=datasets.get("eval"),
         processing_class=job.tokenizer,
-        compute_metrics=job.compute_metrics,
+        metrics=[Rouge(job.script_args.rouge_chinese_tokens)],
+        callbacks=[job.prediction_writer],
     )
 
     if args.do_train:
         result = trainer.train()
         trainer.save_model()
-        job.record(trainer, "train", result)
+        job.record(trainer, "train", result, datasets["train"])
     for split, wanted in (("eval", args.do_eval), ("predict", args.do_predict)):
         if wanted:
-            job.record(trainer, split, trainer.predict(datasets[split], metric_key_prefix=split))
+            job.record(trainer, split, trainer.predict(datasets[split], metric_key_prefix=split), datasets[split])
     job.finish(trainer)
 
 

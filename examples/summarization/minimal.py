@@ -3,20 +3,18 @@
 import sys
 
 import seqport
-from seqport.data import read_examples
+from seqport.data import TokenizedDataset, inspect_data, read_examples
 
 train_file, test_file, backend = [*sys.argv[1:], "auto"][:3]
 tokenizer = seqport.AutoTokenizer.from_pretrained("google-t5/t5-small")
 model = seqport.AutoModelForSeq2SeqLM.from_pretrained("google-t5/t5-small", backend=backend)
 
+# The prefix and the lengths are saved with the model, so it will read later texts in the same way.
+reading = {"prefix": "summarize: ", "max_source_length": 512, "max_target_length": 64}
+train = TokenizedDataset(read_examples(train_file), tokenizer, **reading)
+test = TokenizedDataset(read_examples(test_file), tokenizer, **reading)
+inspect_data({"train": train, "predict": test}, tokenizer).check()  # It warns of cut texts and unknown tokens.
 
-def tokenize(text: str, summary: str) -> dict[str, list[int]]:
-    source = tokenizer("summarize: " + text, truncation=True, max_length=512)
-    target = tokenizer(text_target=summary, truncation=True, max_length=64)
-    return {"input_ids": source["input_ids"], "labels": target["input_ids"]}
-
-
-train, test = read_examples(train_file), read_examples(test_file)
 trainer = seqport.Seq2SeqTrainer(
     model=model,
     args=seqport.Seq2SeqTrainingArguments(
@@ -27,12 +25,10 @@ trainer = seqport.Seq2SeqTrainer(
         generation_max_length=64,
     ),
     data_collator=seqport.DataCollatorForSeq2Seq(tokenizer, model),
-    train_dataset=[tokenize(row.text, row.references[0]) for row in train],
+    train_dataset=train,
     processing_class=tokenizer,
+    metrics=[seqport.Rouge()],
 )
 trainer.train()
 trainer.save_model()
-
-output = trainer.predict([tokenize(row.text, row.references[0]) for row in test])
-summaries = tokenizer.batch_decode(output.predictions, skip_special_tokens=True)
-print(seqport.Rouge().compute(predictions=summaries, references=[row.references for row in test], use_stemmer=True))
+print(trainer.predict(test).metrics)

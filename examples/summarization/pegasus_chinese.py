@@ -7,7 +7,7 @@ import random
 import sys
 
 import seqport
-from seqport.data import TokenizedDataset, read_examples
+from seqport.data import TokenizedDataset, inspect_data, read_examples
 
 csv_file, name = [*sys.argv[1:], "IDEA-CCNL/Randeng-Pegasus-238M-Summary-Chinese"][:2]
 tokenizer = seqport.AutoTokenizer.from_pretrained(name)
@@ -20,15 +20,7 @@ held_out = max(1, len(examples) // 10)
 lengths = {"max_source_length": model.config.max_position_embeddings, "max_target_length": 64}
 validation = TokenizedDataset(examples[:held_out], tokenizer, **lengths)
 training = TokenizedDataset(examples[held_out:], tokenizer, **lengths)
-
-
-def compute_metrics(prediction: seqport.EvalPrediction) -> dict[str, float]:
-    summaries = tokenizer.batch_decode(prediction.predictions, skip_special_tokens=True)
-    # The references as they were written: decoding the labels would lose case and unknown characters.
-    references = [example.references for example in validation.examples]
-    scores = seqport.Rouge().compute(predictions=summaries, references=references)
-    return {name: 100 * score for name, score in scores.items()}
-
+inspect_data({"train": training, "eval": validation}, tokenizer).check()  # It warns of cut texts and unknown tokens.
 
 args = seqport.Seq2SeqTrainingArguments(
     output_dir="outputs/pegasus_chinese",
@@ -46,7 +38,7 @@ trainer = seqport.Seq2SeqTrainer(
     train_dataset=training,
     eval_dataset=validation,
     tokenizer=tokenizer,
-    compute_metrics=compute_metrics,
+    metrics=[seqport.Rouge()],  # It scores against the references as they were written.
 )
 
 train_result = trainer.train()

@@ -1,55 +1,54 @@
 """Fine-tune and evaluate summarization models on PyTorch, MindSpore or Paddle."""
 
-from typing import TYPE_CHECKING, Any
+# ruff: noqa: F401 (The imports below are for type checkers and editors.)
 
-from seqport.adapters import add_adapter, train_only
-from seqport.backends import get_backend, set_seed
-from seqport.collators import DataCollatorForSeq2Seq
-from seqport.errors import UsageError
-from seqport.generation import GenerationConfig
-from seqport.inference import AutoModelForCausalLM, AutoModelForSeq2SeqLM, Summarizer, pipeline
-from seqport.metrics import Rouge
-from seqport.models.vocabulary import extend_vocabulary
-from seqport.objectives import Objective
-from seqport.tokenization import AutoTokenizer
-from seqport.training.arguments import Seq2SeqTrainingArguments
-from seqport.training.callbacks import EarlyStoppingCallback, TrainerCallback
-from seqport.training.evaluation import EvalPrediction
-from seqport.training.trainer import Seq2SeqTrainer
-from seqport.version import __version__
+from typing import TYPE_CHECKING
+
+from seqport.exports import lazily
 
 if TYPE_CHECKING:
-    from seqport.faithfulness import Faithfulness
+    from seqport.adapters import add_adapter, train_only
+    from seqport.api.arguments import Seq2SeqTrainingArguments
+    from seqport.api.faithfulness import Faithfulness
+    from seqport.api.loading import AutoModelForCausalLM, AutoModelForSeq2SeqLM
+    from seqport.api.pipelines import pipeline
+    from seqport.api.summarizer import Summarizer
+    from seqport.api.trainer import Seq2SeqTrainer
+    from seqport.backends import get_backend, set_seed
+    from seqport.collators import DataCollatorForSeq2Seq
+    from seqport.errors import UsageError
+    from seqport.generation import GenerationConfig
+    from seqport.metrics import Rouge
+    from seqport.tokenization import AutoTokenizer
+    from seqport.training.callbacks import EarlyStoppingCallback, TrainerCallback
+    from seqport.training.evaluation import EvalPrediction
+    from seqport.training.objective import Objective
+    from seqport.version import __version__
+    from seqport.vocabulary import extend_vocabulary
 
-__all__ = [
-    "AutoModelForCausalLM",
-    "AutoModelForSeq2SeqLM",
-    "AutoTokenizer",
-    "DataCollatorForSeq2Seq",
-    "EarlyStoppingCallback",
-    "EvalPrediction",
-    "Faithfulness",
-    "GenerationConfig",
-    "Objective",
-    "Rouge",
-    "Seq2SeqTrainer",
-    "Seq2SeqTrainingArguments",
-    "Summarizer",
-    "TrainerCallback",
-    "UsageError",
-    "__version__",
-    "add_adapter",
-    "extend_vocabulary",
-    "get_backend",
-    "pipeline",
-    "set_seed",
-    "train_only",
-]
-
-
-def __getattr__(name: str) -> Any:
-    if name != "Faithfulness":
-        raise AttributeError(f"module 'seqport' has no attribute {name!r}")
-    from seqport.faithfulness import Faithfulness
-
-    return Faithfulness
+_HOMES = {
+    "AutoModelForCausalLM": "seqport.api.loading",
+    "AutoModelForSeq2SeqLM": "seqport.api.loading",
+    "AutoTokenizer": "seqport.tokenization",
+    "DataCollatorForSeq2Seq": "seqport.collators",
+    "EarlyStoppingCallback": "seqport.training.callbacks",
+    "EvalPrediction": "seqport.training.evaluation",
+    "Faithfulness": "seqport.api.faithfulness",
+    "GenerationConfig": "seqport.generation",
+    "Objective": "seqport.training.objective",
+    "Rouge": "seqport.metrics",
+    "Seq2SeqTrainer": "seqport.api.trainer",
+    "Seq2SeqTrainingArguments": "seqport.api.arguments",
+    "Summarizer": "seqport.api.summarizer",
+    "TrainerCallback": "seqport.training.callbacks",
+    "UsageError": "seqport.errors",
+    "__version__": "seqport.version",
+    "add_adapter": "seqport.adapters",
+    "extend_vocabulary": "seqport.vocabulary",
+    "get_backend": "seqport.backends",
+    "pipeline": "seqport.api.pipelines",
+    "set_seed": "seqport.backends",
+    "train_only": "seqport.adapters",
+}
+__all__ = list(_HOMES)
+__getattr__ = lazily(__name__, _HOMES)

@@ -5,17 +5,17 @@ import pytest
 import torch
 
 from seqport import AutoModelForSeq2SeqLM, Seq2SeqTrainingArguments, UsageError, get_backend
+from seqport.api.hooks import Likelihood
 from seqport.backends import environment
 from seqport.backends.replicas import Replicas
 from seqport.generation import on_device
-from seqport.training.device_updates import DeviceUpdater
-from seqport.training.hooks import Likelihood
 from seqport.training.loaders import UpdateBatches
 from seqport.training.optimizers import create_optimizer
 from seqport.training.state import Progress
+from seqport.training.updates import Updater
 from tests import reference
 from tests.devices import tiny
-from tests.devices.test_decoding import SETTINGS, batch_of, by_the_host
+from tests.devices.searches import SETTINGS, batch_of, by_the_host
 from tests.rows import collate, loss_and_gradients, random_rows
 
 # The layers and heads of the real models. Their widths change no count.
@@ -37,7 +37,7 @@ def counting():
 def update_of(model, batches=1, **settings):
     args = Seq2SeqTrainingArguments(per_device_train_batch_size=4, weight_decay=0.01, **settings)
     optimizer = create_optimizer(Replicas(model.backend, model.trainable_parameters()), args)
-    updater = DeviceUpdater(
+    updater = Updater(
         model, Likelihood(lambda m, batch, dropout: m.loss(batch, dropout=dropout)), optimizer, 9, lambda _: None
     )
     return lambda: updater.update(UpdateBatches([(0, collate(model, ROWS))] * batches, False), 0, Progress())

@@ -297,7 +297,7 @@ def test_adamw_follows_its_paper(backend):
 
 
 def test_one_rank_reduces_to_itself(backend):
-    assert (backend.rank, backend.world_size) == (0, 1)
+    assert (backend.ranks.rank, backend.ranks.size) == (0, 1)
     np.testing.assert_array_equal(backend.ranks.total(normal(3)), normal(3))
 
 

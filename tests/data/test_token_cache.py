@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from seqport import AutoTokenizer
-from seqport.data import Example, TokenCache, TokenizedDataset, spool, token_columns
+from seqport.data import Example, TokenCache, TokenizedDataset, spool, tokenized
 from seqport.data.examples import ExampleList
 from tests.devices import tiny
 
@@ -16,8 +16,8 @@ ROWS = [Example(n, f"w{n + 3} " * (n + 1), ("w4 w5",) * (n % 2), start=3) for n 
 @pytest.fixture
 def load(tmp_path, monkeypatch):
     """The rows' ids, and whether they had to be tokenized."""
-    calls, tokenize = [], token_columns.TokenColumn.tokenize
-    monkeypatch.setattr(token_columns.TokenColumn, "tokenize", lambda *given: calls.append(1) or tokenize(*given))
+    calls, tokenize = [], tokenized.TokenColumn.tokenize
+    monkeypatch.setattr(tokenized.TokenColumn, "tokenize", lambda *given: calls.append(1) or tokenize(*given))
 
     def ids_of(rows=ROWS, tokenizer=None, cache=TokenCache(tmp_path), **options):  # noqa: B008
         calls.clear()
@@ -76,14 +76,14 @@ def test_a_cache_that_cannot_be_written_is_only_a_notice(load, tmp_path, caplog)
 
 def test_of_a_huge_text_only_the_beginning_is_tokenized(monkeypatch):
     tokenizer, seen = AutoTokenizer.from_pretrained("google-t5/t5-small"), []
-    encode = token_columns._encode
+    encode = tokenized._encode
     monkeypatch.setattr(
-        token_columns, "_encode", lambda *given, **x: seen.extend(map(len, given[2])) or encode(*given, **x)
+        tokenized, "_encode", lambda *given, **x: seen.extend(map(len, given[2])) or encode(*given, **x)
     )
     sentence = "The pool is closed on Friday. "
     rows = TokenizedDataset([Example(0, sentence * 300_000)], tokenizer, max_source_length=64, max_target_length=8)
     assert rows[0]["input_ids"].tolist() == tokenizer(sentence * 20, truncation=True, max_length=64)["input_ids"]
-    assert max(seen) == token_columns.COUNTED_WHOLE
+    assert max(seen) == tokenized.COUNTED_WHOLE
     assert rows.sources.full_lengths[0] == pytest.approx(7 * 300_000, rel=0.01)
 
 

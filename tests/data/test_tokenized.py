@@ -24,10 +24,10 @@ def tokenizer(request, load_tokenizer, t5_tokenizer):
 
 
 @pytest.mark.parametrize("side", ["right", "left"])
-@pytest.mark.parametrize(("source", "target"), [(3, 3), (16, 8), (1000, 1000)])
+@pytest.mark.parametrize(("source", "target"), [(7, 3), (16, 8), (1000, 1000)])
 def test_rows_equal_the_tokenizers_own_truncation(tokenizer, monkeypatch, side, source, target):
     monkeypatch.setattr(tokenizer, "truncation_side", side)
-    prefix = "sum: " if source > 3 else ""
+    prefix = "sum: "
     dataset = tokenize(EXAMPLES, tokenizer, source, target, prefix=prefix)
     for example, row in zip(EXAMPLES, dataset, strict=True):
         expected = dict(tokenizer(prefix + example.text, truncation=True, max_length=source))

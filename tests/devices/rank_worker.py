@@ -45,8 +45,8 @@ class AtStep(TrainerCallback):
 
 def trainer_for(backend, folder, *callbacks, dropout=0.0, **settings):
     """The same effective batch for any number of ranks, whose own random weights differ."""
-    model = tiny.model(backend, dropout=dropout, seed=backend.rank)
-    defaults = {"per_device_train_batch_size": 4 // backend.world_size, "max_steps": STEPS, "full_determinism": True}
+    model = tiny.model(backend, dropout=dropout, seed=backend.ranks.rank)
+    defaults = {"per_device_train_batch_size": 4 // backend.ranks.size, "max_steps": STEPS, "full_determinism": True}
     return tiny.trainer(model, folder, ROWS, callbacks, **defaults | settings)
 
 
@@ -57,7 +57,7 @@ def sharded_results(backend, folder, fsdp):
     models["adapter"] = add_adapter(tiny.model(backend, dropout=0.1), "dora", dropout=0.1)
     models["windows"] = tiny.model(backend, "bart")
     models["windows"].config.task_specific_params = {"summarization": {"long_documents": "windows", "window_length": 8}}
-    usual = {"per_device_train_batch_size": 1, "gradient_accumulation_steps": 4 // backend.world_size, "fsdp": fsdp}
+    usual = {"per_device_train_batch_size": 1, "gradient_accumulation_steps": 4 // backend.ranks.size, "fsdp": fsdp}
     usual |= {"max_steps": 4, "max_grad_norm": 0.5, "weight_decay": 0.1, "full_determinism": True}
     special = {"pegasus": {"gradient_checkpointing": True}, "t5": {"load_best_model_at_end": True, "save_steps": 2}}
     special["t5"] |= {"eval_strategy": "steps", "eval_steps": 2, "save_strategy": "steps"}
@@ -83,7 +83,7 @@ def sharded_results(backend, folder, fsdp):
 def of_objectives(backend, folder, **settings):
     results = {}
     for name in objectives.SETTINGS:
-        size = {"per_device_train_batch_size": 4 // backend.world_size}
+        size = {"per_device_train_batch_size": 4 // backend.ranks.size}
         trainer = objectives.trainer_for(name, tiny.model(backend, dropout=0.1), folder / name, **size, **settings)
         trainer.train()
         results[name] = objectives.history(trainer)
@@ -93,7 +93,7 @@ def of_objectives(backend, folder, **settings):
 def comparable_results(backend, folder):
     """What must not depend on the number of ranks."""
     plain = trainer_for(backend, folder / "plain")
-    accumulating = {"per_device_train_batch_size": 1, "gradient_accumulation_steps": 4 // backend.world_size}
+    accumulating = {"per_device_train_batch_size": 1, "gradient_accumulation_steps": 4 // backend.ranks.size}
     dropping = trainer_for(backend, folder / "dropping", dropout=0.1, **accumulating)
     results = {}
     for name, trainer in {"plain": plain, "dropping": dropping}.items():
@@ -103,7 +103,7 @@ def comparable_results(backend, folder):
         output = plain.predict(ROWS[:count], num_beams=2, no_repeat_ngram_size=2)
         results[f"{count} rows"] = [output.predictions.tolist(), output.label_ids.tolist(), output.metrics["test_loss"]]
     results |= of_objectives(backend, folder)
-    results["sharded"] = sharded_results(backend, folder / "sharded", "full_shard" if backend.world_size > 1 else None)
+    results["sharded"] = sharded_results(backend, folder / "sharded", "full_shard" if backend.ranks.size > 1 else None)
     return results | {way: on_long_documents(backend, folder / way, way) for way in ("windows", "parts")}
 
 
@@ -122,7 +122,7 @@ def interrupted(backend, folder, **settings):
     """Only the second rank hears of either request."""
 
     def on_second_rank(step, action):
-        return AtStep(step if backend.rank == 1 else None, action)
+        return AtStep(step if backend.ranks.rank == 1 else None, action)
 
     save_now = on_second_rank(2, (folder / "save_now").touch)
     trainer = trainer_for(
@@ -158,8 +158,8 @@ def error_of(action):
 
 
 def differing(backend, folder):
-    settings, data, weights = (trainer_for(backend, folder, seed=42 + backend.rank * (n == 0)) for n in range(3))
-    data.train_dataset = ROWS[backend.rank :]
+    settings, data, weights = (trainer_for(backend, folder, seed=42 + backend.ranks.rank * (n == 0)) for n in range(3))
+    data.train_dataset = ROWS[backend.ranks.rank :]
     weights.model.name_or_path = "a pretrained model"
     return [error_of(trainer.train) for trainer in (settings, data, weights)]
 
@@ -189,7 +189,7 @@ def main(device, folder):
     resumed.save_model()
     results["resumed"] = tiny.logged(resumed)
     results["written"] = list(written)
-    apart = trainer_for(backend, folder / ("seen by one" if backend.rank == 0 else "empty"), fsdp="full_shard")
+    apart = trainer_for(backend, folder / ("seen by one" if backend.ranks.rank == 0 else "empty"), fsdp="full_shard")
     apart.train()
     results["apart"] = tiny.logged(apart)
     results["sharded objectives"] = of_objectives(backend, folder / "sharded", fsdp="full_shard")
@@ -197,12 +197,12 @@ def main(device, folder):
     results["differing"] = differing(backend, folder / "differing")
     results |= {
         "backend": backend.name,
-        "text": backend.ranks.ask_first(str, f"摘要 {backend.rank}"),
+        "text": backend.ranks.ask_first(str, f"摘要 {backend.ranks.rank}"),
         "pid": os.getpid(),
     }
-    (folder / f"rank-{backend.rank}.json").write_text(json.dumps(results), encoding="utf-8")
+    (folder / f"rank-{backend.ranks.rank}.json").write_text(json.dumps(results), encoding="utf-8")
 
-    death = AtStep(2 if backend.rank == 1 else None, lambda: os.kill(os.getpid(), signal.SIGKILL))
+    death = AtStep(2 if backend.ranks.rank == 1 else None, lambda: os.kill(os.getpid(), signal.SIGKILL))
     trainer_for(backend, folder / "killed", death).train()
     (folder / "survived").touch()
 

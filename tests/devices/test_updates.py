@@ -48,9 +48,13 @@ def test_only_a_step_that_logs_reads_back_and_the_next_batch_is_collated_meanwhi
 
 
 @pytest.mark.parametrize("optim", ["adamw_torch", "adafactor"])
-def test_a_step_that_is_not_finite_poisons_no_weight_and_five_stop_the_run(on_device, optim, tmp_path, caplog):
+def test_a_step_that_is_not_finite_is_skipped_as_on_the_host_and_five_stop_the_run(
+    on_device, optim, tmp_path, caplog, monkeypatch
+):
     def trainer_failing_at(steps, name):
-        trainer = tiny.trainer(tiny.model(on_device), tmp_path / name, ROWS, max_steps=6, logging_steps=6, optim=optim)
+        trainer = tiny.trainer(
+            tiny.model(on_device), tmp_path / name, ROWS, max_steps=6, logging_steps=6, optim=optim, weight_decay=0.1
+        )
         loss = trainer.model.loss
 
         def failing(batch, **options):
@@ -62,11 +66,15 @@ def test_a_step_that_is_not_finite_poisons_no_weight_and_five_stop_the_run(on_de
 
     trainer = trainer_failing_at({0, 2}, "twice")
     assert math.isfinite(trainer.train().training_loss)
-    assert all(np.isfinite(weight).all() for weight in trainer.model.state_dict().values())
     assert "Step 1 was skipped" in caplog.text
     assert "Step 3 was skipped" in caplog.text
     with pytest.raises(UsageError, match="not finite for 5 steps"):
         trainer_failing_at(range(6), "always").train()
+
+    monkeypatch.setattr(on_device.shapes, "stays_on_device", False)
+    on_the_host = trainer_failing_at({0, 2}, "host")
+    on_the_host.train()
+    assert trainer.evaluate(ROWS)["eval_loss"] == pytest.approx(on_the_host.evaluate(ROWS)["eval_loss"], rel=1e-4)
 
 
 def test_seeding_dropout_leaves_numpys_generator_alone(on_device):

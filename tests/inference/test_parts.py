@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from seqport import AutoTokenizer
 from seqport.data import Example, TokenizedDataset
-from seqport.inference.parts import condensed
+from seqport.long_documents.parts import condensed
 from tests.tokenization.folders import wordpiece_folder
 
 TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcq.?:下雨了。，"]
@@ -28,8 +28,9 @@ def condense(tmp_path_factory):
             passes.append(parts)
             return [write(part.text) for part in parts.examples]
 
-        passes.append(condensed(rows, summarize))
-        pieces = [[text[start:end] for start, end, _ in parts] for text, parts in zip(texts, rows.parts, strict=True)]
+        last, by_row = condensed(rows, summarize, examples)
+        passes.append(last)
+        pieces = [[text[start:end] for start, end, _ in parts] for text, parts in zip(texts, by_row, strict=True)]
         return pieces, passes
 
     return run

@@ -1,8 +1,13 @@
 """Summarizer against transformers' own tokenizer and search."""
 
 import json
+import subprocess
+import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from seqport import AutoModelForSeq2SeqLM, AutoTokenizer, Summarizer, UsageError, add_adapter, hub
@@ -99,3 +104,45 @@ def test_a_loaded_model_needs_its_tokenizer(folder):
 def test_a_model_of_transformers_is_taken_as_it_is(folder):
     summarize = Summarizer(reference.load(folder), tokenizer=AutoTokenizer.from_pretrained(folder), **SEARCH)
     assert summarize(TEXTS) == summaries_of_transformers(folder, TEXTS, **SEARCH)
+
+
+def test_a_calls_settings_hold_for_that_call_alone(folder):
+    summarizer = Summarizer(folder, backend="torch", **SEARCH)
+    before = summarizer.model.config.to_dict(), summarizer.model.generation_config.to_dict()
+    expected = summaries_of_transformers(folder, TEXTS, "the ", 6, **SEARCH | {"max_new_tokens": 3, "num_beams": 3})
+    assert summarizer(TEXTS, source_prefix="the ", max_source_length=6, max_new_tokens=3, num_beams=3) == expected
+    assert summarizer(TEXTS) == summaries_of_transformers(folder, TEXTS, **SEARCH) != expected
+    assert (summarizer.model.config.to_dict(), summarizer.model.generation_config.to_dict()) == before
+    with pytest.raises(UsageError, match="Did you mean num_beams"):
+        summarizer(TEXTS, num_beam=2)
+
+
+def echo(folder, on_batch=lambda ids: None):
+    """A summarizer over a model that can do nothing but generate, and that repeats its sources."""
+    model = SimpleNamespace(generate=lambda input_ids, mask, **settings: on_batch(input_ids) or np.asarray(input_ids))
+    return Summarizer(model, tokenizer=AutoTokenizer.from_pretrained(folder), max_source_length=4096, batch_size=4)
+
+
+def test_anything_that_can_generate_summarizes_and_two_work_at_once(folder):
+    both_are_inside = threading.Barrier(2, timeout=60)
+    summarizers = [echo(folder, lambda ids: both_are_inside.wait() * 0) for _ in range(2)]
+    tokenizer = summarizers[0].tokenizer
+    expected = tokenizer.decode(tokenizer(TEXTS[0])["input_ids"], skip_special_tokens=True)
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(lambda summarizer: summarizer(TEXTS[0]), summarizers)) == [expected] * 2
+
+
+def test_long_sources_go_in_smaller_batches_and_short_ones_are_not_padded_to_them(folder):
+    shapes = []
+    summarizer = echo(folder, lambda ids: shapes.append(ids.shape))
+    texts = [TEXTS[0], " ".join([TEXTS[3]] * 999)] * 4
+    found = summarizer(texts, max_source_length=2048)
+    assert found == found[:2] * 4
+    assert sorted(shapes) == [(2, 2048), (2, 2048), (4, len(summarizer.tokenizer(TEXTS[0])["input_ids"]))]
+
+
+def test_summarizing_imports_no_training():
+    program = "import sys, seqport.cli.summarize; from seqport import Summarizer, pipeline; print(*sys.modules)"
+    modules = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
+    assert "seqport.inference.predicting" in modules
+    assert not [name for name in modules if name.startswith(("seqport.training", "seqport.objectives"))]

@@ -17,7 +17,7 @@ import pytest
 from PIL import Image
 
 from seqport import cli
-from seqport.faithfulness.presets import PRESETS, Question
+from seqport.faithfulness.judge import PRESETS, Question
 from tests import reference
 from tests.models import decoders
 from tests.script.places import ENGLISH, ROOT, read

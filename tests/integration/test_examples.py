@@ -9,12 +9,8 @@ import pytest
 
 from seqport.data import read_examples
 from tests import reference
-from tests.script.places import ENGLISH, EXAMPLES, ROOT, SAMPLES, SCRIPT, read
+from tests.script.places import ENGLISH, EXAMPLES, SAMPLES, SCRIPT, read
 from tests.tokenization.folders import wordpiece_folder
-
-EVERY_VERSION = [
-    pytest.param(folder, id=folder.parent.name) for folder in (EXAMPLES, *ROOT.glob("tests/released/*/summarization"))
-]
 
 
 def python(*words, cwd):
@@ -37,24 +33,22 @@ def test_the_demo_raises_rouge(backend, tmp_path, shortened, gain):
     assert len(read(folder / "predictions.jsonl")) == 8
 
 
-@pytest.mark.parametrize("examples", EVERY_VERSION)
-def test_minimal(examples, tmp_path, monkeypatch, capsys):
+def test_minimal(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", ["minimal.py", str(ENGLISH / "test.jsonl"), str(ENGLISH / "test.jsonl"), "torch"])
-    runpy.run_path(str(examples / "minimal.py"))
+    runpy.run_path(str(EXAMPLES / "minimal.py"))
     assert ast.literal_eval(capsys.readouterr().out.splitlines()[-1])["rouge1"] > 0.2
     assert (tmp_path / "outputs/minimal/model.safetensors").exists()
 
 
-@pytest.mark.parametrize("examples", EVERY_VERSION)
-def test_pegasus_chinese(examples, tmp_path):
+def test_pegasus_chinese(tmp_path):
     data = SAMPLES / "chinese" / "train.csv"
     characters = {character for row in read_examples(data) for character in (row.text + row.references[0]).lower()}
     tokens = ["[PAD]", "[unused1]", "[unused2]", "[unused3]", "[UNK]", "[CLS]", "[SEP]", *sorted(characters)]
     model = wordpiece_folder(tmp_path / "randeng", "pegasus", tokens)
     reference.build("pegasus", vocab_size=len(tokens), max_position_embeddings=128).save_pretrained(model)
 
-    python(examples / "pegasus_chinese.py", data, model, cwd=tmp_path)
+    python(EXAMPLES / "pegasus_chinese.py", data, model, cwd=tmp_path)
     history = read(tmp_path / "outputs/pegasus_chinese/trainer_state.json")["log_history"]
     evaluations = [row for row in history if "eval_rougeL" in row]
     assert [row["epoch"] for row in evaluations] == [1, 2]

@@ -17,13 +17,11 @@ import itertools, json, os, random, signal, sys
 from pathlib import Path
 import torch, transformers, seqport.backends.cpu.torch, rouge_score.rouge_scorer
 from seqport import cli
-from seqport.summarization import streaming
-from seqport.training import predicting
+from seqport.inference import predicting
 from tests.devices import tiny
 
-streaming.BATCHES_IN_A_STRETCH = predicting.BATCHES_IN_A_STRETCH = 1
-WATCHED = ("files.py", "journal.py", "record.py", "output_formats.py", "predicting.py", "prediction_writer.py")
-WATCHED += ("streaming.py", "folder.py")
+predicting.BATCHES_IN_A_STRETCH = 1
+WATCHED = ("files.py", "journal.py", "record.py", "output_formats.py", "predicting.py", "results.py", "folder.py")
 words, name = json.loads(sys.argv[1]), sys.argv[2]
 seqport.AutoTokenizer.from_pretrained(sys.argv[3])
 

@@ -174,8 +174,8 @@ def test_a_rank_waits_for_one_that_is_busy_for_long(backend, two_places, tmp_pat
         "import time, seqport\n"
         f"backend = seqport.get_backend(device={backend.device!r})\n"
         "assert backend.ranks.total([1]) == [2]\n"
-        "time.sleep(40 * backend.rank)\n"
-        "assert backend.ranks.total([backend.rank + 1]) == [3]\n",
+        "time.sleep(40 * backend.ranks.rank)\n"
+        "assert backend.ranks.total([backend.ranks.rank + 1]) == [3]\n",
         encoding="utf-8",
     )
     status, output = launch_ranks(backend, tmp_path, script)

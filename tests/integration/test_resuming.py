@@ -222,9 +222,8 @@ def test_a_second_run_in_the_folder_is_refused(tiny_model, tmp_path):
 
 def poisoned_in(steps):
     class Poisoned(Seq2SeqTrainer):
-        def compute_loss(self, model, inputs, dropout=None):
-            loss, tokens = super().compute_loss(model, inputs, dropout)
-            return loss * (float("nan") if self.state.global_step + 1 in steps else 1.0), tokens
+        def compute_loss(self, model, inputs, return_outputs=False):
+            return super().compute_loss(model, inputs) * (float("nan") if self.state.global_step + 1 in steps else 1.0)
 
     return Poisoned
 

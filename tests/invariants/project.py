@@ -67,6 +67,12 @@ class Project:
         noisy = {key: x + chance.normal(0, 0.1, x.shape).astype(x.dtype) for key, x in load_file(path).items()}
         save_file(noisy, path, {"format": "pt"})
 
+    def sharpen(self):
+        """Make the base model's summaries depend on every word that it reads. A random model hardly looks."""
+        path = self.folder / "base" / "model.safetensors"
+        weights = {key: x * ("bias" not in key) for key, x in load_file(path).items()}
+        save_file({key: x * (5 if "encoder_attn." in key else 1) for key, x in weights.items()}, path, {"format": "pt"})
+
     def run(self, *words, script=SCRIPT, **changes):
         """Returns what it printed."""
         flags = {"model_name_or_path": "base", "train_file": self.folder / TRAIN, "validation_file": VALIDATION}
@@ -91,10 +97,10 @@ class Project:
             self.run(*words, **changes)
         assert list(self.folder.rglob("checkpoint-1")) and not list(self.folder.rglob("checkpoint-2"))
 
-    def command(self, *words):
+    def command(self, *words, limit=5):
         backend = ["--backend=torch"] * (words[0] in ("summarize", "check", "merge"))
         with self._as_a_process():
-            cli.main([*map(str, words), *backend, *["--max_length=5"] * (words[0] == "summarize")])
+            cli.main([*map(str, words), *backend, *[f"--max_length={limit}"] * bool(limit and words[0] == "summarize")])
         return "".join(self.capsys.readouterr())
 
     def recipe(self, **settings):
@@ -112,7 +118,7 @@ class Project:
 
     @staticmethod
     def forget_modules():
-        for name in ("own_rewards", "own_weights"):
+        for name in ("own_rewards", "own_weights", "own_cleaning"):
             sys.modules.pop(name, None)
 
     @contextlib.contextmanager

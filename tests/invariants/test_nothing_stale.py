@@ -1,14 +1,22 @@
 """Whatever is kept to be used again is made again, or refused, when anything that it was made from has changed."""
 
 import contextlib
+import functools
 import shutil
 from typing import NamedTuple
 
 import pytest
 
-from seqport import AutoModelForCausalLM, AutoTokenizer, Faithfulness, Summarizer, UsageError, add_adapter
-from seqport.summarization import streaming
-from seqport.training import predicting
+from seqport import (
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    Faithfulness,
+    Seq2SeqTrainer,
+    Summarizer,
+    UsageError,
+    add_adapter,
+)
+from seqport.inference import Writer, predicting
 from tests.invariants.project import ASKING, EVALUATING, REWARDED, TEST, TRAIN, VALIDATION, RefusedError, files_in
 from tests.models import decoders
 from tests.script.places import EXAMPLES, SCRIPT, read
@@ -23,17 +31,16 @@ PREDICTING = EVALUATING | {"validation_file": None, "per_device_eval_batch_size"
 
 @contextlib.contextmanager
 def killed_after_a_row(project):
-    generate, calls = Summarizer.generate, []
+    generate, calls = Writer.generate, []
 
     def dying(*given):
         if calls:
             raise KeyboardInterrupt
         return calls.append(1) or generate(*given)
 
-    for module in (streaming, predicting):
-        project.monkeypatch.setattr(module, "BATCHES_IN_A_STRETCH", 1)
+    project.monkeypatch.setattr(predicting, "BATCHES_IN_A_STRETCH", 1)
     with project.monkeypatch.context() as patch, pytest.raises(SystemExit, match="130"):
-        patch.setattr(Summarizer, "generate", dying)
+        patch.setattr(Writer, "generate", dying)
         yield
 
 
@@ -325,3 +332,32 @@ def test_rounding_does_not_make_an_adapters_base_another(project, dtype, grown):
     project.retune("chat")
     with pytest.raises(UsageError, match="are not those"):
         Summarizer("tuned", backend="torch", dtype=dtype)
+
+
+def test_a_model_that_was_tuned_on_a_whole_file_has_no_rows_of_it_to_hold_out(project):
+    project.run(**TRAINING)
+    with pytest.raises(RefusedError, match="trained on all but 0 of this data"):
+        project.run(**SPLIT, model_name_or_path="out", do_eval=True, output_dir="again")
+
+
+def test_scores_beside_a_model_do_not_outlive_its_weights(project):
+    project.run()
+    project.retune("out")
+    in_place = EVALUATING | {"model_name_or_path": "out", "validation_file": None}
+    with pytest.raises(RefusedError, match=r"eval_.* was made by another model"):
+        project.run(**in_place)
+    project.run(**in_place, overwrite_output_dir=True)
+    project.run(**in_place | {"validation_file": VALIDATION, "test_file": None})
+    assert {"eval_loss", "predict_loss"} <= read(project.folder / "out/all_results.json").keys()
+
+
+def test_a_sweep_whose_data_was_edited_meanwhile_ranks_nothing(project, monkeypatch):
+    save = Seq2SeqTrainer.save_model
+    edit = functools.cache(lambda: project.edit(VALIDATION, " the ", " a "))
+    monkeypatch.setattr(Seq2SeqTrainer, "save_model", lambda trainer: [save(trainer), edit()])
+    sweep = project.recipe(sweep={"seed": [1, 2]})
+    with pytest.raises(RefusedError, match="--validation_file has changed"):
+        project.run(sweep, test_file=None)
+    assert "comparison.html" not in files_in("out")
+    project.run(sweep, test_file=None, overwrite_output_dir=True)
+    assert "comparison.html" in files_in("out")

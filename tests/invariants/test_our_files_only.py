@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from seqport import Summarizer, UsageError
-from seqport.summarization import streaming
+from seqport.inference import Writer, predicting
 from tests.invariants.project import EVALUATING, FEATURES, PUSHING, REWARDED, TEST, TRAIN, RefusedError, files_in
 from tests.models import decoders
 from tests.script.places import read
@@ -235,8 +235,8 @@ def test_a_command_replaces_only_its_own_output_unless_told_to(project):
 @pytest.fixture
 def midway(monkeypatch):
     """Calls a function once, when the first summary has been written."""
-    monkeypatch.setattr(streaming, "BATCHES_IN_A_STRETCH", 1)
-    generate = Summarizer.generate
+    monkeypatch.setattr(predicting, "BATCHES_IN_A_STRETCH", 1)
+    generate = Writer.generate
 
     def arrange(action):
         calls = []
@@ -247,7 +247,7 @@ def midway(monkeypatch):
                 action()
             return generate(*given)
 
-        monkeypatch.setattr(Summarizer, "generate", interrupted)
+        monkeypatch.setattr(Writer, "generate", interrupted)
         return calls
 
     return arrange
@@ -311,3 +311,34 @@ def test_an_output_inside_the_folder_being_read_is_no_document(project, midway, 
     assert files_in("notes")["printed.txt"].count(b"\n") == 3
     with pytest.raises(RefusedError, match="is also an input"):
         project.command("summarize", "base", "notes", "--output=notes/patient-0013.txt", "--overwrite")
+
+
+def test_a_file_that_only_begins_like_a_killed_commands_is_the_users(project, midway):
+    summarize = ["summarize", "base", TEST, "--output=a.csv", "--batch_size=1"]
+    midway(kill)
+    with pytest.raises(SystemExit, match="130"):
+        project.command(*summarize)
+    (project.folder / "a.csv.unfinished").unlink()
+    project.write("a.csv", (project.folder / "a.csv").read_text("utf-8") + "my own row\n")
+    with pytest.raises(RefusedError, match="has lost the journal"):
+        project.command(*summarize)
+
+
+@pytest.mark.parametrize("words", [["summarize", "base", TEST], ["check", TEST, "--faithfulness_model=none"]], ids=str)
+def test_an_output_that_was_made_private_stays_so(project, words):
+    project.command(*words, "--output=a.csv")
+    (project.folder / "a.csv").chmod(0o600)
+    project.command(*words, "--output=a.csv")
+    assert (project.folder / "a.csv").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_tokenizer_that_a_program_saved_is_exported_or_the_export_is_refused(project):
+    for folder, strategy in {"with": "steps", "without": "no"}.items():
+        trainer = project.trainer(folder, save_strategy=strategy)
+        trainer.train()
+        trainer.model.save_pretrained(folder)
+        trainer.processing_class.save_pretrained(folder)
+    project.command("export", "with", "gift")
+    assert "tokenizer_config.json" in files_in("gift")
+    with pytest.raises(RefusedError, match="did not write the tokenizer"):
+        project.command("export", "without", "another")

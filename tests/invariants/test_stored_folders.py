@@ -66,3 +66,27 @@ def test_it_is_evaluated_on_the_rows_that_it_held_out(project, release):
     project.run(**FLAGS | {"seed": None}, model_name_or_path=release / "finished", do_eval=True)
     held_out = (predictions(x, "eval_predictions.jsonl") for x in (project.folder / "out", release / "finished"))
     assert next(held_out) == next(held_out)
+
+
+def test_a_card_that_the_user_added_to_is_neither_replaced_nor_exported(project, release):
+    card = release / "finished" / "README.md"
+    card.write_text(card.read_text("utf-8") + "\nAsk the legal team first.\n", "utf-8")
+    project.command("export", release / "finished", "gift")
+    assert "README.md" not in files_in("gift")
+    with pytest.raises(RefusedError, match=r"README\.md"):
+        project.run(**FLAGS, output_dir=release / "finished", overwrite_output_dir=True)
+
+
+def test_results_that_were_copied_out_of_it_are_the_users(project, release):
+    copies = {"baseline_results.json": "eval_results.json", "eval_predictions.jsonl": "eval_predictions.jsonl"}
+    for name, source in copies.items():
+        shutil.copy(release / "finished" / source, project.write(f"out/{name}", ""))
+    project.run(**FLAGS | {"validation_split": None}, **PUSHING, overwrite_output_dir=True)
+    assert copies.keys() <= files_in("out").keys() - project.uploaded().keys()
+
+
+def test_the_rows_that_it_held_out_are_found_by_any_path_to_its_data(project, release):
+    flags = FLAGS | {"train_file": project.folder / ROWS, "seed": 1, "do_eval": True, "test_file": None}
+    project.run(**flags, model_name_or_path=release / "finished", output_dir="again")
+    held_out = (predictions(x, "eval_predictions.jsonl") for x in (project.folder / "again", release / "finished"))
+    assert next(held_out) == next(held_out)

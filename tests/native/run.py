@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from seqport.models.native import SOURCES
+from seqport.native import SOURCES
 from tests.native import environments
 from tests.native.environments import ROOT
 from tests.run import NO_TESTS_SELECTED, pool_of_lanes

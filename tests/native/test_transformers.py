@@ -3,9 +3,8 @@
 import numpy as np
 import pytest
 
-from seqport import AutoModelForSeq2SeqLM, UsageError, get_backend
+from seqport import AutoModelForSeq2SeqLM, UsageError, get_backend, native
 from seqport.files import write_json
-from seqport.models import native
 from tests import reference
 from tests.native import common
 from tests.native.common import SEARCHES, loss_curve, trainer_for

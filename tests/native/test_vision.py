@@ -9,9 +9,10 @@ import pytest
 from PIL import Image
 
 from seqport import DataCollatorForSeq2Seq, Summarizer, get_backend, hub
+from seqport.api.loading import SavedModel, prompting
 from seqport.cli import main
 from seqport.data import Example, TokenizedDataset
-from seqport.inference import SavedModel, inputs
+from seqport.inference.task import INSTRUCTION, Task
 from tests.devices.tiny import ROOT, run_script
 from tests.models import decoders
 
@@ -39,7 +40,7 @@ def examples_of(pictures, *names):
 
 
 def their_inputs(processor, example, answers=False, **options):
-    text = inputs.INSTRUCTION + example.text
+    text = INSTRUCTION + example.text
     turns = [{"role": "user", "content": [*[{"type": "image"}] * len(example.images), {"type": "text", "text": text}]}]
     turns += [{"role": "assistant", "content": [{"type": "text", "text": example.references[0]}]}] * answers
     prompt = processor.apply_chat_template(turns, add_generation_prompt=not answers).removesuffix("\n")
@@ -60,9 +61,9 @@ def assert_losses_alone_and_mixed(folder, examples, options):
 
     saved = SavedModel(str(folder), source="transformers")
     model = saved.load(get_backend("torch", "cpu"))
-    inputs.store(model.config, inputs.INSTRUCTION, "", {"image_options": json.dumps(options)})
-    tokenizer = inputs.prompting(saved.load_tokenizer(), saved.config)
-    rows = TokenizedDataset(examples, tokenizer, prefix=inputs.INSTRUCTION, max_source_length=99, max_target_length=32)
+    Task(INSTRUCTION, image_options=json.dumps(options)).store_in(model)
+    tokenizer = prompting(saved.load_tokenizer(), saved.config)
+    rows = TokenizedDataset(examples, tokenizer, prefix=INSTRUCTION, max_source_length=99, max_target_length=32)
     theirs = transformers.AutoModelForImageTextToText.from_pretrained(folder).float().eval()
     processor, collate = transformers.AutoProcessor.from_pretrained(folder), DataCollatorForSeq2Seq(tokenizer, model)
     with torch.no_grad():
@@ -145,7 +146,7 @@ def test_an_adapter_sits_on_the_language_model_and_opens_in_peft(flags, tiny_fol
     assert all("text_model" in name for name, _ in theirs.named_parameters() if "lora" in name)
     summarizer = Summarizer(tmp_path / "run")
     rows = TokenizedDataset(
-        [example], summarizer.tokenizer, prefix=inputs.INSTRUCTION, max_source_length=99, max_target_length=32
+        [example], summarizer.tokenizer, prefix=INSTRUCTION, max_source_length=99, max_target_length=32
     )
     loss = summarizer.model.loss(DataCollatorForSeq2Seq(summarizer.tokenizer)(list(rows)))[0].item()
     assert loss == pytest.approx(their_loss(theirs, processor, example), rel=1e-5)

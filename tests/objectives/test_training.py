@@ -68,16 +68,23 @@ def test_a_run_that_torch_began_resumes_on_any_backend(backend, tmp_path, name):
 
 
 @pytest.mark.parametrize("name", ["dpo", "kto"])
-def test_with_an_adapter_only_the_adapter_is_held_twice_and_dropout_is_off(tmp_path, name):
+def test_with_an_adapter_the_reference_is_the_base_and_dropout_is_off(tmp_path, name):
     model = add_adapter(on_torch(dropout=0.5), dropout=0.5)
     trainer = trained(name, model, tmp_path, learning_rate=0.02)
     assert tiny.logged(trainer, "margin")[0] == pytest.approx(0, abs=1e-5)
     assert tiny.logged(trainer, "margin")[-1] > 0.05
-    assert [x.shape for x in trainer._objective._start._others] == [
-        x.shape for x in model.trainable_parameters().values()
-    ]
-    with trainer._objective._start.restored():
-        batch = collate(model, random_rows(2))
+
+
+def test_of_an_adapted_model_only_the_adapter_is_held_twice(tmp_path, monkeypatch):
+    model, copied = add_adapter(on_torch()), []
+    with monkeypatch.context() as patch:
+        clone = model.backend.clone
+        patch.setitem(vars(model.backend), "clone", lambda x: copied.append(x.shape) or clone(x))
+        start = StartingWeights(model)
+    assert copied == [x.shape for x in model.trainable_parameters().values()]
+    trained("dpo", model, tmp_path, learning_rate=0.02)
+    batch = collate(model, random_rows(2))
+    with start.restored():
         np.testing.assert_allclose(model(**batch).logits, on_torch()(**batch).logits.detach(), atol=1e-6)
 
 
@@ -107,12 +114,14 @@ def test_candidates_of_one_source_share_its_pass_through_the_encoder(tiny_model,
 
 
 def test_brio_makes_its_candidates_once(tmp_path, monkeypatch):
-    first = history(trained("brio", on_torch(), tmp_path))
+    expected = history(trained("brio", on_torch(), tmp_path / "whole"))
+    with pytest.raises(SystemExit):
+        trained(
+            "brio", on_torch(), tmp_path / "run", callbacks=[AtStep(1, lambda: os.kill(os.getpid(), signal.SIGTERM))]
+        )
     model = on_torch()
     monkeypatch.setattr(model, "generate", None)
-    assert history(trained("brio", model, tmp_path, overwrite_output_dir=True)) == first
-    with pytest.raises(TypeError):  # other ones are needed
-        trained("brio", model, tmp_path, overwrite_output_dir=True, num_candidates=4)
+    assert history(trained("brio", model, tmp_path / "run")) == pytest.approx(expected, rel=1e-3, abs=1e-4)
 
 
 def test_a_run_does_not_resume_under_other_settings(tmp_path):

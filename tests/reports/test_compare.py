@@ -6,7 +6,7 @@ import pytest
 from seqport.cli import compare
 from seqport.errors import UsageError
 from seqport.wording import width_of
-from tests.reports.test_report import Page
+from tests.reports.pages import Page
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples" / "summarization"
 SCRIPT = EXAMPLES / "run.py"
+RELEASED_SCRIPT = ROOT / "tests" / "released" / "run.py"
 SAMPLES = ROOT / "src" / "seqport" / "data" / "samples"
 ENGLISH = SAMPLES / "english"
 

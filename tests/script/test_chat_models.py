@@ -9,7 +9,7 @@ import pytest
 from seqport import Faithfulness, Summarizer, pipeline
 from seqport.cli import main
 from seqport.data import read_examples
-from seqport.inference.inputs import INSTRUCTION
+from seqport.inference.task import INSTRUCTION
 from seqport.summarization import launch
 from tests.models import decoders
 from tests.script.places import ENGLISH
@@ -115,7 +115,7 @@ def test_every_objective_gives_the_same_losses_with_static_shapes(tune, table, b
 def test_parts_cover_a_long_document_and_each_has_the_whole_template(chat_model, monkeypatch):
     options = {"source_template": "Read: {text}\nIn short?", "max_source_length": 60, "max_length": 5}
     summarizer, seen = Summarizer(chat_model, backend="torch", long_documents="parts", **options), []
-    search = summarizer.search
+    search = summarizer.model.generate_summaries
 
     def watched(input_ids, attention_mask, **settings):
         seen.extend(
@@ -123,7 +123,8 @@ def test_parts_cover_a_long_document_and_each_has_the_whole_template(chat_model,
         )
         return search(input_ids, attention_mask, **settings)
 
-    monkeypatch.setattr(summarizer, "search", watched)
+    monkeypatch.setattr(summarizer.model, "generate_summaries", watched)
+    summarizer = Summarizer(summarizer.model, tokenizer=summarizer.tokenizer, long_documents="parts", **options)
     [summary] = summarizer.summarize([document := " ".join(TEXTS)])
     assert len(summary.parts) > 3
     assert "".join(document[part.start : part.end] for part in summary.parts) == document

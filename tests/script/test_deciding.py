@@ -5,7 +5,7 @@ import html
 import pytest
 
 from seqport import Seq2SeqTrainer
-from tests.reports.test_report import Page
+from tests.reports.pages import Page
 from tests.script.places import ENGLISH, losses, read
 
 

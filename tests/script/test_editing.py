@@ -1,14 +1,15 @@
 """run.py is for copying: each of the usual changes is one edit."""
 
 import runpy
+from statistics import fmean
 
 import pytest
 
 from seqport import UsageError
-from seqport.data import Example, TokenizedDataset
+from seqport.console import with_flags
+from seqport.data import Example, TokenizedDataset, read_examples
 from seqport.summarization import launch
-from seqport.summarization.console import with_flags
-from tests.script.places import SCRIPT, losses, read
+from tests.script.places import ENGLISH, SCRIPT, losses, read
 
 TICKETS = [["title", "text", "summary"], *([f"bus {word}", "the pool is closed", "closed"] for word in ("late", "new"))]
 
@@ -28,7 +29,7 @@ def edited(flags, tmp_path):
 
 def test_the_prompt_may_use_any_column_and_a_dry_run_shows_it(edited, table, capsys):
     files = {"train_file": table("tickets.csv", *TICKETS), "validation_file": None, "test_file": None}
-    edited('f"{data.source_prefix}{document}"', "row.columns['title'] + ' ' + document", dry_run=True, **files)
+    edited("document = row.text\n", "document = row.columns['title'] + ' ' + row.text\n", dry_run=True, **files)
     assert "[CLS] bus late" in capsys.readouterr().out
 
 
@@ -42,18 +43,22 @@ def test_the_warnings_describe_the_cleaned_rows(edited, capsys):
 
 
 def test_rows_may_be_left_out_and_references_cleaned(edited):
-    new = "replace(row, text=prompt, references=('closed',)) if int(row.id[-1]) % 2 else None"
-    folder = edited("replace(row, text=prompt)", new)
+    new = "replace(row, text=document, references=('closed',)) if int(row.id[-1]) % 2 else None"
+    folder = edited("replace(row, text=document)", new)
     rows = read(folder / "predictions.jsonl")
     assert len(rows) == read(folder / "predict_results.json")["predict_samples"] == 4
     assert {tuple(row["references"]) for row in rows} == {("closed",)}
 
 
 def test_a_metric_of_ones_own_is_saved_and_picks_the_best_model(edited):
-    watching = {"metric_for_best_model": "rows", "eval_strategy": "steps", "load_best_model_at_end": True}
-    folder = edited("        return metrics\n", "        return metrics | {'rows': len(summaries)}\n", **watching)
-    assert read(folder / "predict_results.json")["predict_rows"] == 8
-    assert read(folder / "trainer_state.json")["best_metric"] == 4
+    watching = {"metric_for_best_model": "size", "eval_strategy": "steps", "load_best_model_at_end": True}
+    mine = "    metrics = [lambda rows: [{'size': len(row.source)} for row in rows], "
+    folder = edited("    metrics = [", mine, **watching)
+    sizes = {
+        split: [len(x.text) for x in read_examples(ENGLISH / f"{split}.jsonl")] for split in ("test", "validation")
+    }
+    assert read(folder / "predict_results.json")["predict_size"] == pytest.approx(fmean(sizes["test"]))
+    assert read(folder / "trainer_state.json")["best_metric"] == pytest.approx(fmean(sizes["validation"][:4]))
 
 
 def test_the_rows_may_come_from_anywhere(edited):
@@ -92,24 +97,12 @@ def test_the_settings_are_the_same_whatever_is_asked_for_first(flags):
     assert seen == [(40, "")] * 2
 
 
-def test_a_script_may_still_change_the_settings_before_it_reads(flags):
-    def main(job):
-        job.data_args.source_prefix = "pool "
-        job.data_args.max_source_length = 999
-        job.data_args.val_max_target_length = 5
-        ids = job.datasets["train"][0]["input_ids"]
-        assert job.tokenizer.decode(ids[1:2]) == "pool"
-        assert (len(ids), job.training_args.generation_max_length) == (40, 5)
-
-    launch(main, argv=flags())
-
-
 def test_rows_of_token_ids_are_scored_and_recorded_by_their_labels(flags, tmp_path):
-    from seqport import Seq2SeqTrainer
+    from seqport import Rouge, Seq2SeqTrainer
 
     def main(job):
         rows = [job.tokenizer("the pool is closed", text_target="closed")]
-        scoring = {"processing_class": job.tokenizer, "compute_metrics": job.compute_metrics}
+        scoring = {"processing_class": job.tokenizer, "metrics": [Rouge()]}
         trainer = Seq2SeqTrainer(job.load_model(), job.training_args, **scoring)
         job.record(trainer, "predict", trainer.predict(rows, metric_key_prefix="predict"), rows)
         job.finish(trainer)

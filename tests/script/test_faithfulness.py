@@ -9,7 +9,7 @@ from seqport import Faithfulness, Summarizer, cli
 from seqport.data import Example, read_examples
 from seqport.metrics import paired_interval
 from seqport.reports import compare_runs, write_comparison, write_report
-from tests.reports.test_report import Page
+from tests.reports.pages import Page
 from tests.script.places import ENGLISH, read
 
 PROMPT, ANSWERS = "{passage} the {sentence}", ["is", "on"]

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from seqport import Seq2SeqTrainer, hub
-from seqport.inference import SavedModel
+from seqport.api.loading import SavedModel
 from tests.script.places import SCRIPT, read
 
 

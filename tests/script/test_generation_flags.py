@@ -1,12 +1,11 @@
 import dataclasses
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from seqport import AutoTokenizer, GenerationConfig, cli
+from seqport import AutoTokenizer, GenerationConfig, Summarizer, cli
 from seqport.generation.config import SUPPORTED
-from seqport.inference.results import as_summaries
-from seqport.inference.trimming import to_whole_sentences
 from seqport.summarization import launch, parsing
 from seqport.summarization.settings import FLAG_GROUPS
 from tests import reference
@@ -50,16 +49,14 @@ def test_bad_settings_are_refused_before_training(refusal, tmp_path):
     assert not list(tmp_path.rglob("*.safetensors"))
 
 
-def test_a_scripts_own_flag_of_the_same_name_stays_its_own(flags):
+def test_a_scripts_own_flag_may_not_take_the_name_of_one_of_seqports(flags, capsys):
     @dataclasses.dataclass
     class Own:
-        temperature: float = 2.0
         min_length: str = "a paragraph"
 
-    jobs = []
-    launch(jobs.append, Own, argv=flags(min_length="a line"))
-    assert jobs[0].arguments(Own) == Own(2.0, "a line")
-    assert not {"temperature", "min_length"} & jobs[0].training_args.generation_settings().keys()
+    with pytest.raises(SystemExit, match="2"):
+        launch(print, Own, argv=flags())
+    assert "own flag --min_length is one of seqport's too" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -75,8 +72,10 @@ def test_a_scripts_own_flag_of_the_same_name_stays_its_own(flags):
 def test_only_a_sentence_that_the_limit_cut_is_dropped(word_model, text, is_cut, expected):
     tokenizer = AutoTokenizer.from_pretrained(word_model)
     ids = np.array([tokenizer(text)["input_ids"]])
-    config = GenerationConfig(max_length=ids.size + 5 * (not is_cut), eos_token_id=2, pad_token_id=1, bos_token_id=0)
-    [summary] = as_summaries(to_whole_sentences(ids, tokenizer, config), tokenizer, config)
+    ends = {"eos_token_id": 2, "pad_token_id": 1, "bos_token_id": 0}
+    model = SimpleNamespace(generate=lambda *given, **settings: ids, generation_config=GenerationConfig(**ends))
+    limit = ids.size + 5 * (not is_cut)
+    summary = Summarizer(model, tokenizer=tokenizer).summarize("the bus", max_length=limit, whole_sentences=True)
     assert (summary.text, summary.hit_limit) == (expected, is_cut)
 
 

@@ -1,11 +1,14 @@
 """Objectives from files and flags."""
 
 import json
+import math
 
 import pytest
+import yaml
 
 from seqport.data import read_examples
-from tests.reports.test_report import Page
+from seqport.objectives.arguments import SETTINGS
+from tests.reports.pages import Page
 from tests.script.places import ENGLISH, EXAMPLES, read
 
 ROWS = read_examples(ENGLISH / "train.jsonl")[:6]
@@ -67,7 +70,11 @@ def test_a_second_stage_takes_an_objective_and_the_recipes_run(run, table, tmp_p
     data = table("all.csv", ["text", "summary", "chosen", "rejected", "desirable"], *rows)
     for name in ("dpo", "kto", "brio", "grpo"):
         run(EXAMPLES / "recipes" / f"{name}.yaml", train_file=data, output_dir=tmp_path / name, **ONLY_TRAINING)
-        assert read(tmp_path / name / "run_settings.json")["objective"] == name
+        recipe = yaml.safe_load((EXAMPLES / "recipes" / f"{name}.yaml").read_text("utf-8"))
+        settings, curves = (read(tmp_path / name / file) for file in ("run_settings.json", "train_curve.json"))
+        assert all(settings[flag] == recipe[flag] for flag in recipe.keys() & {"objective", *SETTINGS[name]})
+        figures = [value for _, value in curves["reward" if name == "grpo" else "margin"]]
+        assert figures and all(map(math.isfinite, figures))
 
 
 @pytest.mark.parametrize(

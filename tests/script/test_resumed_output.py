@@ -3,15 +3,14 @@
 import shutil
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
-from seqport import Summarizer, cli
+from seqport import cli
 from seqport.cli.output_files import OutputFile
 from seqport.cli.output_formats import GrowingFile
 from seqport.data import Example, read_examples
-from seqport.summarization import streaming
-from seqport.training import predicting
+from seqport.inference import Writer, predicting
 from tests.script.places import ENGLISH, read
 
 ROWS = read_examples(ENGLISH / "train.jsonl")[:9]
@@ -20,9 +19,8 @@ ROWS = read_examples(ENGLISH / "train.jsonl")[:9]
 @pytest.fixture
 def stop_after(monkeypatch):
     """Returns the list of batches that have been summarized."""
-    monkeypatch.setattr(streaming, "BATCHES_IN_A_STRETCH", 1)
     monkeypatch.setattr(predicting, "BATCHES_IN_A_STRETCH", 1)
-    generate = Summarizer.generate
+    generate = Writer.generate
 
     def arrange(count):
         calls = []
@@ -32,22 +30,25 @@ def stop_after(monkeypatch):
                 raise KeyboardInterrupt
             return calls.append(1) or generate(*given)
 
-        monkeypatch.setattr(Summarizer, "generate", stopping)
+        monkeypatch.setattr(Writer, "generate", stopping)
         return calls
 
     return arrange
 
 
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(st.text(max_size=9), min_size=1, max_size=7), st.sampled_from(["csv", "jsonl", "txt"]), st.data())
-def test_whatever_is_left_of_a_file_and_its_journal_the_end_is_the_same(tmp_path, texts, ending, data):
+def test_whatever_is_left_of_a_file_and_its_journal_the_end_is_the_same(tmp_path_factory, texts, ending, data):
     def write(path, size, finish=True):
         file = GrowingFile(OutputFile(path, path.suffix, "summarize", overwrite=True), "job")
-        for first in range(file.rows, len(texts), size):
-            some = texts[first : first + size]
+        kept = list(file.journal.entries())
+        rest = texts[sum(map(len, kept)) :]
+        for number, some in enumerate([*kept, *(rest[first : first + size] for first in range(0, len(rest), size))]):
+            if number >= len(kept):
+                file.journal.append(some)
             file.append([{"prediction": text} for text in some], [Example(0, x, (), {"text": x}) for x in some])
         return file.finish() if finish else None
 
+    tmp_path = tmp_path_factory.mktemp("growing")
     whole, broken, journal = (tmp_path / name for name in (f"a.{ending}", f"b.{ending}", f"b.{ending}.unfinished"))
     write(whole, 9)
     write(broken, 2, finish=False)

@@ -15,7 +15,7 @@ import pytest
 from seqport import Rouge, Seq2SeqTrainer, Summarizer, UsageError, cli, get_backend
 from seqport.backends import memory
 from seqport.data import read_examples
-from seqport.summarization import summaries
+from seqport.metrics.base import as_json_lines, as_lines
 from tests import reference
 from tests.devices import tiny
 from tests.devices.rank_worker import AtStep
@@ -114,8 +114,8 @@ def test_names_that_are_not_text_finish_the_run_and_stay_text(run, tmp_path, cap
 
 def test_each_row_is_one_line_for_every_reader():
     rows = [{"id": f"a{mark}b", "prediction": f"c{mark}d\x1b"} for mark in "\u2028\u2029\x85\x0b\x1c\r\n"]
-    assert list(map(json.loads, summaries.as_json_lines(rows).splitlines())) == rows
-    assert summaries.as_lines(rows).splitlines() == ["c d\\x1b"] * len(rows)
+    assert list(map(json.loads, as_json_lines(rows).splitlines())) == rows
+    assert as_lines(rows).splitlines() == ["c d\\x1b"] * len(rows)
 
 
 def test_scores_of_other_validation_data_are_never_compared(tmp_path, caplog):

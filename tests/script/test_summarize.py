@@ -7,7 +7,8 @@ import sys
 
 import pytest
 
-from seqport import Summarizer, cli
+from seqport import cli
+from seqport.inference import Writer
 from tests.script.places import read
 
 TEXTS = ["The pool is closed, again.", "The bus is late."]
@@ -35,9 +36,9 @@ def summarize(word_model, capsys, monkeypatch):
 @pytest.fixture
 def documents(summarize, monkeypatch):
     """The id and the text of each document that reaches the model."""
-    texts, original = [], Summarizer.summarize
+    texts, original = [], Writer.rows
     monkeypatch.setattr(
-        Summarizer, "summarize", lambda self, given: texts.extend(row.text for row in given) or original(self, given)
+        Writer, "rows", lambda self, given: texts.extend(x.text for x in given) or original(self, given)
     )
 
     def read_by(*words, **options):

@@ -97,9 +97,8 @@ def test_the_loss_and_model_hooks_are_used(tiny_model, tmp_path):
         def __init__(self, model, args, **options):
             super().__init__(args=args, model_init=lambda: model, **options)
 
-        def compute_loss(self, model, inputs, dropout=None):
-            loss, tokens = super().compute_loss(model, inputs, dropout)
-            return loss * 2.0, tokens
+        def compute_loss(self, model, inputs, return_outputs=False):
+            return super().compute_loss(model, inputs) * 2.0
 
     plain, doubled = trainer_for(tiny_model(), tmp_path / "a"), trainer_for(tiny_model(), tmp_path / "b", kind=Doubled)
     assert doubled.evaluate(ROWS)["eval_loss"] == pytest.approx(2 * plain.evaluate(ROWS)["eval_loss"])
@@ -109,3 +108,15 @@ def test_the_loss_and_model_hooks_are_used(tiny_model, tmp_path):
 def test_logits_are_never_offered_to_compute_metrics(tiny_model, tmp_path):
     with pytest.raises(UsageError, match="predict_with_generate"):
         trainer_for(tiny_model(), tmp_path, compute_metrics=len)
+
+
+def test_the_trainer_saves_its_settings_and_leaves_the_models_own_alone(tiny_model, tmp_path):
+    model = tiny_model()
+    before = model.config.to_dict(), model.generation_config.to_dict()
+    search = {"predict_with_generate": True, "generation_max_length": 5, "generation_num_beams": 2}
+    trainer = trained(model, tmp_path, max_steps=1, **search)
+    trainer.predict(ROWS[:2], num_beams=3)
+    trainer.save_model()
+    assert (model.config.to_dict(), model.generation_config.to_dict()) == before
+    saved = type(model.generation_config).from_pretrained(tmp_path)
+    assert (saved.max_length, saved.num_beams) == (5, 2)

@@ -121,15 +121,15 @@ def test_other_columns_reach_the_hook_only_on_request(tiny_model, tmp_path, remo
 
 
 def test_a_loss_of_the_wrong_form_is_explained(tiny_model, tmp_path):
-    class Unnamed(Seq2SeqTrainer):
-        def compute_loss(self, *arguments):
-            return super().compute_loss(*arguments)[0]
+    class Summed(Seq2SeqTrainer):
+        def compute_loss(self, model, inputs, dropout=None):
+            return model.loss(inputs, dropout=dropout)
 
     class Unreduced(Seq2SeqTrainer):
         def compute_loss(self, model, inputs, return_outputs=False):
             return model(**inputs).logits
 
-    for kind, message in {Unnamed: "give it the argument `return_outputs`", Unreduced: "Return its mean"}.items():
+    for kind, message in {Summed: "pass it as `objective`", Unreduced: "Return its mean"}.items():
         with pytest.raises(UsageError, match=message):
             trained(tiny_model(), tmp_path / kind.__name__, kind=kind)
 

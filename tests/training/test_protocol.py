@@ -2,7 +2,10 @@
 
 import dataclasses
 
-from seqport.models.protocol import OptionalMembers, Seq2SeqModel
+import pytest
+
+from seqport.models.protocol import Model, Seq2SeqModel
+from tests.devices import tiny
 from tests.training.runs import ROWS, trainer_for
 
 
@@ -15,15 +18,22 @@ class Watched:
         return getattr(self.model, name)
 
 
-def test_a_whole_run_reads_every_listed_member_and_no_other(tiny_model, tmp_path):
+@pytest.mark.parametrize("more", [{}, {"objective": "grpo", "reward": "rouge", "num_candidates": 2}], ids=str)
+def test_a_whole_run_reads_every_listed_member_and_no_other(tiny_model, tmp_path, more):
     model = Watched(tiny_model())
-    settings = {"eval_dataset": ROWS[:2], "eval_strategy": "epoch", "predict_with_generate": True, "max_steps": 2}
+    settings = {
+        "eval_dataset": ROWS[:2],
+        "eval_strategy": "epoch",
+        "predict_with_generate": True,
+        "max_steps": 2,
+        "gradient_checkpointing": True,
+    }
     settings |= {"generation_max_length": 3, "load_best_model_at_end": True, "overwrite_output_dir": True}
     for resume in (None, True):
-        trainer = trainer_for(model, tmp_path, **settings)
+        trainer = trainer_for(model, tmp_path, processing_class=tiny.word_tokenizer(), **settings | more)
         trainer.train(resume)
     trainer.save_model()
     trainer.create_model_card()
 
     required = {name for name in vars(Seq2SeqModel) if not name.startswith("_")} | {*Seq2SeqModel.__annotations__}
-    assert model.asked == required | {member.name for member in dataclasses.fields(OptionalMembers)}
+    assert model.asked == required | {member.name for member in dataclasses.fields(Model)}

@@ -16,15 +16,15 @@ from seqport.generation.config import FILE, GenerationConfig
 from seqport.models.builtin import BuiltinModel
 from seqport.models.module import Module
 from seqport.models.parameters import HostView
-from seqport.models.protocol import is_decoder_only
+from seqport.models.protocol import as_model
 
 DEFAULT_RANK = 8
 _QUERIES_AND_VALUES = ("q", "v", "q_proj", "v_proj")  # in T5, and in the others
-_TUNED_SETTINGS = ("task_specific_params", "max_position_embeddings", "vocab_size")  # a run may change these
+TUNED_SETTINGS = ("task_specific_params", "max_position_embeddings", "vocab_size")  # Any run may change these.
 _FORWARDED = (  # the members that an adapted model leaves to its base
     *("config", "name_or_path", "max_positions", "loss", "target_logits", "generate", "prepare_weights"),
     *("gradient_checkpointing_enable", "resize_position_embeddings", "window_length", "encoding_once"),
-    *("generate_summaries", "library", "named_layers"),
+    *("generate_summaries", "library", "named_layers", "tensor"),
 )
 
 
@@ -67,7 +67,7 @@ def target_layers(model: BuiltinModel, targets: str | Sequence[str] | None) -> l
 def base_fingerprint(base: BuiltinModel) -> str:
     # Pegasus computes its positions, so their last bit may depend on the machine.
     stored = {name: x for name, x in base.tensors.items() if "embed_positions" not in name}
-    return identity.of_weights(HostView(base.backend, stored), rounded=is_decoder_only(base))
+    return identity.of_weights(HostView(base.backend, stored), rounded=as_model(base).is_decoder_only)
 
 
 class AdaptedModel(Module):
@@ -158,11 +158,15 @@ class AdaptedModel(Module):
         if source and Path(source).expanduser().is_dir():
             source = str(Path(source).expanduser().resolve())
         where = {"base_model_name_or_path": source or None, "revision": self.base_revision}
-        where |= {"task_type": "CAUSAL_LM"} if is_decoder_only(self.base) else {}
+        where |= {"task_type": "CAUSAL_LM"} if as_model(self.base).is_decoder_only else {}
         write_json(
             folder / peft_format.CONFIG, peft_format.to_peft(config) | where | {"target_modules": self._targets()}
         )
-        tuned = {name: value for name, value in self.base.config.to_dict().items() if name in _TUNED_SETTINGS}
+        # The base's own config.json will not do for a model that was opened with another.
+        is_whole = getattr(self.base, "has_another_config", False)
+        tuned = {
+            name: value for name, value in self.base.config.to_dict().items() if is_whole or name in TUNED_SETTINGS
+        }
         extras = {"kind": config.kind, "dropout": config.dropout, "config": tuned}
         write_json(folder / peft_format.EXTRAS, extras | {"base_fingerprint": self.base_fingerprint})
         self.base.save_generation_config(folder)

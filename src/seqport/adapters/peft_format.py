@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from seqport import hub
 from seqport.adapters import kinds
 from seqport.adapters.base import KINDS, AdapterConfig, Arrays
 from seqport.errors import UsageError
@@ -14,10 +15,10 @@ from seqport.files import read_json
 from seqport.weights import read_safetensors, write_safetensors
 from seqport.weights.torch_bin import read_torch_bin
 
-CONFIG = "adapter_config.json"
+CONFIG = hub.ADAPTER_CONFIG
 WEIGHTS = "adapter_model.safetensors"
 # What peft has no place for. It cannot go in a config.json, or transformers would look for a whole model beside it.
-EXTRAS = "seqport_adapter.json"
+EXTRAS = hub.ADAPTER_EXTRAS
 
 _PREFIX = "base_model.model."
 _KEPT = ("use_rslora", "use_dora", "rank_pattern", "alpha_pattern", "decompose_both", "decompose_factor")

@@ -7,7 +7,7 @@ are overridden where the framework differs or has a better kernel.
 """
 
 import functools
-import logging
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -18,11 +18,9 @@ import numpy as np
 
 from seqport.backends.environment import Hardware
 from seqport.backends.ranks import Ranks
-from seqport.backends.replicas import Replicas, SplitOptimizer
+from seqport.backends.replicas import Replicas
 from seqport.backends.shapes import RowByRow, ShapePolicy, StaticShapes
 from seqport.errors import UsageError
-
-logger = logging.getLogger(__name__)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Tensor: TypeAlias = Any
@@ -55,7 +53,13 @@ class AdamWStep:
     beta2: float
     epsilon: float
     weight_decay: float
-    gradient_scale: float | Tensor  # a tensor of 0 says that the gradients are not finite
+    gradient_scale: float | Tensor  # A tensor of 0 says that the step is skipped, and must change nothing.
+
+
+class _Precision(threading.local):
+    """Each thread has its own, so that models of different precisions can serve side by side."""
+
+    dtype = "float32"
 
 
 class Backend(ABC):
@@ -65,7 +69,7 @@ class Backend(ABC):
     index_dtype: ClassVar[str] = "int64"
     out_of_memory_signs: ClassVar[tuple[str, ...]] = ("out of memory",)  # in the framework's errors, in lower case
     portable_kernels = True  # false where seqport's own CPU kernels stand in for the framework's operators
-    shards_weights = False  # whether `sharded` cuts up each tensor, so that no rank can run a pass alone
+    shards_weights = False  # Whether `fsdp` can cut up each tensor, so that no rank can run a pass alone.
     cpu_shapes = RowByRow()
     _layer_runner: Callable[..., Any] | None = None
 
@@ -73,22 +77,20 @@ class Backend(ABC):
         self.device = device
         self.hardware = hardware
         self.dtypes = ("float32", *hardware.half_dtypes)
-        self.compute_dtype = "float32"
+        self._precision = _Precision()
+        # Threads take turns, since MindSpore and Paddle keep a pass's state in globals and a card captures steps.
+        self.turn: AbstractContextManager[Any] = threading.RLock()
         self.shapes = StaticShapes() if static_shapes else self.cpu_shapes if device == "cpu" else ShapePolicy()
         self.ranks = Ranks(self)
-        self.captures = device != "cpu"  # decoding steps. A CPU would gain nothing for the wait.
+        self.captures = device != "cpu"  # Capturing its decoding steps would gain a CPU nothing.
 
     @property
     def static_shapes(self) -> bool:
         return isinstance(self.shapes, StaticShapes)
 
     @property
-    def rank(self) -> int:
-        return self.ranks.rank
-
-    @property
-    def world_size(self) -> int:
-        return self.ranks.size
+    def compute_dtype(self) -> str:
+        return self._precision.dtype
 
     def __repr__(self) -> str:
         return f"<{self.name} on {self.device}>"
@@ -397,23 +399,15 @@ class Backend(ABC):
         The casts are ours because each framework's autocast keeps a different list of operators.
         """
         outer = self.compute_dtype
-        self.compute_dtype = dtype
+        self._precision.dtype = dtype
         try:
             yield
         finally:
-            self.compute_dtype = outer
+            self._precision.dtype = outer
 
     def replicas(self, parameters: Mapping[str, Tensor], may_repeat: bool) -> Replicas:
         """`may_repeat` says that a rank may have to run an update's passes again, alone."""
         return Replicas(self, parameters)
-
-    def sharded(
-        self, parameters: Mapping[str, Tensor], everything: Mapping[str, Tensor], layers: Sequence[str]
-    ) -> Replicas:
-        """As much split over the ranks as the framework allows. `everything` has the frozen tensors too."""
-        # MindSpore's and Paddle's own sharding takes their Cells or Layers with their optimizers, and ours are neither.
-        logger.info("On %s, `fsdp` splits the optimizer's state. Each rank keeps all weights and gradients.", self.name)
-        return SplitOptimizer(self, parameters)
 
     def in_layer(self, name: str, layer: Callable[[Tensor], Any], x: Tensor) -> Any:
         """`layer(x)`, which alone uses the parameters under this name."""
@@ -442,15 +436,25 @@ class Backend(ABC):
         """See `AdamWStep.gradient_scale`."""
         return gradient * scale if isinstance(scale, float | int) else self.fill(gradient * scale, scale == 0, 0.0)
 
+    def is_taken(self, scale: float | Tensor) -> float | Tensor:
+        """1, or 0 for a step that is skipped. The host need not know which."""
+        return 1.0 if isinstance(scale, float | int) else self.astype(scale != 0, "float32")
+
+    def unless_skipped(self, step: AdamWStep) -> tuple[float | Tensor, ...]:
+        """The learning rate and both betas. For a skipped step they are 0, 1 and 1, which change nothing."""
+        taken = self.is_taken(step.gradient_scale)
+        return taken * step.learning_rate, *(taken * beta + (1 - taken) for beta in (step.beta1, step.beta2))
+
     def adamw(self, step: AdamWStep) -> None:
         """Update the parameters and both moments in place. It may overwrite the gradients."""
+        rate, beta1, beta2 = self.unless_skipped(step)
+        step_size, kept = rate / (1 - step.beta1**step.number), 1 - rate * step.weight_decay
         for parameter, gradient, mean, variance in step.tensors:
             gradient = self.scaled(gradient, step.gradient_scale)
-            self.assign(mean, mean * step.beta1 + gradient * (1 - step.beta1))
-            self.assign(variance, variance * step.beta2 + gradient * gradient * (1 - step.beta2))
+            self.assign(mean, mean * beta1 + gradient * (1 - step.beta1))
+            self.assign(variance, variance * beta2 + gradient * gradient * (1 - step.beta2))
             spread = self.sqrt(variance / (1 - step.beta2**step.number)) + step.epsilon
-            change = mean / spread * (step.learning_rate / (1 - step.beta1**step.number))
-            self.assign(parameter, parameter * (1 - step.learning_rate * step.weight_decay) - change)
+            self.assign(parameter, parameter * kept - mean / spread * step_size)
 
     # Speed and repeatability
 

@@ -9,7 +9,7 @@ from seqport.backends.base import State, Step, Tensor
 Recorder = Callable[[Callable[[], None]], Callable[[], None]]
 
 
-class Shelves:
+class SharedGraphMemory:
     """A `Workspace` with one block of memory for each name, which the graphs of all shapes then share."""
 
     def __init__(self) -> None:

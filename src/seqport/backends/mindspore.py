@@ -298,8 +298,8 @@ class MindSporeBackend(Backend):
         # The operator has no bias correction, so it is folded into the rate, epsilon and decay.
         spread_correction = math.sqrt(1 - step.beta2**step.number)
         correction = spread_correction / (1 - step.beta1**step.number)
-        rate = step.learning_rate * correction
-        settings = (rate, step.beta1, step.beta2, step.epsilon * spread_correction, step.weight_decay / correction)
+        rate, *betas = self.unless_skipped(step)
+        settings = (rate * correction, *betas, step.epsilon * spread_correction, step.weight_decay / correction)
         for parameter, gradient, mean, variance in step.tensors:
             operator("AdamWeightDecay")(
                 parameter, mean, variance, *settings, self.scaled(gradient, step.gradient_scale)

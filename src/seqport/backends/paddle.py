@@ -267,10 +267,17 @@ class PaddleBackend(Backend):
             return super().adamw(step)
         scalars = (step.learning_rate, step.beta1**step.number, step.beta2**step.number)
         rate, *powers = (self.asarray(np.array([x], np.float32)) for x in scalars)
+        # The kernel would read a tensor of betas, or of whether to skip, back to the host. So the moments of a
+        # skipped step are first raised by what it then takes off.
+        taken, *betas = self.is_taken(step.gradient_scale), step.beta1, step.beta2
+        raised = [] if isinstance(taken, float) else [taken + (1 - taken) / (beta or 1) for beta in betas]
+        rate = rate * taken
         settings = (step.beta1, step.beta2, step.epsilon, 1.0, float(step.weight_decay), step.weight_decay > 0)
         # Not lazy, the default threshold for threads, no master copy, powers that are ours to advance, no AMSGrad.
         switches = (False, 1000, False, True, False)
         for parameter, gradient, mean, variance in step.tensors:
+            for moment, factor in zip((mean, variance), raised, strict=False):
+                moment.multiply_(factor)
             tensors = (
                 parameter,
                 self.scaled(gradient, step.gradient_scale),

@@ -1,6 +1,5 @@
 """Where a model's weights, gradients and optimizer state lie among the ranks while it trains."""
 
-import math
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -55,27 +54,6 @@ class Replicas:
 
     def updated(self) -> None:
         """Called once each rank has updated its own rows."""
-
-
-class SplitOptimizer(Replicas):
-    """Each parameter has one owner, who keeps its optimizer state and hands its new values round."""
-
-    splits_state = True
-
-    def __init__(self, backend: Any, parameters: Mapping[str, Tensor]) -> None:
-        super().__init__(backend, parameters)
-        sizes, loads = {name: math.prod(x.shape) for name, x in parameters.items()}, [0] * self.ranks.size
-        self._owners: dict[str, int] = {}
-        for name in sorted(sizes, key=sizes.__getitem__, reverse=True):
-            self._owners[name] = loads.index(min(loads))
-            loads[self._owners[name]] += sizes[name]
-
-    def own_rows(self, name: str) -> slice | None:
-        return slice(None) if self._owners[name] == self.ranks.rank else None
-
-    def updated(self) -> None:
-        for rank in range(self.ranks.size):
-            self.ranks.share_weights([x for name, x in self.parameters.items() if self._owners[name] == rank], rank)
 
 
 def _added(totals: list[Tensor], found: list[Tensor]) -> list[Tensor]:

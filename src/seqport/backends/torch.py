@@ -8,7 +8,7 @@ import os
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import timedelta
 from typing import Any
 
@@ -138,6 +138,7 @@ class TorchBackend(Backend):
         self.ranks = _join(self)
         # With static shapes a CPU takes Ascend's paths, so that they can be tested without one.
         self._like_ascend = device == "ascend" or (device == "cpu" and static_shapes)
+        self.turn = nullcontext() if device == "cpu" else self.turn  # On a CPU, torch lets threads run side by side.
         self._casts = Casts(None)
         self._weights_are_fixed = False
         self._compile_options: tuple[str, str | None] | None = None
@@ -295,15 +296,6 @@ class TorchBackend(Backend):
 
         return Overlapping(self, parameters)
 
-    def sharded(
-        self, parameters: Mapping[str, Tensor], everything: Mapping[str, Tensor], layers: Sequence[str]
-    ) -> Replicas:
-        from seqport.backends.torch_sharding import Sharded
-
-        if not layers:
-            logger.info("Ranks may run different passes here, so `fsdp` gathers all weights for each update.")
-        return Sharded(self, parameters, everything, layers)
-
     @contextmanager
     def weights_fixed(self) -> Iterator[None]:
         self._casts, self._weights_are_fixed = Casts(self._casts), True
@@ -319,9 +311,9 @@ class TorchBackend(Backend):
     def workspace(self) -> Workspace:
         if self.device != "gpu":
             return super().workspace()
-        from seqport.backends.cuda_graphs import Shelves
+        from seqport.backends.cuda_graphs import SharedGraphMemory
 
-        return Shelves()
+        return SharedGraphMemory()
 
     def capture(self, step: Step, state: State) -> Step:
         if self.place.type != "cuda":
@@ -359,21 +351,36 @@ class TorchBackend(Backend):
 
     def adamw(self, step: AdamWStep) -> None:
         parameters, gradients, means, variances = map(list, zip(*step.tensors, strict=True))
-        place = "cpu" if self._like_ascend else self.place
-        steps_done = torch.full([len(parameters)], step.number - 1, dtype=torch.float32, device=place)
+        if self._like_ascend:
+            return self._foreach_adamw(step, parameters, gradients, means, variances)
+        steps_done = torch.full([len(parameters)], step.number - 1, dtype=torch.float32, device=self.place)
         settings = {"lr": step.learning_rate, "beta1": step.beta1, "beta2": step.beta2, "eps": step.epsilon}
-        settings |= {"weight_decay": step.weight_decay, "amsgrad": False, "maximize": False}
-        scale = step.gradient_scale
+        settings |= {"weight_decay": step.weight_decay, "amsgrad": False, "maximize": False, "fused": True}
+        if isinstance(scale := step.gradient_scale, float | int):
+            settings |= {"grad_scale": steps_done.new_full((), 1 / scale)}
+        else:
+            settings |= {"grad_scale": scale.reciprocal(), "found_inf": (scale == 0).float()}
         with torch.no_grad():
-            if self._like_ascend:  # nothing promises that Ascend's fused kernel applies `grad_scale`
-                for gradient in gradients:
-                    gradient.copy_(self.scaled(gradient, scale))
-                settings |= {"foreach": True}
-            elif isinstance(scale, float | int):
-                settings |= {"fused": True, "grad_scale": steps_done.new_full((), 1 / scale)}
-            else:
-                settings |= {"fused": True, "grad_scale": scale.reciprocal(), "found_inf": (scale == 0).float()}
             adamw(parameters, gradients, means, variances, max_exp_avg_sqs=[], state_steps=list(steps_done), **settings)
+
+    @torch.no_grad()
+    def _foreach_adamw(self, step: AdamWStep, *tensors: list[Tensor]) -> None:
+        """Nothing promises that Ascend's fused kernel applies `grad_scale`, or skips a step on `found_inf`."""
+        parameters, gradients, means, variances = tensors
+        rate, beta1, beta2 = self.unless_skipped(step)
+        for gradient in gradients:
+            gradient.copy_(self.scaled(gradient, step.gradient_scale))
+        torch._foreach_mul_(means, beta1)
+        torch._foreach_add_(means, gradients, alpha=1 - step.beta1)
+        torch._foreach_mul_(variances, beta2)
+        torch._foreach_addcmul_(variances, gradients, gradients, 1 - step.beta2)
+        spreads = torch._foreach_sqrt(variances)
+        torch._foreach_div_(spreads, (1 - step.beta2**step.number) ** 0.5)
+        torch._foreach_add_(spreads, step.epsilon)
+        torch._foreach_copy_(gradients, means)
+        torch._foreach_mul_(gradients, rate / (1 - step.beta1**step.number))
+        torch._foreach_mul_(parameters, 1 - rate * step.weight_decay)
+        torch._foreach_addcdiv_(parameters, gradients, spreads, -1)
 
 
 BACKEND = TorchBackend

@@ -4,22 +4,22 @@ import argparse
 import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
+from seqport import console
+from seqport.api.loading import local_files
 from seqport.backends import get_backend
 from seqport.cli import output_files, output_formats
-from seqport.cli.options import add_backend_flags, add_judge_flags, load_judge, model_files
+from seqport.cli.options import add_backend_flags, add_judge_flags, load_judge
 from seqport.cli.output_files import OutputFile
 from seqport.data.formats.pairs import with_their_targets
 from seqport.data.reading import collect_examples, read_tables
 from seqport.data.sources import find_files
 from seqport.errors import UsageError
+from seqport.metrics import Prediction
 from seqport.reports.page import write_check
-from seqport.reports.predictions import Prediction
 from seqport.reports.summary_files import SourceRequest
 from seqport.reports.support import Support, doubts
 from seqport.runs import contents
-from seqport.summarization import console, summaries
 from seqport.wording import aligned
 
 HELP = "Score how well a table's sources support its summaries. It needs no references."
@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> None:
     tables = with_their_targets([path for path, _ in find_files(args.files)])
     for path in tables:
         contents.check_whole(path)
-    inputs = tables + model_files(args.faithfulness_model)
+    inputs = tables + local_files(args.faithfulness_model)
     output_files.check_standard_output(inputs)
     with (
         output_files.claimed(args, "output", (".jsonl", ".csv", ".tsv"), lambda: inputs) as output,
@@ -60,22 +60,23 @@ def _check(args: argparse.Namespace, output: OutputFile | None, page: OutputFile
 
     sources = [example.text for example in examples]
     texts = [next(iter(example.references), "") for example in examples]
-    rows: list[dict[str, Any]] = [{"id": example.id} for example in examples]
+    predictions = [Prediction(row.id, text, source=row.text) for row, text in zip(examples, texts, strict=True)]
     signature = None
     if args.faithfulness_model != _NO_JUDGE:
         backend = get_backend(args.backend, args.device, portable_kernels=args.portable_kernels)
         judge = load_judge(args, backend, threshold=args.threshold)
-        rows = summaries.with_faithfulness(rows, judge.compute(predictions=texts, sources=sources))
+        predictions = [
+            dataclasses.replace(x, scores=scores) for x, scores in zip(predictions, judge(predictions), strict=True)
+        ]
         signature = judge.signature()
-    predictions = [
-        Prediction(str(row["id"]), text, faithfulness=row.get("faithfulness"), sentences=row.get("sentences", ()))
-        for row, text in zip(rows, texts, strict=True)
-    ]
     support = Support(predictions, sources, signature)
 
     console.say(*_lines(support))
     if output:
-        checked = [row | dataclasses.asdict(each) for row, each in zip(rows, support.checks, strict=True)]
+        checked = [
+            {"id": row.id, **row.scores, **dataclasses.asdict(each)}
+            for row, each in zip(predictions, support.checks, strict=True)
+        ]
         output_formats.write(output, checked, examples)
     if page:
         with page.replacing() as path:
@@ -90,7 +91,7 @@ def _lines(support: Support) -> Iterator[str]:
     yield from aligned([*table, *([title, f"{share:.1%}"] for title, share in support.shares().items())])
     for place in support.least_supported(5):
         row, checks = support.rows[place], support.checks[place]
-        yield from ("", f"id {row.id}" + (f": {row.faithfulness:.2f}" if support.scores else ""))
+        yield from ("", f"id {row.id}" + (f": {support.scores[place]:.2f}" if support.scores else ""))
         yield from (f"  doubtful: {sentence['text']}" for sentence in doubts(row))
         yield from (f"  not in the source: {number}" for number in checks.missing_numbers)
         yield from ["  repeats itself"] * checks.repeats_itself

@@ -3,11 +3,11 @@
 import argparse
 from pathlib import Path
 
+from seqport import console
 from seqport.cli import output_files
 from seqport.errors import UsageError
 from seqport.reports import compare_runs, write_comparison
 from seqport.runs import contents
-from seqport.summarization import console
 
 HELP = "Show how two or more runs differ in settings, losses, ROUGE and summaries."
 

@@ -12,11 +12,11 @@ from dataclasses import asdict, dataclass, field
 
 import numpy as np
 
-from seqport import AutoModelForSeq2SeqLM
+from seqport.api.arguments import Seq2SeqTrainingArguments
+from seqport.api.loading import AutoModelForSeq2SeqLM
 from seqport.backends import BACKENDS, DEVICES, Backend, get_backend
 from seqport.backends.replicas import Replicas
 from seqport.errors import UsageError
-from seqport.training.arguments import Seq2SeqTrainingArguments
 from seqport.training.optimizers import create_optimizer
 from seqport.version import __version__
 

@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from seqport.runs.handing_over import export
-from seqport.summarization import console
+from seqport import console
+from seqport.api.handing_over import export
 
 HELP = "Copy what a colleague needs to use a run's model: no checkpoints, and none of your data."
 

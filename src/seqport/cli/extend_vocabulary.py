@@ -2,12 +2,12 @@
 
 import argparse
 
+from seqport import console
 from seqport.cli import output_files
 from seqport.cli.options import add_hub_flags, hub_options, values
 from seqport.data import read_examples
 from seqport.data.sources import find_files
-from seqport.models.vocabulary import extend_vocabulary
-from seqport.summarization import console
+from seqport.vocabulary import extend_vocabulary
 
 HELP = "Add a corpus's frequent missing characters and words to a model"
 

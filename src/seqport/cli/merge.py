@@ -1,15 +1,13 @@
 """`seqport merge`: an adapter and its base as one plain model."""
 
 import argparse
-import dataclasses
 from pathlib import Path
 
+from seqport import console, native
+from seqport.api.handing_over import merge_adapter
+from seqport.api.loading import SavedModel
 from seqport.backends import BACKENDS, get_backend
 from seqport.cli.options import add_hub_flags, hub_options
-from seqport.inference import SavedModel
-from seqport.models import native
-from seqport.runs.handing_over import merge_adapter
-from seqport.summarization import console
 
 HELP = "Merge an adapter into its base model, and save a plain model."
 
@@ -22,8 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    source = SavedModel(args.adapter, hub_options(args))
-    source = dataclasses.replace(source, source=source.run_settings.get("model_source", "builtin"))
+    source = SavedModel(args.adapter, hub_options(args)).from_source(None, args.backend)
     backend = get_backend(native.prepare(source.source, args.backend), "cpu")
     merge_adapter(source, backend, Path(args.output_dir).expanduser())
     console.say(f"The merged model is in {args.output_dir}.")

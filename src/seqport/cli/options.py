@@ -1,11 +1,10 @@
 """The flags that several commands share."""
 
 import argparse
-from pathlib import Path
 from typing import Any
 
 from seqport.backends import BACKENDS, DEVICES, Backend
-from seqport.summarization import run_inputs
+from seqport.faithfulness.arguments import DEFAULT_JUDGE
 
 
 def add_hub_flags(parser: argparse.ArgumentParser, revision: str | None = None) -> None:
@@ -20,12 +19,6 @@ def hub_options(args: argparse.Namespace) -> dict[str, Any]:
 
 def values(args: argparse.Namespace, *names: str) -> dict[str, Any]:
     return {name: getattr(args, name) for name in names}
-
-
-def model_files(*names: str | None) -> list[Path]:
-    """Of those that are local models, or files of their settings."""
-    paths = [Path(name).expanduser() for name in names if name and not name.lstrip().startswith("{")]
-    return [file for path in paths for file in (run_inputs.model_files(path) if path.is_dir() else [path])]
 
 
 def add_backend_flags(parser: argparse.ArgumentParser) -> None:
@@ -43,7 +36,7 @@ def add_judge_flags(parser: argparse.ArgumentParser, what_it_does: str) -> None:
 
 
 def load_judge(args: argparse.Namespace, backend: Backend, **options: Any) -> Any:
-    from seqport.faithfulness import DEFAULT_JUDGE, Faithfulness
+    from seqport.api.faithfulness import Faithfulness
 
     options |= {"prompt": args.faithfulness_prompt, "answers": args.faithfulness_answers}
     return Faithfulness(

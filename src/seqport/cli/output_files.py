@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import os
+import shutil
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,9 +12,9 @@ from typing import IO, Any
 
 from seqport import files, identity
 from seqport.errors import UsageError
+from seqport.journal import FIRST_BYTES, is_journal, journal_beside
 from seqport.record import OF_COMMANDS, Entry, Record
 from seqport.runs import RunFolder, contents
-from seqport.runs.journal import FIRST_BYTES, is_journal, journal_beside
 
 PAGES = (".html", ".htm")
 Inputs = Sequence[Path | IO[Any]]
@@ -46,6 +47,8 @@ class OutputFile:
             return
         self.record.check((path.name for path in paths), cure="name another file, or pass --overwrite")
         for path in paths:
+            if self.record.is_growing(path.name) and not (journal_beside(self.path).exists()):
+                raise UsageError(f"{path} has lost the journal that shows it to be seqport's. Pass --overwrite.")
             writer = self.record.entries().get(path.name, Entry(self.command)).kind
             if writer != self.command and self.record.own([path.name]):
                 raise UsageError(f"{path} was written by `seqport {writer}`. Name another file, or pass --overwrite.")
@@ -55,6 +58,8 @@ class OutputFile:
         """A path to write to. The file takes this one's place once it is whole."""
         with self.record.placing(self.command, self.path.name, checked=not self.overwrite) as scratch:
             yield scratch / self.path.name
+            if self.path.exists():
+                shutil.copymode(self.path, scratch / self.path.name)
         if journal_beside(self.path).name in self.record.entries():
             self.record.remove([journal_beside(self.path).name])
 

@@ -5,7 +5,7 @@ import io
 import json
 import logging
 import re
-import zlib
+import stat
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -13,9 +13,8 @@ from seqport import files
 from seqport.cli.output_files import OutputFile
 from seqport.data import Example
 from seqport.errors import UsageError
-from seqport.runs.journal import FIRST_BYTES, Journal, is_journal, journal_beside
-from seqport.summarization import summaries
-from seqport.wording import counted
+from seqport.journal import FIRST_BYTES, Journal, is_journal, journal_beside
+from seqport.metrics.base import as_json_lines, as_lines
 
 logger = logging.getLogger(__name__)
 
@@ -31,57 +30,50 @@ def write(output: OutputFile, rows: Sequence[dict[str, Any]], examples: Sequence
 
 
 class GrowingFile:
-    """An output that is written as it goes. Until it is whole, a journal beside it vouches for each stretch."""
+    """An output that is written as it goes. Until it is whole, its journal lies beside it."""
 
     def __init__(self, output: OutputFile, job: Any) -> None:
-        self.rows = self._size = 0
+        self.journal = Journal(journal_beside(output.path), job)
         self._output = output
-        self._journal = Journal(journal_beside(path := output.path), job)
-        output.check(self._journal.path)
-        if not path.exists():
-            return
-        if self._journal.is_of_another_job and is_journal(self._journal.path) and not output.overwrite:
+        self._size = 0
+        output.check(self.journal.path)
+        is_unfinished = output.path.exists() and is_journal(self.journal.path)
+        if is_unfinished and self.journal.is_of_another_job and not output.overwrite:
             raise UsageError(
-                f"{path} is unfinished, and was begun with other data, another model or other settings. "
+                f"{output.path} is unfinished, and was begun with other data, another model or other settings. "
                 "Restore those to go on with it, pass --overwrite to start over, or name another --output."
             )
-        with path.open("rb") as file:
-            for rows, size, _ in self._journal.entries(lambda entry: zlib.crc32(file.read(entry[1])) == entry[2]):
-                self.rows, self._size = self.rows + rows, self._size + size
-        if self.rows:
-            logger.info("Going on with %s after %s.", path, counted(self.rows, "row"))
+        if is_unfinished and not self.journal.is_of_another_job:
+            logger.info("Going on with %s.", output.path)
+        output.record.begin(self.journal.path.name, output.command, FIRST_BYTES)
+        # A file that its owner has made private stays so, and its journal holds the same summaries.
+        self._mode = stat.S_IMODE(output.path.stat().st_mode) if output.path.exists() else 0o666
+        with files.writing(output.path.parent, output.path.name):
+            self.journal.path.touch(self._mode | stat.S_IWUSR)
 
     def append(self, rows: Sequence[dict[str, Any]], examples: Sequence[Example]) -> None:
-        content = _encoded(self._output.ending, rows, examples, is_first=self.rows == 0)
-        if self.rows == 0:
-            self._begin(content)
-        # The journal goes first, so that a file that is not whole is never without one.
-        self._journal.append([len(rows), len(content), zlib.crc32(content)])
-        files.write_from(self._output.path, self._size, content)
-        self.rows, self._size = self.rows + len(rows), self._size + len(content)
+        output, content = self._output, _encoded(self._output.ending, rows, examples, is_first=self._size == 0)
+        if self._size == 0:
+            output.check(output.path)
+            with files.writing(output.path.parent, output.path.name):
+                output.path.unlink(missing_ok=True)  # Emptying it would harm a backup that is a link to it.
+                output.path.touch(self._mode | stat.S_IWUSR)
+            output.record.begin(output.path.name, output.command, content)
+        files.write_from(output.path, self._size, content)
+        self._size += len(content)
 
     def finish(self) -> None:
         output = self._output
-        files.write_from(output.path, self._size, b"")
         output.record.seal([output.path.name], output.command)
-        self._journal.path.unlink()
-        output.record.forget([self._journal.path.name])
-
-    def _begin(self, content: bytes) -> None:
-        """The earlier file is unlinked and not emptied, since it may have another name, as a backup does."""
-        output = self._output
-        output.check(output.path)
-        with files.writing(output.path.parent, output.path.name):
-            output.path.unlink(missing_ok=True)
-        output.record.begin(self._journal.path.name, output.command, FIRST_BYTES)
-        output.record.begin(output.path.name, output.command, content)
+        self.journal.path.unlink()
+        output.record.forget([self.journal.path.name])
 
 
 def _encoded(ending: str, rows: Sequence[dict[str, Any]], examples: Sequence[Example], is_first: bool) -> bytes:
     if ending in (".csv", ".tsv"):
         text = _as_table(rows, examples, "," if ending == ".csv" else "\t", is_first)
     else:
-        text = summaries.as_json_lines(rows) if ending == ".jsonl" else summaries.as_lines(rows)
+        text = as_json_lines(rows) if ending == ".jsonl" else as_lines(rows)
     return text.encode(errors="replace")
 
 

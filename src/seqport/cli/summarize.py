@@ -3,29 +3,35 @@
 import argparse
 import dataclasses
 import functools
+import logging
 import signal
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, get_type_hints
 
+from tqdm import tqdm
+
+from seqport import native
+from seqport.api.loading import SavedModel, local_files
+from seqport.api.summarizer import Summarizer, check_cleaning, warn_of_cuts
 from seqport.cli import output_files, output_formats
-from seqport.cli.options import add_backend_flags, add_judge_flags, load_judge, model_files, values
-from seqport.data import Example, documents
+from seqport.cli.options import add_backend_flags, add_judge_flags, load_judge, values
+from seqport.cli.output_files import OutputFile
+from seqport.data import Example, cleaning, documents
 from seqport.data.converting import RowRequest
-from seqport.data.examples import digest_of
 from seqport.data.formats.pairs import with_their_targets
 from seqport.data.pipes import read_as_it_comes
 from seqport.data.tokenized import LONG_DOCUMENTS
 from seqport.errors import check_counts
-from seqport.flags import first_set
-from seqport.inference import SavedModel, Summarizer, inputs
-from seqport.models import native
-from seqport.models.config import task_settings
-from seqport.summarization import summaries
-from seqport.summarization.generation_flags import GenerationArguments, overlaid
-from seqport.summarization.streaming import Stream
-from seqport.training.arguments import Seq2SeqTrainingArguments
+from seqport.generation.config import check_settings, overlaid
+from seqport.generation.flags import GenerationArguments, given_settings
+from seqport.inference import Task, predict, predicting
+from seqport.journal import Journal
+from seqport.metrics.base import as_json_lines, as_lines
+
+logger = logging.getLogger(__name__)
 
 HELP = "Summarize files, a folder or standard input with a tuned model."
 
@@ -57,6 +63,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     unit.add_argument("--one_per_line", dest="unit", action="store_const", const="line", help="and never a table")
     for name in ("text_column", "id_column", "encoding", "delimiter", "source_prefix", "source_template"):
         reading.add_argument(f"--{name}")
+    reading.add_argument("--preprocess", metavar="MODULE:FUNCTION", help="clean each row, as in tuning; or none")
     reading.add_argument("--system_prompt", help="for a chat model")
     reading.add_argument("--image_column", help="of paths from the table's folder, for a model that sees")
     reading.add_argument("--max_source_length", type=int)
@@ -68,7 +75,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     search.add_argument("--num_beams", type=int)
     search.add_argument("--whole_sentences", action=argparse.BooleanOptionalAction, help="Drop a cut last sentence.")
     search.add_argument("--generation_config", help="Settings as JSON, their file or a model.")
-    search.add_argument("--seed", type=int, help="For sampling. Default: 42.")
+    search.add_argument("--seed", type=int, help="For sampling.")
     types = get_type_hints(GenerationArguments)  # not the fields' own, which run.py's parser rewrites
     for field in dataclasses.fields(GenerationArguments):
         search.add_argument(f"--{field.name}", help=field.metadata["help"], **_AS_ARGPARSE[types[field.name]])
@@ -90,60 +97,79 @@ def run(args: argparse.Namespace) -> None:
 def _inputs(args: argparse.Namespace) -> output_files.Inputs:
     names = args.files or [documents.PIPE]
     paths = with_their_targets([path for name in names for path in documents.files_of(name)])
-    paths += model_files(args.model, args.faithfulness_model, args.generation_config)
+    paths += local_files(args.model, args.faithfulness_model, args.generation_config)
     return [*paths, sys.stdin]
 
 
-def _summarize(
-    args: argparse.Namespace, names: list[str], settings: dict[str, Any], output: output_files.OutputFile | None
-) -> None:
-    saved = SavedModel(args.model)
-    template = first_set(args.source_template, inputs.default_template(saved.config))
-    images = first_set(args.image_column, task_settings(saved.config).get("image_column"))
-    settings["source_prefix"] = inputs.default_prefix(saved.config, saved.run_settings, template)
-    request = RowRequest(args.text_column, None, args.id_column, False, "references", template, images)
-    reading = (request, args.encoding, args.delimiter, args.unit)
-    if names == [documents.PIPE] and output is None:
-        documents.standard_input()  # which refuses a terminal
-        arrivals: Iterable[Sequence[Example]] = read_as_it_comes(*reading)
-    else:
-        arrivals = [examples := documents.read_named(names, *reading)]
+def _summarize(args: argparse.Namespace, names: list[str], settings: dict[str, Any], output: OutputFile | None) -> None:
+    config = SavedModel(args.model).config
+    check_cleaning(config, args.preprocess)
+    task = Task.resolve(config, can_grow=True, **values(args, "source_template", "image_column"))
+    arrivals = _read(args, names, task, is_live=output is None)
 
     options = values(args, "backend", "device", "portable_kernels", "dtype", "batch_size", "seed", "model_source")
-    options |= values(args, "system_prompt")
-    options |= values(args, "source_prefix", "max_source_length", "long_documents", "window_length", "whole_sentences")
-    settings |= {name: value for name, value in options.items() if value is not None}
-    summarizer = Summarizer(args.model, source_template="", **settings)  # it was filled as the rows were read
-    inputs.check_room(summarizer.tokenizer, settings["source_prefix"], template, summarizer.reading.max_source_length)
+    options |= values(args, "source_prefix", "source_template", "system_prompt", "whole_sentences")
+    options |= values(args, "max_source_length", "long_documents", "window_length")
+    summarizer = Summarizer(args.model, preprocess=cleaning.NO_CLEANING, **options, **settings)  # `_read` has cleaned.
+    writer, candidates, lengths = summarizer.writer(), args.rerank or 1, array("q")
     judge = load_judge(args, summarizer.model.backend) if args.faithfulness_model or args.rerank else None
-    stream = Stream(summarizer, judge, args.rerank or 1)
+
+    def stretches(
+        examples: Sequence[Example], journal: Journal | None = None
+    ) -> Iterator[tuple[Any, Sequence[Example]]]:
+        is_quiet = output is None and (sys.stdout.isatty() or isinstance(examples, list))
+        with tqdm(desc="Summarizing", total=len(examples), unit=" rows", delay=2, disable=is_quiet or None) as bar:
+            for stretch in predict(writer, examples, judge=judge, candidates=candidates, journal=journal):
+                lengths.extend(row.source_tokens or 0 for row in stretch.predictions)
+                yield (
+                    [row.as_row() for row in stretch.predictions],
+                    examples[stretch.first : stretch.first + stretch.rows],
+                )
+                bar.update(stretch.rows)
+
     if output:
-        _write(stream, examples, output)
+        [examples] = arrivals
+        file = output_formats.GrowingFile(output, predicting.job_of(writer, examples, judge, candidates))
+        for rows, own in stretches(examples, file.journal):
+            file.append(rows, own)
+        file.finish()
     else:
-        _print(stream, arrivals, summaries.as_json_lines if args.jsonl else summaries.as_lines)
-    stream.warn_of_cuts()
+        _print(
+            (rows for examples in arrivals for rows, _ in stretches(examples)),
+            as_json_lines if args.jsonl else as_lines,
+        )
+    warn_of_cuts(lengths, writer.task)
 
 
-def _write(stream: Stream, examples: Sequence[Example], output: output_files.OutputFile) -> None:
-    file = output_formats.GrowingFile(output, [digest_of(examples), stream.identity])
-    for rows, stretch in stream.stretches(examples, file.rows):
-        file.append(rows, stretch)
-    file.finish()
+def _read(args: argparse.Namespace, names: list[str], task: Task, is_live: bool) -> Iterable[Sequence[Example]]:
+    """The rows, cleaned. Those of a pipe come a few at a time if the summaries are printed."""
+    preprocess = cleaning.load(args.preprocess)
+    request = RowRequest(
+        args.text_column, None, args.id_column, False, "references", task.source_template, task.image_column
+    )
+    reading = (request, args.encoding, args.delimiter, args.unit)
+    if names == [documents.PIPE] and is_live:
+        documents.standard_input()  # This refuses a terminal.
+        clean = preprocess or (lambda row: row)
+        return (list(filter(None, map(clean, rows))) for rows in read_as_it_comes(*reading))
+    kept = cleaning.applied(rows := documents.read_named(names, *reading), preprocess)
+    if len(kept) < len(rows):
+        logger.info("`preprocess` has left out %d of %d rows.", len(rows) - len(kept), len(rows))
+    return [kept]
 
 
-def _print(stream: Stream, arrivals: Iterable[Sequence[Example]], as_text: Callable[[Any], str]) -> None:
+def _print(stretches: Iterable[Any], as_text: Callable[[Any], str]) -> None:
     try:
-        for examples in arrivals:
-            for rows, _ in stream.stretches(examples, quiet=sys.stdout.isatty() or isinstance(examples, list)):
-                sys.stdout.buffer.write(as_text(rows).encode())
-                sys.stdout.buffer.flush()
-    except BrokenPipeError:  # the reader has had enough, as `head` does
+        for rows in stretches:
+            sys.stdout.buffer.write(as_text(rows).encode())
+            sys.stdout.buffer.flush()
+    except BrokenPipeError:  # The reader has had enough, as `head` does.
         raise SystemExit(128 + signal.SIGPIPE) from None
 
 
 def _generation_settings(args: argparse.Namespace) -> dict[str, Any]:
     flags = GenerationArguments(**values(args, *(field.name for field in dataclasses.fields(GenerationArguments))))
-    as_in_a_run = Seq2SeqTrainingArguments(
-        generation_num_beams=args.num_beams, **values(args, "generation_config", "generation_max_length")
-    )
-    return overlaid(as_in_a_run.generation_settings(), flags.settings(args.generation_max_length))
+    check_counts(**values(args, "generation_max_length", "num_beams"))
+    given = given_settings(args.generation_config, args.generation_max_length, args.num_beams)
+    check_settings(settings := overlaid(given, flags.settings(args.generation_max_length)))
+    return settings

@@ -1,7 +1,6 @@
 """From people's files to token ids, with an account of what happened on the way."""
 
 from seqport.data.arguments import DataArguments
-from seqport.data.documents import read_documents
 from seqport.data.examples import Example
 from seqport.data.inspection import DataReport, inspect_data
 from seqport.data.reading import read_examples
@@ -17,6 +16,5 @@ __all__ = [
     "TokenizedDataset",
     "inspect_data",
     "load_splits",
-    "read_documents",
     "read_examples",
 ]

@@ -8,9 +8,8 @@ from seqport.data.columns import SUMMARY_LISTS
 from seqport.data.encodings import check_encoding
 from seqport.data.formats.delimited import check_delimiter
 from seqport.data.templates import Template
-from seqport.data.tokenized import LONG_DOCUMENTS
 from seqport.errors import UsageError, check_counts
-from seqport.flags import as_list, flag, json_object
+from seqport.flags import as_list, flag
 
 
 @dataclass
@@ -47,13 +46,7 @@ class DataArguments:
     )
     lang: str | None = flag(None, "For mBART: the language of the documents and the summaries, such as zh_CN.")
     forced_bos_token: str | None = flag(None, "The token that every summary begins with. mBART-50's default: --lang.")
-    long_documents: str | None = flag(
-        None, "How to read a long document. Default: as the model was tuned, or truncate.", choices=LONG_DOCUMENTS
-    )
-    window_length: int | None = flag(None, "The tokens of a window or a part. Default: 512; for parts, the source's.")
-    system_prompt: str | None = flag(None, "For a chat model. Default: as it was tuned, or its template's own.")
     image_column: str | None = flag(None, "The column of each row's images: a path or a list, from the file's folder.")
-    image_options: str | None = flag(None, "JSON for the model's image processor, such as its size. Default: its own.")
 
     def __post_init__(self) -> None:
         for name in ("train_file", "validation_file", "test_file"):
@@ -64,8 +57,6 @@ class DataArguments:
         check_counts(**{name: value for name, value in vars(self).items() if name.startswith(("max_", "val_max_"))})
         if self.source_template:
             Template(self.source_template)
-        if self.image_options:
-            json_object("image_options", self.image_options)
         if self.encoding is not None:
             check_encoding(self.encoding)
         if self.delimiter is not None:

@@ -26,12 +26,6 @@ PIPE = "-"
 _TEXT_ENDINGS = (".txt", ".text", ".md", ".markdown")
 
 
-def read_documents(content: bytes, *, encoding: str | None = None) -> Sequence[Example]:
-    """One example for each line that is not blank."""
-    source = Source(STANDARD_INPUT, content)
-    return collect_examples([read_lines(source, encoding_of(source, encoding))], RowRequest(need_summaries=False))
-
-
 def read_named(
     names: Sequence[str],
     request: RowRequest,
@@ -84,7 +78,10 @@ def _sources(name: str, start: bytes) -> list[Source]:
         return find_sources(name)
     found = files_of(name)
     if not (texts := [path for path in found if path.suffix.lower() in _TEXT_ENDINGS]):
-        raise UsageError(f"{name} has no file that ends in {', '.join(_TEXT_ENDINGS)}. Name other files themselves.")
+        raise UsageError(
+            f"{name} has no file that ends in {', '.join(_TEXT_ENDINGS)}, apart from any that seqport wrote. "
+            "Name other files themselves."
+        )
     if others := [path for path in found if path.suffix.lower() not in _TEXT_ENDINGS]:
         logger.warning("Left out as neither text nor Markdown: %s, first %s.", counted(len(others), "file"), others[0])
     return find_sources(texts)

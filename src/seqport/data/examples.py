@@ -24,6 +24,7 @@ class Example:
     `start` is where the document begins in `text`. What comes before it begins each window or part of a long one.
     `tail` counts the characters that follow the document. A chat prompt that is cut keeps them.
     `images` are the paths of those that go with the text.
+    `original` is the text as it was read, by which a run knows whether it has been cleaned since.
     """
 
     id: str | int
@@ -33,6 +34,7 @@ class Example:
     start: int = field(default=0, compare=False, repr=False)
     tail: int = field(default=0, compare=False, repr=False)
     images: tuple[str, ...] = field(default=(), repr=False)
+    original: str | None = field(default=None, compare=False, repr=False)
 
     @property
     def span(self) -> tuple[int, int]:
@@ -70,7 +72,8 @@ class ExampleList(Sequence[Example]):
             return self.select(range(len(self))[index])
         spool, place = self._rows[index].tolist()
         identifier, text, references, cells, *rest = pickle.loads(self._spools[spool][place])
-        return Example(identifier, text, references, _Cells(self._blank_row | cells), *rest)
+        start, tail, images = rest
+        return Example(identifier, text, references, _Cells(self._blank_row | cells), start, tail, images, text)
 
     def __repr__(self) -> str:
         return f"<{len(self):,} examples>"

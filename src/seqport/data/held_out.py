@@ -25,7 +25,8 @@ class HeldOut:
     def __init__(self, splits: Mapping[str, Split] | None = None, earlier: tuple[int, float] | None = None) -> None:
         """`splits` are the model's, by the digest of their documents.
 
-        Earlier releases saved none. `earlier` is the seed and the size that such a run split the same files with.
+        `earlier` is the seed and the size with which the model's run split the same files. It serves where the model
+        has no splits, because that run held nothing out or was of an earlier release.
         """
         self.splits: dict[str, Any] = {name: dict(split) for name, split in (splits or {}).items()}
         self._earlier = earlier
@@ -70,7 +71,7 @@ class HeldOut:
 
 
 def _count(size: float, rows: int) -> int:
-    return int(size) if size >= 1 else max(1, round(size * rows))
+    return max(1, round(size * rows)) if 0 < size < 1 else int(size)
 
 
 def _digests(examples: Iterable[Example]) -> list[str]:

@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from seqport import seeding
-from seqport.data.token_columns import TokenColumn
-from seqport.data.tokenized import TokenizedDataset
+from seqport.data.tokenized import TokenColumn, TokenizedDataset
 from seqport.errors import UsageError
 from seqport.metrics.rouge import MOST_TOKENS, words_beyond_the_limit
 from seqport.wording import aligned

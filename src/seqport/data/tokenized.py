@@ -1,29 +1,156 @@
-"""Examples as token ids."""
+"""Examples as token ids, stored end to end."""
 
 import functools
 import hashlib
 import itertools
-from array import array
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, overload
 
 import numpy as np
 
+from seqport.data.cleaning import Preprocess, Preprocessed
 from seqport.data.examples import Example, image_digest
-from seqport.data.prompt_columns import PromptColumn
 from seqport.data.token_cache import TokenCache, joined
-from seqport.data.token_columns import TokenColumn
 from seqport.errors import UsageError
-from seqport.tokenization import ChatTokenizer
+from seqport.tokenization import Tokenizer
 from seqport.tokenization.identity import tokenizer_digest
+
+COUNTED_WHOLE = 200_000  # characters. Of a longer text only what is kept is tokenized, and its length is estimated.
+_SPARE_TOKENS = 256  # beyond those kept, so that where the text was cut changes none of them
+
+
+class TokenColumn:
+    """The sources or the targets of a data set: truncated ids, and counts taken before truncation."""
+
+    keeps_tails = False  # what follows the document in a source that is cut
+
+    def __init__(
+        self, tokenizer: Tokenizer, max_length: int, argument: str = "text", limit_name: str = "max_source_length"
+    ) -> None:
+        self.max_length = max_length
+        self.limit_name = limit_name
+        self._encode = functools.partial(_encode, tokenizer, argument)
+        self._unknown_id = tokenizer.unk_token_id
+        self._cuts_left = tokenizer.truncation_side == "left"
+        self.leading, self.trailing = self._count_special_tokens()
+        self.special_tokens = self.leading + self.trailing
+        if max_length <= self.special_tokens:
+            raise UsageError(
+                f"`{limit_name}={max_length}` leaves no room for text beside the tokenizer's special tokens. "
+                f"Raise it above {self.special_tokens}."
+            )
+
+    def text_of(self, prefix: str, row: Example) -> Any:
+        """What `tokenize` takes of a source."""
+        return prefix + row.text
+
+    def hold(self, arrays: Mapping[str, np.ndarray]) -> None:
+        """Those that `tokenize` gave, each joined over all rows."""
+        self._ids = arrays["ids"]
+        self.lengths = arrays["lengths"]
+        self.offsets = np.append(0, self.lengths.cumsum())
+        self.full_lengths = arrays["full_lengths"]
+        self.unknown_counts = arrays["unknown_counts"]
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        return self._ids[self.offsets[index] : self.offsets[index + 1]].astype(np.int64)
+
+    def tokenize(self, texts: Sequence[str | None], largest_id: int) -> dict[str, np.ndarray]:
+        """None stands for a row without this side. An id takes two bytes, unless these or `largest_id` need four."""
+        usual = [text for text in texts if text is not None and len(text) <= COUNTED_WHOLE]
+        encoded = iter(self._encode(usual) if usual else [])
+        rows, counts = [], []
+        for text in texts:
+            if text is not None and len(text) > COUNTED_WHOLE:
+                ids, share = self._part_of(text)
+            else:
+                ids, share = [] if text is None else next(encoded), 1.0
+            unknown = ids[self.leading : len(ids) - self.trailing].count(self._unknown_id)
+            counts.append((len(ids) / share, unknown / share))
+            rows.append(self._cut(ids))
+        return self._arrays(rows, counts, largest_id)
+
+    def _arrays(
+        self, rows: list[list[int]], counts: Sequence[tuple[float, float]], largest_id: int
+    ) -> dict[str, np.ndarray]:
+        full_lengths, unknown_counts = np.array(counts, np.int64).reshape(-1, 2).T
+        flat = np.fromiter(itertools.chain.from_iterable(rows), np.uint32)
+        found: dict[str, np.ndarray] = {"ids": flat.astype(np.uint16) if flat.max(initial=largest_id) < 2**16 else flat}
+        found["full_lengths"] = full_lengths
+        return found | {"lengths": np.array(list(map(len, rows)), np.int64), "unknown_counts": unknown_counts}
+
+    def ids_of(self, text: str) -> list[int]:
+        """As a row would hold them."""
+        return self._cut(self._encode([text])[0])
+
+    def count(self, text: str) -> int:
+        """Its tokens, with the special ones."""
+        return len(self._encode([text])[0])
+
+    def check_room(self, instruction: str) -> None:
+        """An instruction that fills the limit would give every row the same source."""
+        if instruction.strip() and (needed := self.count(instruction.rstrip())) >= self.max_length:
+            raise UsageError(
+                f"The prefix and the template take {needed:,} tokens, which leaves a document no room in the "
+                f"{self.max_length:,} that the model reads at once. Shorten `source_prefix`, or raise "
+                f"`{self.limit_name}` or, for parts, `window_length`."
+            )
+
+    def head_length(self, ids: np.ndarray, head: str) -> int:
+        """How many of a row's first tokens are special, or belong to this beginning of its text."""
+        [own] = self._encode([head.rstrip()], add_special_tokens=False)
+        pairs = zip(own, ids[self.leading :], strict=False)
+        return self.leading + sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
+
+    def digest(self) -> bytes:
+        digest = hashlib.sha256(np.asarray(self.offsets, dtype="<i8").tobytes())
+        for start in range(0, len(self._ids), 1 << 20):
+            digest.update(np.asarray(self._ids[start : start + (1 << 20)], dtype="<u4").tobytes())
+        return digest.digest()
+
+    def _part_of(self, text: str) -> tuple[list[int], float]:
+        """The ids of enough of it, and the share of its characters that they cover."""
+        reach = COUNTED_WHOLE
+        while True:
+            [ids] = self._encode([text[-reach:] if self._cuts_left else text[:reach]])
+            if reach >= len(text) or len(ids) > self.max_length + _SPARE_TOKENS:
+                return ids, min(1.0, reach / len(text))
+            reach *= 2
+
+    def _cut(self, ids: list[int]) -> list[int]:
+        """Cutting here, not in the tokenizer, gives both lengths for one pass and leaves it no settings."""
+        if (excess := len(ids) - self.max_length) > 0:
+            start = self.leading if self._cuts_left else len(ids) - self.trailing - excess
+            del ids[start : start + excess]
+        return ids
+
+    def _count_special_tokens(self) -> tuple[int, int]:
+        """How many the tokenizer puts before a text, and how many after it."""
+        [framed], [bare] = self._encode(["a b"]), self._encode(["a b"], add_special_tokens=False)
+        added = len(framed) - len(bare)
+        leading = next(start for start in range(added + 1) if framed[start : start + len(bare)] == bare)
+        return leading, added - leading
+
+
+def column_class(tokenizer: Tokenizer) -> type[TokenColumn]:
+    """A tokenizer that builds prompts around its texts brings the class that knows how to cut those."""
+    return getattr(tokenizer, "column_class", TokenColumn)
+
+
+def _encode(tokenizer: Tokenizer, argument: str, texts: list[str], **options: Any) -> list[list[int]]:
+    quiet = {"return_attention_mask": False, "return_token_type_ids": False, "verbose": False}
+    return tokenizer(**{argument: texts}, **quiet, **options)["input_ids"]
+
 
 # A fast tokenizer holds some hundred bytes a token while it works, so a batch is bounded by its size too.
 _BATCH_ROWS = 256
 _BATCH_CHARACTERS = 1_000_000
+_LONGEST_OPENING = 10_000
 
 LONG_DOCUMENTS = ("truncate", "windows", "parts")
 IN_EVERY_WINDOW = 2  # in an attention mask, as Longformer marks its global tokens
-BLIND = "This model cannot see images. Use a vision-language model, with `model_source='transformers'`."
+CANNOT_SEE_IMAGES = "This model cannot see images. Use a vision-language model, with `model_source='transformers'`."
 
 Features = dict[str, Any]  # arrays, and the paths of `images` for a model that sees
 
@@ -35,16 +162,16 @@ class TokenizedDataset(Sequence[Features]):
     With a `cache`, the ids are mapped from the disk, and texts that were tokenized before are not again.
     `source_lengths` and `target_lengths` are taken after truncation; a row without labels has 0.
     With `long_documents="windows"` the mask marks the tokens of every window. With "parts", whoever summarizes the
-    rows reads their whole texts, and leaves what it wrote for each in `parts`.
+    rows reads their whole texts.
     """
 
     def __init__(
         self,
         examples: Sequence[Example],
-        tokenizer: Any,
+        tokenizer: Tokenizer,
         *,
         prefix: str = "",
-        preprocess: Callable[[Example], Example | None] | None = None,
+        preprocess: Preprocess | None = None,
         max_source_length: int,
         max_target_length: int,
         long_documents: str | None = None,
@@ -55,18 +182,18 @@ class TokenizedDataset(Sequence[Features]):
         self.tokenizer = tokenizer
         self.prefix = prefix
         self.long_documents = long_documents or "truncate"
-        self.parts: Sequence[Sequence[Any]] = ()
-        kind = PromptColumn if isinstance(tokenizer, ChatTokenizer) else TokenColumn
-        self._sees_images = isinstance(tokenizer, ChatTokenizer) and tokenizer.sees_images
-        self.sources = kind(tokenizer, "text", max_source_length, "max_source_length")
-        self.targets = TokenColumn(tokenizer, "text_target", max_target_length, "max_target_length")
+        self.opening = ""  # What all sources begin with.
+        self._additions: set[str | None] = set()  # What was put before each original text. None if it was edited.
+        self._sees_images = getattr(tokenizer, "sees_images", False)
+        self.sources = column_class(tokenizer)(tokenizer, max_source_length)
+        self.targets = TokenColumn(tokenizer, max_target_length, "text_target", "max_target_length")
         self.sources.check_room(prefix)
         self._given_rows = len(examples)
-        self.examples = examples if preprocess is None else _Preprocessed(examples, preprocess)
+        self.examples = examples if preprocess is None else Preprocessed(examples, preprocess)
 
         if cache is None:
             arrays = joined(self._pieces)
-        else:  # whose files need one width of id from their start
+        else:  # The cache's files are written piece by piece, so the width of an id must be known from the start.
             arrays = cache.arrays(*self._key(), lambda: self._pieces(max(tokenizer.get_vocab().values())))
         for side, column in self._columns.items():
             column.hold({name.removeprefix(side): x for name, x in arrays.items() if name.startswith(side)})
@@ -105,6 +232,10 @@ class TokenizedDataset(Sequence[Features]):
             long_documents=long_documents or self.long_documents,
         )
 
+    def is_cleaned(self, prefix: str | None = None) -> bool:
+        """Whether any text is not as it was read. A `prefix` that `preprocess` has put before each does not count."""
+        return not self._additions <= {self.prefix, self.prefix if prefix is None else prefix}
+
     @functools.cached_property
     def fingerprint(self) -> str:
         """A digest of every row's ids and images, the same on every machine."""
@@ -119,15 +250,26 @@ class TokenizedDataset(Sequence[Features]):
         """In batches: each row's source, its target, and the source's beginning that every window has."""
         from tqdm import tqdm
 
-        rows = self.examples.scan() if isinstance(self.examples, _Preprocessed) else self.examples
-        for batch in _batches(tqdm(rows, title, self._given_rows, unit=" rows", delay=2, disable=None)):
+        rows = self.examples.scan() if isinstance(self.examples, Preprocessed) else self.examples
+        for number, batch in enumerate(
+            _batches(tqdm(rows, title, self._given_rows, unit=" rows", delay=2, disable=None))
+        ):
+            self._note_texts(batch, is_first=number == 0)
             if not self._sees_images and any(row.images for row in batch):
-                raise UsageError(BLIND)
+                raise UsageError(CANNOT_SEE_IMAGES)
             sources = (self.sources.text_of(self.prefix, row) for row in batch)
             yield [
                 (source, next(iter(row.references), None), self.prefix + row.text[: max(row.start, 0)])
                 for source, row in zip(sources, batch, strict=True)
             ]
+
+    def _note_texts(self, batch: Sequence[Example], is_first: bool) -> None:
+        starts = [self.prefix + row.text[:_LONGEST_OPENING] for row in batch]
+        self.opening = os.path.commonprefix(starts if is_first else [self.opening, *starts])  # noqa: RUF071
+        for row in batch:
+            if row.original is not None and len(self._additions) < 3:  # Three already show that the texts have changed.
+                is_kept = row.text.endswith(row.original)
+                self._additions.add(self.prefix + row.text.removesuffix(row.original) if is_kept else None)
 
     def _key(self) -> tuple[str, int]:
         """A digest of all that the ids depend on, and the number of characters.
@@ -152,36 +294,6 @@ class TokenizedDataset(Sequence[Features]):
             framed = zip(rows, batch, strict=False) if self.long_documents == "windows" else ()
             heads = [self.sources.head_length(ids, head) for ids, (*_, head) in framed]
             yield piece | {"head_lengths": np.array(heads, np.int64)}
-
-
-class _Preprocessed(Sequence[Example]):
-    """Made afresh when asked for, so that a corpus is not held twice."""
-
-    def __init__(self, examples: Sequence[Example], preprocess: Callable[[Example], Example | None]) -> None:
-        self._examples = examples
-        self._preprocess = preprocess
-        self._kept = array("q")
-
-    def scan(self) -> Iterator[Example]:
-        """Finds out which rows are kept."""
-        self._kept = array("q")
-        for place, example in enumerate(self._examples):
-            if (result := self._preprocess(example)) is not None:
-                self._kept.append(place)
-                yield result
-        if self._examples and not self._kept:
-            raise UsageError("`preprocess` returned None for every row. Return an Example for each row to keep.")
-
-    def __len__(self) -> int:
-        return len(self._kept)
-
-    def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, slice):
-            return [self[row] for row in range(len(self))[index]]
-        example = self._examples[self._kept[index]]
-        if (result := self._preprocess(example)) is None:
-            raise UsageError(f"`preprocess` kept the row {example.id!r} once, but not again. Make it repeatable.")
-        return result
 
 
 def _batches(examples: Iterable[Example]) -> Iterator[list[Example]]:

@@ -1,10 +1,10 @@
-"""A model that is asked whether a passage supports a sentence."""
+"""A model that is asked whether a passage supports a sentence, and how each kind of model is asked."""
 
 import functools
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,10 +12,56 @@ from seqport import identity
 from seqport.backends import IGNORED_LABEL, memory
 from seqport.collators import DataCollatorForSeq2Seq
 from seqport.errors import NotFiniteError, UsageError
-from seqport.faithfulness.presets import Question
-from seqport.inference import batches, inputs
+from seqport.generation import GenerationConfig
+from seqport.inference import batches
+from seqport.models.config import positions
 from seqport.models.parameters import HostView
-from seqport.models.protocol import OptionalMembers
+from seqport.models.protocol import Model
+from seqport.tokenization import Tokenizer
+
+
+@dataclass(frozen=True)
+class Question:
+    prompt: str  # with {passage} and {sentence}
+    answers: tuple[str | int, str | int]  # for "supported" and for "not": words of one token each, or their ids
+    passage_length: int  # in tokens
+    threshold: float  # a sentence that scores less is doubtful
+
+    def __post_init__(self) -> None:
+        if self.prompt.count("{passage}") != 1 or self.prompt.count("{sentence}") != 1:
+            raise UsageError(f"A judge's prompt needs {{passage}} and {{sentence}}, once each. It is {self.prompt!r}.")
+        if isinstance(self.answers, str) or len(self.answers) != 2:
+            raise UsageError(f"A judge needs two answers, such as yes and no, not {self.answers!r}.")
+        if not 0 <= self.threshold <= 1:
+            raise UsageError(f"A judge's threshold must lie between 0 and 1, not {self.threshold!r}.")
+
+
+PRESETS = {
+    # Chosen on DeFacto's training rows: see docs/faithfulness.md.
+    "flan-t5": Question(
+        "Premise: {passage}\n\nHypothesis: {sentence}\n\nDoes the premise entail the hypothesis?",
+        answers=("yes", "no"),
+        passage_length=512,
+        threshold=0.5,
+    ),
+    # As its authors publish it (arXiv 2404.10774). Their chunks of 500 words are about 700 tokens.
+    "minicheck": Question("predict: {passage}</s>{sentence}", answers=(209, 3), passage_length=700, threshold=0.5),
+    # For a model without an encoder, as the user's turn. It was not tuned on any data.
+    "chat": Question(
+        "Document: {passage}\n\nClaim: {sentence}\n\nDoes the document support the claim? Answer Yes or No.",
+        answers=("Yes", "No"),
+        passage_length=1024,
+        threshold=0.5,
+    ),
+}
+
+
+def preset_for(judge: str, preset: str | None, is_chat: bool = False) -> Question:
+    name = preset or ("chat" if is_chat else "minicheck" if "minicheck" in judge.lower() else "flan-t5")
+    if name not in PRESETS:
+        raise UsageError(f"There is no preset {name!r} for a judge. Choose one of: {', '.join(PRESETS)}.")
+    return PRESETS[name]
+
 
 LONGEST_SENTENCE = 128  # tokens. A longer one is judged in pieces.
 LONGEST_PROMPT = 2048  # tokens, without the passage and the sentence
@@ -25,9 +71,11 @@ _OPENING = re.compile(r"[<＜﹤≮\[［﹇]")  # These are, or are normalised t
 _FIELD = re.compile(r"\{(passage|sentence)\}")
 
 
-class Judge:
-    def __init__(self, model: Any, tokenizer: Any, question: Question, batch_size: int) -> None:
-        self.model = model
+class Questioner:
+    def __init__(self, model: Model, tokenizer: Tokenizer, question: Question, batch_size: int) -> None:
+        if model.backend is None or model.target_logits is None:
+            raise UsageError("A judge needs a model that has a backend and target_logits.")
+        self.model, self._backend, self._logits_of = model, model.backend, model.target_logits
         self.question = question
         self._tokenizer = tokenizer
         self._batch_size = batch_size
@@ -40,13 +88,13 @@ class Judge:
         self._special_ids.discard(tokenizer.unk_token_id)
         self._is_unknown = functools.cache(lambda character: tokenizer.unk_token_id in self._ids(character))
 
-        positions = inputs.positions(inputs.config_of(model), "encoder") or 10**9
+        most = positions(model.config_values, "encoder") or 10**9
         prompt_length = len(tokenizer(self.prompt("", ""), verbose=False)["input_ids"])
-        room = positions - prompt_length - _SEAMS
+        room = most - prompt_length - _SEAMS
         self.sentence_length = min(LONGEST_SENTENCE, room // 3)
         self.passage_length = min(question.passage_length, room - self.sentence_length)
         if self.sentence_length < 2:
-            raise UsageError(f"The prompt leaves no room for text in the judge's {positions} positions. Shorten it.")
+            raise UsageError(f"The prompt leaves no room for text in the judge's {most} positions. Shorten it.")
         if prompt_length > LONGEST_PROMPT:
             raise UsageError(
                 f"The judge's prompt has {prompt_length:,} tokens, and the limit is {LONGEST_PROMPT:,}. Shorten it."
@@ -55,12 +103,10 @@ class Judge:
     @functools.cached_property
     def digest(self) -> str:
         """Of its weights and its vocabulary, the same on every backend."""
-        model = self.model
-        tensors = model.named_parameters() if hasattr(model, "named_parameters") else model.trainable_parameters()
         # Pegasus computes its positions, so their last bit may depend on the machine.
-        stored = {name: x for name, x in dict(tensors).items() if "embed_positions" not in name}
+        stored = {name: x for name, x in self.model.tensors().items() if "embed_positions" not in name}
         texts = [sorted(self._tokenizer.get_vocab().items()), self._tokenizer(self.prompt("A b.", "C d."))["input_ids"]]
-        return identity.of_weights(HostView(model.backend, stored), texts, OptionalMembers.of(model).fingerprint)
+        return identity.of_weights(HostView(self._backend, stored), texts, self.model.fingerprint)
 
     def prompt(self, passage: str, sentence: str) -> str:
         texts = {"passage": passage, "sentence": sentence}
@@ -83,19 +129,19 @@ class Judge:
                 logits = self._first_logits([rows[place] for place in places])
                 margins[np.take(group, places)] = logits[:, 0] - logits[:, 1]
         if not np.isfinite(margins).all():
-            raise NotFiniteError.of("The judge's output", self.model.backend.compute_dtype)
+            raise NotFiniteError.of("The judge's output", self._backend.compute_dtype)
         return np.exp(-np.logaddexp(0, -margins))
 
     def _first_logits(self, rows: Sequence[list[int]]) -> np.ndarray:
         """[rows, 2]: those of the answers, as the first token that the model is free to choose."""
-        backend, config = self.model.backend, OptionalMembers.of(self.model).generation_config
+        backend, config = self._backend, self.model.generation_config or GenerationConfig()
         start = [token for token in (config.start_token, config.forced_bos_token_id) if token is not None]
         batch = DataCollatorForSeq2Seq(self._tokenizer)([{"input_ids": row} for row in rows])
         batch["decoder_input_ids"] = np.tile(start, (len(rows), 1))
         batch["labels"] = np.tile([*[IGNORED_LABEL] * (len(start) - 1), self._answers[0]], (len(rows), 1))
         cure = "Lower `batch_size` or `per_device_eval_batch_size`, or shorten the judge's prompt."
-        with backend.no_grad(), memory.advising(backend, cure):
-            logits, labels = self.model.target_logits(batches.filled(batch, self._batch_size, backend))
+        with backend.turn, backend.no_grad(), memory.advising(backend, cure):
+            logits, labels = self._logits_of(batches.filled(batch, self._batch_size, backend))
             answers = backend.take(logits, np.array(self._answers), axis=1)
         return backend.to_numpy(answers)[labels != IGNORED_LABEL]
 
@@ -113,7 +159,7 @@ class Judge:
 
     def _token_of(self, answer: str | int) -> int:
         ids = self._ids(answer) if isinstance(answer, str) else [answer]
-        size = inputs.config_of(self.model).get("vocab_size", len(self._tokenizer))
+        size = self.model.vocabulary_size or len(self._tokenizer)
         if len(ids) != 1 or ids[0] == self._tokenizer.unk_token_id or not 0 <= ids[0] < size:
             raise UsageError(f"The answer {answer!r} is not one token of this judge's. Give other answers.")
         return ids[0]

@@ -1,8 +1,8 @@
 """A summary scores as its weakest sentence, and a sentence as its best passage."""
 
-import dataclasses
 import hashlib
 import logging
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from statistics import fmean
@@ -11,18 +11,13 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from seqport import hub
-from seqport.backends import Backend, get_backend
 from seqport.backends.ranks import Ranks
-from seqport.errors import UsageError, check_counts
-from seqport.faithfulness.judge import Judge
-from seqport.faithfulness.presets import DEFAULT_JUDGE, preset_for
-from seqport.inference import SavedModel, batches, inputs
+from seqport.errors import UsageError
+from seqport.faithfulness.judge import Questioner
+from seqport.inference import batches
 from seqport.inference.cutting import pieces
-from seqport.inference.summarizer import TURN
+from seqport.metrics.base import Prediction, Scores
 from seqport.metrics.sentences import sentence_spans
-from seqport.models import native
-from seqport.models.protocol import OptionalMembers, is_decoder_only
 from seqport.version import __version__
 
 logger = logging.getLogger(__name__)
@@ -32,53 +27,25 @@ _MOST_UNKNOWN = 0.1  # of a text's letters, before the judge is said not to read
 Span = tuple[int, int]
 
 
-class Faithfulness:
-    """How well each source supports its summary, from 0 to 1. It needs no references."""
+class Scorer:
+    """A `Judge` of how well each source supports its summary."""
 
-    @hub.asking_once()
-    def __init__(
-        self,
-        judge: str | Path | Any = DEFAULT_JUDGE,
-        *,
-        backend: str | Backend = "auto",
-        device: str = "auto",
-        tokenizer: Any = None,
-        preset: str | None = None,
-        prompt: str | None = None,
-        answers: Sequence[str | int] | None = None,
-        passage_length: int | None = None,
-        threshold: float | None = None,
-        batch_size: int = 8,
-        model_source: str = "builtin",
-        cache_dir: str | Path | None = None,
-        revision: str | None = None,
-        token: str | None = None,
-        local_files_only: bool = False,
-    ) -> None:
-        """The judge may also be a model that is loaded already, with its `tokenizer`."""
-        check_counts(batch_size=batch_size, passage_length=passage_length)
-        is_named = isinstance(judge, str | Path)
-        self.name = str(judge) if is_named else OptionalMembers.of(judge).name_or_path
-        folder = Path(self.name).expanduser()
-        self._public_name = folder.name if folder.is_dir() or folder.is_absolute() else self.name
-        given: dict[str, Any] = {"prompt": prompt, "answers": answers}
-        given |= {"passage_length": passage_length, "threshold": threshold}
-        changes = {name: value for name, value in given.items() if value is not None}
-        dataclasses.replace(preset_for(self.name, preset), **changes)  # checked before anything is loaded
-        if is_named:
-            where = {"cache_dir": cache_dir, "revision": revision, "token": token, "local_files_only": local_files_only}
-            saved = SavedModel(self.name, where, model_source)
-            chosen = get_backend(native.prepare(model_source, backend), device)
-            tokenizer = saved.load_tokenizer() if tokenizer is None else tokenizer
-            judge = saved.load(chosen)
-        if tokenizer is None:
-            raise UsageError("A judge that is loaded already needs its tokenizer. Pass `tokenizer`.")
-        judge = native.adopt(judge, device)
-        question = dataclasses.replace(preset_for(self.name, preset, is_decoder_only(judge)), **changes)
-        self.threshold = question.threshold
-        self._judge = Judge(judge, inputs.prompting(tokenizer, inputs.config_of(judge)), question, batch_size)
+    score_name = "faithfulness"
+
+    def __init__(self, name: str, questioner: Questioner) -> None:
+        self.name = name
+        self.threshold = questioner.question.threshold
+        folder = Path(name).expanduser()
+        self._public_name = folder.name if folder.is_dir() or folder.is_absolute() else name
+        self._judge = questioner
+        self._turn = threading.RLock()
         self._last_answers: dict[bytes, float] = {}
         self._has_warned = False
+
+    def __call__(self, predictions: Sequence[Prediction]) -> list[Scores]:
+        found = self.compute(predictions=[row.text for row in predictions], sources=[row.source for row in predictions])
+        rows = zip(found["rows"], found["details"], strict=True)
+        return [{self.score_name: score, "sentences": sentences} for score, sentences in rows]
 
     def compute(
         self, *, predictions: Iterable[str], sources: Iterable[str], ranks: Ranks | None = None
@@ -90,7 +57,7 @@ class Faithfulness:
         rows = _checked_rows(predictions, sources)
         details: list[list[dict[str, Any]]] = []
         answers: dict[bytes, float] = {}
-        with TURN, tqdm(desc="Judging", total=len(rows), unit=" rows", delay=2, leave=False, disable=None) as bar:
+        with self._turn, tqdm(desc="Judging", total=len(rows), unit=" rows", delay=2, leave=False, disable=None) as bar:
             self._warn_if_unreadable(rows)
             for chunk in batches.chunks(rows, _ROWS_AT_ONCE):
                 details += self._details(chunk, answers, ranks or Ranks(None))

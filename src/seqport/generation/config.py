@@ -230,6 +230,23 @@ def settings_of(config: Any) -> dict[str, Any]:
     return {name: value for name, value in config.to_dict().items() if name in SETTINGS and value is not None}
 
 
+def one_summary_a_row(own: GenerationConfig, settings: Mapping[str, Any]) -> GenerationConfig:
+    if settings.get("num_return_sequences") not in (None, 1):
+        raise UsageError("This writes one summary a row. For `num_return_sequences`, call model.generate.")
+    return own.updated(**{**settings, "num_return_sequences": 1, "return_dict_in_generate": False})
+
+
+def check_settings(settings: Mapping[str, Any], own: GenerationConfig | None = None) -> None:
+    """Refuse what cannot work, alone or over a model's `own` settings."""
+    one_summary_a_row(own or GenerationConfig(decoder_start_token_id=0), settings).validate()
+
+
+def overlaid(settings: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
+    """A limit on the whole replaces one on new tokens, which would otherwise win."""
+    replaced = {f"{side}_new_tokens" for side in ("max", "min") if f"{side}_length" in later}
+    return {name: value for name, value in settings.items() if name not in replaced} | dict(later)
+
+
 def _are_ids(tokens: object) -> bool:
     is_list = isinstance(tokens, list | tuple) and len(tokens) > 0
     return is_list and all(isinstance(token, Integral) and 0 <= int(token) < 2**31 for token in as_list(tokens))

@@ -1,7 +1,7 @@
-"""Opening a model, and summarizing with it. No trainer is needed."""
+"""From a model that is loaded to its summaries: how it reads and writes, and the one function that predicts."""
 
-from seqport.inference.loading import AutoModelForCausalLM, AutoModelForSeq2SeqLM, SavedModel
-from seqport.inference.pipelines import pipeline
-from seqport.inference.summarizer import Summarizer
+from seqport.inference.predicting import predict
+from seqport.inference.task import Task
+from seqport.inference.writer import Writer
 
-__all__ = ["AutoModelForCausalLM", "AutoModelForSeq2SeqLM", "SavedModel", "Summarizer", "pipeline"]
+__all__ = ["Task", "Writer", "predict"]

@@ -10,6 +10,7 @@ from seqport.backends import IGNORED_LABEL, Backend
 from seqport.models.protocol import Batch
 
 T = TypeVar("T")
+TOKENS_A_ROW = 1024  # A batch to be summarized has a budget of so many source tokens for each row of the batch size.
 _FILLERS = {"labels": IGNORED_LABEL, "row_weight": 0}
 
 
@@ -23,10 +24,24 @@ def longest_first(lengths: np.ndarray, batch_size: int) -> list[list[int]]:
     return list(chunks(np.argsort(-lengths, kind="stable").tolist(), batch_size))
 
 
-def filled(batch: Batch, batch_size: int, backend: Backend) -> Batch:
+def by_tokens(lengths: np.ndarray, batch_size: int) -> list[list[int]]:
+    """The same, but a batch of long rows has fewer of them, so that none holds many more tokens than another."""
+    order, planned, first = np.argsort(-lengths, kind="stable").tolist(), [], 0
+    while first < len(order):
+        planned.append(order[first : first + rows_that_fit(lengths[order[first]], batch_size)])
+        first += len(planned[-1])
+    return planned
+
+
+def rows_that_fit(width: int, batch_size: int) -> int:
+    """The width counts as its next power of two, so that static shapes see few sizes of batch."""
+    return max(1, batch_size * TOKENS_A_ROW // max(TOKENS_A_ROW, 1 << (int(width) - 1).bit_length()))
+
+
+def filled(batch: Batch, batch_size: int, backend: Backend | None) -> Batch:
     """A short batch brought to the size that the shape policy wants, with copies of its last row that add no loss."""
     count = len(batch["input_ids"])
-    rows = backend.shapes.batch_rows(count, batch_size)
+    rows = backend.shapes.batch_rows(count, batch_size) if backend else count
     if count >= rows:
         return batch
     places = np.minimum(np.arange(rows), count - 1)

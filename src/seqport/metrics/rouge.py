@@ -7,6 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from seqport.errors import UsageError
+from seqport.metrics.base import Prediction, Scores
 from seqport.metrics.intervals import Interval, mean_interval
 from seqport.metrics.sentences import split_sentences
 from seqport.metrics.subsequences import rouge_l, rouge_lsum
@@ -25,6 +26,18 @@ class Rouge:
         if chinese_tokens not in ("char", "word"):
             raise UsageError(f"ROUGE counts Chinese by 'char' or by 'word', not by {chinese_tokens!r}.")
         self.chinese_tokens = chinese_tokens
+
+    def __call__(self, predictions: Sequence[Prediction]) -> list[Scores]:
+        """As a `Metric`: stemmed and times 100, as in run_summarization.py. A row without references gets none."""
+        scored = [row for row in predictions if row.references]
+        texts: dict[str, Any] = {
+            "predictions": [row.text for row in scored],
+            "references": [x.references for x in scored],
+        }
+        columns = self.compute(**texts, use_stemmer=True, use_aggregator=False) if scored else {}
+        found = ({name: 100 * values[n] for name, values in columns.items()} for n in range(len(scored)))
+        signature = {"rouge_signature": self.signature(use_stemmer=True)}
+        return [next(found) | signature if row.references else {} for row in predictions]
 
     def compute(
         self,

@@ -15,6 +15,7 @@ from seqport.backends import IGNORED_LABEL, Tensor, on_host
 from seqport.errors import UsageError, check_counts
 from seqport.files import write_json
 from seqport.generation.config import FILE, GenerationConfig, settings_of
+from seqport.models.batch_rows import label_lengths
 from seqport.models.config import ModelConfig
 from seqport.models.decoding import PreparedWeights
 from seqport.models.dropout import Dropout
@@ -22,7 +23,6 @@ from seqport.models.layers import Context, Linear, Stack
 from seqport.models.module import Module, Seq2SeqOutput
 from seqport.models.parameters import LOGITS_BIAS, HostView, Parameters
 from seqport.models.protocol import Batch
-from seqport.models.sources import label_lengths
 from seqport.weights import write_safetensors
 
 logger = logging.getLogger(__name__)
@@ -33,6 +33,7 @@ class BuiltinModel(Module):
     defaults: ClassVar[dict[str, Any]]  # of config.json, as in transformers
     other_names: ClassVar[dict[str, str]] = {}  # that transformers also reads there, each with its usual one
     saves_parameters_by_name = True
+    has_another_config = False  # than the one in its folder
 
     decoder: Stack
     lm_head: Linear

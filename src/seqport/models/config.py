@@ -28,8 +28,15 @@ def task_settings(config: Any) -> dict[str, Any]:
     return dict((tasks or {}).get("summarization") or {})
 
 
-def read_config(name_or_path: str | Path, **where: Any) -> dict[str, Any]:
+def positions(config: Mapping[str, Any], side: str) -> int | None:
+    """The most tokens that the "encoder" or the "decoder" takes, where there is a limit."""
+    return config.get(f"max_{side}_position_embeddings") or config.get("max_position_embeddings")
+
+
+def read_config(name_or_path: str | Path | Mapping[str, Any], **where: Any) -> dict[str, Any]:
     """config.json of a hub model or a folder, or such a file itself. No weights are fetched."""
+    if isinstance(name_or_path, Mapping):
+        return dict(name_or_path)
     if Path(name_or_path).is_file():
         return read_json(Path(name_or_path))
     return read_json(hub.model_folder(name_or_path, weights=False, **where) / "config.json")

@@ -15,6 +15,7 @@ from seqport.collators.seq2seq import padded_on_the_left
 from seqport.files import write_json
 from seqport.generation import continuing
 from seqport.generation.config import FILE, GenerationConfig, settings_of
+from seqport.models.batch_rows import Sources, prompts_and_targets, prompts_of
 from seqport.models.builtin import BuiltinModel, notice_once
 from seqport.models.decoding import PreparedWeights
 from seqport.models.device_decoding import ALIGNMENT
@@ -24,7 +25,6 @@ from seqport.models.layout import Layout
 from seqport.models.module import Seq2SeqOutput
 from seqport.models.prompts import Continuing, DeviceContinuing, Prompts
 from seqport.models.protocol import Batch
-from seqport.models.sources import Sources, prompts_and_targets, prompts_of
 
 
 class DecoderOnly(BuiltinModel):

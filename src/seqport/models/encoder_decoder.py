@@ -14,6 +14,7 @@ from seqport.backends.base import State
 from seqport.collators import decoder_inputs_for
 from seqport.errors import UsageError
 from seqport.generation.config import GenerationConfig, settings_of
+from seqport.models.batch_rows import Sources, targets_a_source
 from seqport.models.builtin import BuiltinModel, notice_once
 from seqport.models.config import task_settings
 from seqport.models.decoding import Decoding, PreparedWeights
@@ -23,11 +24,11 @@ from seqport.models.layers import Stack
 from seqport.models.module import Seq2SeqOutput
 from seqport.models.protocol import Batch
 from seqport.models.sequences import Sequences
-from seqport.models.sources import Sources, targets_a_source
 
 
 class EncoderDecoder(BuiltinModel):
     encoder: Stack
+    windows: Callable[..., Sequences] | None = None  # Whoever builds the model may give it a pass for long rows.
     _encoded: dict[Hashable, Sequences] | None = None
 
     @property
@@ -38,8 +39,10 @@ class EncoderDecoder(BuiltinModel):
         return [] if self.window_length else super().named_layers()  # a longer source has more passes
 
     @property
-    def window_length(self) -> int:
+    def window_length(self) -> int | None:
         """The encoder reads a longer source in windows of so many tokens. 0 if it reads every source unbroken."""
+        if self.windows is None:
+            return None
         task = task_settings(self.config)
         return int(task["window_length"]) if task.get("long_documents") == "windows" else 0
 
@@ -131,14 +134,12 @@ class EncoderDecoder(BuiltinModel):
 
     def _encoder_pass(self, sources: Sources, dropout: Dropout | None, recompute: bool) -> Sequences:
         arguments = (self.backend, self.encoder, sources.rows, None, dropout, recompute)
-        if not 0 < sources.window_length < max(map(len, sources.rows)):
+        if self.windows is None or not 0 < sources.window_length < max(map(len, sources.rows)):
             return Sequences(*arguments).forward()
-        from seqport.models.windows import Windows
-
-        return Windows(*arguments, repeated=sources.repeated, length=sources.window_length).forward()
+        return self.windows(*arguments, repeated=sources.repeated, length=sources.window_length).forward()
 
     def _sources(self, input_ids: Any, attention_mask: Any, window_length: int | None = None) -> Sources:
-        length = self.window_length if window_length is None else window_length
+        length = (self.window_length if window_length is None else window_length) or 0
         sources = Sources.of(input_ids, attention_mask, self.config.pad_token_id, length)
         self._check_rows(sources.rows, "source", length)
         return sources

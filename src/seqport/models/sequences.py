@@ -77,7 +77,9 @@ class Sequences(Context):
                 self.dropout.reseed(self.backend, site)
             return self.backend.compiled(type(layer).__call__)(layer, x, self)
 
-        whole = functools.partial(self.backend.recompute, repeatable) if self.recompute else repeatable
+        # A framework may repeat the layer on a thread of its own, which must multiply as this one does.
+        as_now = self.backend.autocast(self.backend.compute_dtype) if self.recompute else None
+        whole = functools.partial(self.backend.recompute, as_now(repeatable)) if as_now else repeatable
         return self.backend.in_layer(site, whole, x)
 
     def padding_mask(self, block: Block) -> Tensor | None:

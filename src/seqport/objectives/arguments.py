@@ -7,6 +7,7 @@ from typing import Any
 
 from seqport.errors import UsageError, check_counts
 from seqport.flags import flag
+from seqport.training.objective import Objective
 
 # Each objective's own settings, with their defaults.
 SETTINGS: dict[str, dict[str, Any]] = {
@@ -44,7 +45,7 @@ class ObjectiveArguments:
         given = {name: getattr(self, name) for name in SETTINGS[self.objective]}
         return SETTINGS[self.objective] | {name: value for name, value in given.items() if value is not None}
 
-    def check_objective(self) -> None:
+    def __post_init__(self) -> None:
         if self.objective not in SETTINGS:
             raise UsageError(f"`objective={self.objective!r}` is not supported. Choose from: {', '.join(SETTINGS)}.")
         settings = self.objective_settings
@@ -59,7 +60,7 @@ class ObjectiveArguments:
         if not 2 <= settings.get("num_candidates", 2) <= MOST_CANDIDATES:
             raise UsageError(f"`num_candidates` must lie between 2 and {MOST_CANDIDATES}, for they are compared.")
 
-    def build_objective(self) -> Any:
+    def build_objective(self) -> Objective | None:
         """None for likelihood, which is the trainer's own."""
         if self.objective == "likelihood":
             return None

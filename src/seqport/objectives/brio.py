@@ -15,12 +15,12 @@ from seqport.errors import UsageError
 from seqport.inference import batches
 from seqport.models.dropout import Dropout
 from seqport.models.parameters import HostView, weight_summary
-from seqport.models.protocol import Batch, OptionalMembers
-from seqport.objectives.base import Loss, Setup
+from seqport.models.protocol import Batch, as_model
 from seqport.objectives.rewards import Rewarded
 from seqport.objectives.rows import Reader, Rows
 from seqport.objectives.scoring import lengths_of, summed_log_probs, with_summaries
 from seqport.runs.contents import CANDIDATES
+from seqport.training.objective import Loss, Setup
 
 
 @dataclass(eq=False)
@@ -36,7 +36,7 @@ class Brio(Rewarded):
     metrics = ("likelihood_loss", "ranking_loss", "margin", "accuracy", "reward", "length")
 
     def start(self, setup: Setup) -> None:
-        if hasattr(setup.model, "library"):
+        if as_model(setup.model).library:
             raise UsageError("BRIO needs seqport's diverse beam search. Use `model_source='builtin'`.")
         super().start(setup)
 
@@ -102,7 +102,7 @@ class Brio(Rewarded):
 
     def _starting_model(self) -> list[Any]:
         model = self.setup.model
-        members, trained = OptionalMembers.of(model), model.trainable_parameters()
+        members, trained = as_model(model), model.trainable_parameters()
         if hasattr(model, "adapter_config"):  # An adapter's first values may differ in their last bit between machines.
             weights: Any = [f"{x:.4g}" for x in weight_summary(self.backend, trained)]
         else:

@@ -10,10 +10,10 @@ from seqport.backends import IGNORED_LABEL
 from seqport.inference.batches import chunks
 from seqport.models.dropout import Dropout
 from seqport.models.protocol import Batch
-from seqport.objectives.base import Loss, Setup
 from seqport.objectives.rewards import Rewarded
 from seqport.objectives.rows import Reader, Rows, UnusableRowError
 from seqport.objectives.scoring import StartingWeights, lengths_of, token_log_probs, with_summaries
+from seqport.training.objective import Loss, Setup
 
 _SMALLEST_SPREAD = 1e-4  # of a group's rewards
 Rollout = dict[str, Any]  # a source's "samples", their "rewards" and, to be used again, their "log_probs" when drawn

@@ -10,10 +10,10 @@ from seqport import seeding
 from seqport.data.cells import as_text
 from seqport.models.dropout import Dropout
 from seqport.models.protocol import Batch
-from seqport.objectives.base import Loss, Setup
 from seqport.objectives.rows import Reader, Rows, UnusableRowError
 from seqport.objectives.scoring import StartingWeights, lengths_of, summed_log_probs, with_summaries
 from seqport.objectives.whole_summaries import Preferences
+from seqport.training.objective import Loss, Setup
 
 _GOOD = "true t yes y 1 1.0 +1 good desirable 👍 是 好 对 真"
 _BAD = "false f no n 0 0.0 -1 bad undesirable 👎 否 差 错 假 不好"

@@ -1,25 +1,21 @@
 """A number for each summary: ROUGE, faithfulness, a user's function, or a weighted sum of them."""
 
-import importlib
-import inspect
 import math
 import re
-import sys
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from seqport import identity
-from seqport.data import Example
-from seqport.errors import UsageError, explained
-from seqport.metrics import Rouge
-from seqport.models.protocol import generate_summaries
-from seqport.objectives.base import PreparationError, Setup
+from seqport import identity, user_code
+from seqport.data import Example, datasets
+from seqport.errors import UsageError
+from seqport.metrics import Prediction, Rouge
+from seqport.models.protocol import as_model
 from seqport.objectives.rows import Reader, Rows
 from seqport.objectives.whole_summaries import WholeSummaries
 from seqport.tokenization import decode_summaries
+from seqport.training.objective import PreparationError, Setup
 
 Scorer = Callable[[list[str], Sequence[Example]], Any]
 _CODE = "the reward's code"
@@ -39,26 +35,21 @@ def terms_of(reward: str) -> Iterator[tuple[float, str]]:
 
 
 def code_digests(reward: str) -> list[str]:
-    """Of each module that it names, and of the one that defines the function, which may be an installed one."""
-    names = [name for _, name in terms_of(reward) if ":" in name]
-    modules = [inspect.getmodule(_imported(name)) for name in names]
-    modules += [sys.modules[name.partition(":")[0]] for name in names]
-    paths = (getattr(module, "__file__", None) for module in dict.fromkeys(modules))
-    return [identity.of_code(Path(path)) for path in paths if path]
+    return [digest for _, name in terms_of(reward) if ":" in name for digest in user_code.digests(name, "reward")]
 
 
 class Reward:
     def __init__(self, text: str, setup: Setup) -> None:
         if setup.tokenizer is None:
             raise UsageError("A reward scores text, so the trainer needs `processing_class`.")
-        self._setup = setup
+        self._setup, self._tokenizer = setup, setup.tokenizer
         self.made_from: dict[str, Any] = {_CODE: code_digests(text)}
         self._terms = [(weight, name, self._scorer(name)) for weight, name in terms_of(text)]
         self.needs_references = any(name == "rouge" for _, name, _ in self._terms)
 
     def __call__(self, sequences: Sequence[Sequence[int]], examples: Sequence[Example]) -> np.ndarray:
         """Every rank must call it, with its own summaries, and all of them hear of a failure."""
-        texts = decode_summaries(self._setup.tokenizer, sequences) if len(sequences) else []
+        texts = decode_summaries(self._tokenizer, sequences) if len(sequences) else []
         total, failure = np.zeros(len(texts)), ""
         try:
             for weight, name, scorer in self._terms if texts else ():
@@ -77,8 +68,13 @@ class Reward:
         if name == "faithfulness":
             judge = self._setup.judge()
             self.made_from["the judge (its weights, its prompt or its answers)"] = judge.identity
-            return lambda texts, rows: judge.compute(predictions=texts, sources=[row.text for row in rows])["rows"]
-        function = _imported(name)
+            return lambda texts, rows: [
+                scores[judge.score_name]
+                for scores in judge(
+                    [Prediction(row.id, text, source=row.text) for text, row in zip(texts, rows, strict=True)]
+                )
+            ]
+        function = user_code.function_named(name, "reward")
         return lambda texts, rows: function(
             predictions=list(texts),
             sources=[row.text for row in rows],
@@ -112,7 +108,7 @@ class Rewarded(WholeSummaries):
         return found | {"the training data (the texts that the reward reads)": self._texts} | self.score.made_from
 
     def evaluate(self, predictions: np.ndarray | None, dataset: Any) -> dict[str, Any]:
-        if predictions is None or not hasattr(dataset, "__getitem__"):
+        if predictions is None or not datasets.is_indexed(dataset):
             return {}
         reader, ranks = Reader(dataset, self.setup), self.backend.ranks
         examples = {place: reader.example(place) for place in ranks.own(range(len(predictions)))}
@@ -125,8 +121,8 @@ class Rewarded(WholeSummaries):
         """Each from its start token to its end, under the run's own rules and these."""
         config = self.setup.generation_config.updated(**settings)
         options = {name: batch[name] for name in batch.keys() & {"global_attention_mask", "images"}} | {"seed": seed}
-        ids = generate_summaries(
-            self.setup.model, batch["input_ids"], batch["attention_mask"], generation_config=config, **options
+        ids = as_model(self.setup.model).summaries(
+            batch["input_ids"], batch["attention_mask"], generation_config=config, **options
         )
         return _up_to_their_ends(ids, config.end_tokens)
 
@@ -146,14 +142,6 @@ def _rouge(texts: list[str], rows: Sequence[Example]) -> np.ndarray:
         use_aggregator=False,
     )
     return np.mean(list(scores.values()), axis=0)
-
-
-def _imported(name: str) -> Callable[..., Any]:
-    module, _, function = name.partition(":")
-    if str(Path.cwd()) not in sys.path:  # a script's own folder is there, but not the one that it is run from
-        sys.path.append(str(Path.cwd()))
-    with explained(f"The reward {name} cannot be loaded", "Put its file in the working folder, or on PYTHONPATH."):
-        return getattr(importlib.import_module(module), function)
 
 
 def _checked(name: str, scorer: Scorer, texts: list[str], rows: Sequence[Example]) -> np.ndarray:

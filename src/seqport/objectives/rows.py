@@ -11,14 +11,14 @@ import numpy as np
 
 from seqport.backends import IGNORED_LABEL, on_host
 from seqport.collators import DataCollatorForSeq2Seq
-from seqport.data import Example
+from seqport.data import Example, datasets
 from seqport.data.cells import as_text
 from seqport.data.columns import listed, named
+from seqport.data.datasets import Dataset
 from seqport.data.examples import image_digest
 from seqport.data.sentence_marks import as_lines
 from seqport.errors import UsageError
-from seqport.inference.sources import example_at
-from seqport.objectives.base import Setup
+from seqport.training.objective import Setup
 
 logger = logging.getLogger(__name__)
 
@@ -45,18 +45,16 @@ class Item:
 class Reader:
     """Finds a row's fields among its file's columns or, in a list of token ids, its own keys."""
 
-    def __init__(self, dataset: Any, setup: Setup) -> None:
-        if not (hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")):
-            raise UsageError(
-                f"`objective={setup.args.objective!r}` looks at every row first. Give a list, not a stream."
-            )
+    def __init__(self, dataset: Dataset, setup: Setup) -> None:
+        if not datasets.is_indexed(dataset):
+            raise UsageError("This objective looks at every row first. Give a list, not a stream.")
         self.dataset = dataset
         self.has_text = hasattr(dataset, "examples")
         self._setup = setup
         self._collate = DataCollatorForSeq2Seq(setup.tokenizer, setup.model)
 
     def example(self, place: int) -> Example:
-        return example_at(self.dataset, place, self._setup.model, self._setup.tokenizer)
+        return datasets.example_at(self.dataset, place, self._setup.tokenizer, self._setup.task.source_prefix)
 
     def has_column(self, place: int, name: str) -> bool:
         return bool(named(list(self.dataset.examples[place].columns), name))

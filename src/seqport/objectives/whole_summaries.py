@@ -10,9 +10,9 @@ from seqport.backends import Tensor
 from seqport.collators import DataCollatorForSeq2Seq
 from seqport.errors import UsageError
 from seqport.inference import batches
-from seqport.models.protocol import Batch
-from seqport.objectives.base import Loss, Objective, Setup
+from seqport.models.protocol import Batch, as_model
 from seqport.objectives.rows import MissingColumnError, Reader, Rows
+from seqport.training.objective import Loss, Objective, Setup
 
 
 @dataclasses.dataclass(eq=False)
@@ -22,10 +22,15 @@ class WholeSummaries(Objective):
     makes_one_pass = True
 
     def start(self, setup: Setup) -> None:
-        if not hasattr(setup.model, "target_logits"):
-            raise UsageError(f"`objective={setup.args.objective!r}` needs a model that has target_logits.")
+        if as_model(setup.model).target_logits is None:
+            raise UsageError(f"`objective={self.name!r}` needs a model that has target_logits.")
         super().start(setup)
         self.backend = setup.backend
+
+    @property
+    def name(self) -> str:
+        """As `objective` gives it."""
+        return type(self).__name__.lower()
 
     @abstractmethod
     def read(self, reader: Reader, place: int) -> tuple[Any, ...]:
@@ -38,7 +43,7 @@ class WholeSummaries(Objective):
     @property
     def identity(self) -> str:
         settings = {name: x for name, x in dataclasses.asdict(self).items() if not name.endswith("_column")}
-        return f"{self.setup.args.objective} with {', '.join(f'{name} {x}' for name, x in settings.items())}"
+        return f"{self.name} with {', '.join(f'{name} {x}' for name, x in settings.items())}"
 
     def floats(self, values: Any) -> Tensor:
         return self.backend.asarray(np.ascontiguousarray(values, np.float32))
@@ -79,7 +84,7 @@ class Preferences(WholeSummaries):
                 loss = Loss(*self.loss(model, batch, None))
                 sums += [_number(backend, x) for x in (loss.total, *map(loss.metrics.__getitem__, self.metrics))]
         means = backend.ranks.total(sums) / len(rows)
-        return dict(zip((f"{args.objective}_loss", *self.metrics), means.tolist(), strict=True))
+        return dict(zip((f"{self.name}_loss", *self.metrics), means.tolist(), strict=True))
 
 
 def _number(backend: Any, x: Tensor | float) -> float:

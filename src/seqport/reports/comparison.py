@@ -8,7 +8,7 @@ from statistics import fmean
 
 from seqport.errors import UsageError
 from seqport.metrics import Interval, paired_interval
-from seqport.metrics.signatures import same_judge
+from seqport.metrics.base import same_judge
 from seqport.reports.predictions import Prediction, RowScores, line_up, mean_words, score_rows, verdict
 from seqport.reports.runs import SPLIT_TITLES, Run, show_setting
 from seqport.reports.support import faithfulness_of

@@ -1,29 +1,16 @@
 """Predictions with their references: how they are scored, and how two lists of them line up."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from statistics import fmean
-from typing import Any
 
 from seqport.errors import UsageError
-from seqport.metrics import Interval, Rouge
+from seqport.metrics import Interval, Prediction, Rouge
 from seqport.metrics.tokens import Tokenizer
 
 ROUGE_LABELS = {"rouge1": "ROUGE-1", "rouge2": "ROUGE-2", "rougeL": "ROUGE-L", "rougeLsum": "ROUGE-Lsum"}
 FEWEST_ROWS = 10  # A bootstrap of fewer is far too sure of itself: that of one row has no width.
 
 RowScores = dict[str, list[float]]
-
-
-@dataclass(frozen=True, slots=True)
-class Prediction:
-    id: str | None
-    text: str
-    references: tuple[str, ...] = ()
-    hit_limit: bool = False
-    place: int | None = None  # In its split, for a row of a sample.
-    faithfulness: float | None = None
-    sentences: Sequence[Mapping[str, Any]] = ()  # The judge's details.
 
 
 def score_rows(rouge: Rouge, rows: Sequence[Prediction], use_stemmer: bool = True) -> RowScores:

@@ -8,9 +8,8 @@ from typing import Any
 
 from seqport.errors import UsageError
 from seqport.files import parse_json, read_json
-from seqport.metrics import Rouge
+from seqport.metrics import Prediction, Rouge
 from seqport.redaction import SECRETS
-from seqport.reports.predictions import Prediction
 from seqport.runs import contents
 
 SPLIT_TITLES = {"eval": "Validation set", "predict": "Test set"}
@@ -104,8 +103,5 @@ def _read_predictions(path: Path) -> list[Prediction]:
             row = parse_json(line, place)
             if "id" not in row or not isinstance(row.get("prediction"), str):
                 raise UsageError(f"{place} lacks an id or a prediction. Copy the file again, or repeat the run.")
-            references = tuple(row.get("references") or ())
-            details = (references, bool(row.get("hit_limit")), row.get("place"))
-            judged = (row.get("faithfulness"), row.get("sentences") or ())
-            rows.append(Prediction(str(row["id"]), row["prediction"], *details, *judged))
+            rows.append(Prediction.from_row(row))
     return rows

@@ -4,9 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from seqport.metrics import Interval, mean_interval
+from seqport.metrics import Interval, Prediction, mean_interval
 from seqport.metrics.checks import check
-from seqport.reports.predictions import Prediction
 
 
 class Support:
@@ -49,7 +48,7 @@ class Support:
     def evidence(self, place: int) -> Iterator[tuple[list[Mapping[str, Any]], str]]:
         """Each best passage with its sentences: the doubtful ones or, if there are none, the weakest."""
         row = self.rows[place]
-        weakest = sorted(row.sentences, key=lambda sentence: sentence["score"])[:1]
+        weakest = sorted(row.scores.get("sentences", ()), key=lambda sentence: sentence["score"])[:1]
         by_span: dict[tuple[int, int], list[Mapping[str, Any]]] = {}
         for sentence in doubts(row) or weakest:
             by_span.setdefault(tuple(sentence["source_span"]), []).append(sentence)
@@ -58,9 +57,9 @@ class Support:
 
 def faithfulness_of(rows: Sequence[Prediction]) -> list[float]:
     """Empty unless every row was judged."""
-    scores = [row.faithfulness for row in rows if row.faithfulness is not None]
+    scores = [row.scores["faithfulness"] for row in rows if row.scores.get("faithfulness") is not None]
     return scores if len(scores) == len(rows) else []
 
 
 def doubts(row: Prediction) -> list[Mapping[str, Any]]:
-    return [sentence for sentence in row.sentences if sentence["doubtful"]]
+    return [sentence for sentence in row.scores.get("sentences", ()) if sentence["doubtful"]]

@@ -6,18 +6,17 @@ from pathlib import Path
 from typing import Any
 
 from seqport import files, hub
-from seqport.adapters import peft_format
 from seqport.errors import UsageError
-from seqport.inference.loading import RUN_SETTINGS
+from seqport.journal import is_journal, journal_beside
 from seqport.record import MODEL, OF_A_RUN, OF_COMMANDS, Entry, Record
 from seqport.runs import checkpoints
-from seqport.runs.journal import is_journal, journal_beside
 
 # The kinds of file, besides the model's and the checkpoints'.
 PUBLIC = "public"  # Scores and the card, which are pushed with the model.
 PRIVATE = "private"  # Results that quote the user's data.
 WORK = "work"  # What a resumed run goes on with.
 
+RUN_SETTINGS = "run_settings.json"
 CARD = "README.md"
 REPORT = "report.html"
 COMPARISON = "comparison.html"
@@ -34,6 +33,8 @@ REQUESTS = ("save_now", "abort")
 OF_TRAINING = (UNFINISHED, checkpoints.STATE, LOSS_CURVE)
 
 _KEY_OF_A_RUN = re.compile(r"\w+_runtime|of_steps|model_source")  # in its scores, its warnings and its settings
+_RESULTS = [f"{split}_results.json" for split in ("train", "eval", "predict", "test", "all")]
+_LAST_LINE_OF_A_CARD = re.compile(rb"\n\| \w+ \| [^\n]* \|\n\Z")
 
 
 def kind_of(name: str) -> str:
@@ -82,12 +83,15 @@ def _recognised(folder: Path) -> dict[str, Entry]:
     has_card = CARD in present and bool(re.search(rb"\nA summarizer tuned.* with seqport ", _start_of(present[CARD])))
     search = settings.get("generation_config.json", {})
     is_saved_by_us = "max_length" in search and "transformers_version" not in search and "config.json" in settings
-    has_model = has_trained or has_card or is_saved_by_us or STAGE in settings or peft_format.EXTRAS in settings
-    has_results = any(_KEY_OF_A_RUN.fullmatch(key) for values in settings.values() for key in values)
-    if not (has_model or has_results or manifests or journals):
-        return {}
+    has_model = has_trained or has_card or is_saved_by_us or STAGE in settings or hub.ADAPTER_EXTRAS in settings
+    keys = (key for name in (ALL_RESULTS, WARNINGS, RUN_SETTINGS) for key in settings.get(name, ()))
+    if not (has_model or manifests or journals or any(map(_KEY_OF_A_RUN.fullmatch, keys))):
+        is_a_sweep = any(folder.glob(f"*/{STAGE}")) or any(folder.glob(f"*/*/{STAGE}"))
+        is_ours = is_a_sweep and COMPARISON in present and _is_our_output(present[COMPARISON])
+        return {COMPARISON: Entry(PRIVATE)} if is_ours else {}
 
-    names = {name for name in settings if not hub.is_model_file(name)} | journals | ({CARD} if has_card else set())
+    names = {name for name in settings if not hub.is_model_file(name)} | journals
+    names |= {CARD} if has_card and _LAST_LINE_OF_A_CARD.search(_start_of(present[CARD])) else set()
     names -= set() if has_trained else {checkpoints.STATE}
     names |= {name for name, path in present.items() if _is_our_output(path)}
     names |= {PREDICTED_LINES} & present.keys() if predictions_file("predict") in names else set()
@@ -102,7 +106,7 @@ def _model_among(present: set[str], manifests: list[list[str]]) -> set[str]:
     names = set(hub.needed_files(present, weights=True))
     if names == set(hub.needed_files(present, weights=False)):
         return set()
-    if peft_format.CONFIG in names:  # A whole model beside an adapter is its base, which anyone may have written.
+    if hub.ADAPTER_CONFIG in names:  # A whole model beside an adapter is its base, which anyone may have written.
         names -= whole_model_files(names)
     as_checkpointed = next((listed for listed in manifests if "tokenizer_config.json" in listed), names)
     return names.intersection(as_checkpointed)
@@ -114,6 +118,8 @@ def whole_model_files(names: set[str]) -> set[str]:
 
 
 def _is_a_name_of_ours(name: str) -> bool:
+    if name.endswith("_results.json"):
+        return name in _RESULTS
     of_work = (RUN_SETTINGS, WARNINGS, CANDIDATES, STAGE)
     return kind_of(name) != WORK or name in of_work or name.startswith(UNFINISHED) or hub.is_model_file(name)
 

@@ -8,18 +8,16 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from seqport import files, hub, identity
-from seqport.adapters import peft_format
 from seqport.backends.ranks import Ranks
 from seqport.errors import UsageError
-from seqport.inference.loading import RUN_SETTINGS
+from seqport.journal import FIRST_BYTES, Journal
 from seqport.record import MODEL
 from seqport.runs import checkpoints, contents
-from seqport.runs.contents import PRIVATE, PUBLIC, UNFINISHED, WORK
-from seqport.runs.journal import FIRST_BYTES, Journal
+from seqport.runs.contents import PRIVATE, PUBLIC, RUN_SETTINGS, UNFINISHED, WORK
 
 Resume: TypeAlias = Path | bool | None  # a checkpoint, the newest or none; None leaves it to the folder
 
-_SIGNS_OF_A_MODEL = (checkpoints.STATE, "config.json", peft_format.CONFIG, "model.safetensors")
+_SIGNS_OF_A_MODEL = (checkpoints.STATE, "config.json", hub.ADAPTER_CONFIG, "model.safetensors")
 _held: ContextVar[tuple["RunFolder", ...]] = ContextVar("held run folders", default=())
 
 
@@ -75,10 +73,6 @@ class RunFolder:
     def is_finished(self) -> bool:
         has_model = any((self.path / name).exists() for name in _SIGNS_OF_A_MODEL)
         return has_model and not (self.path / UNFINISHED).exists()
-
-    @property
-    def is_held(self) -> bool:
-        return self in _held.get()
 
     def holds(self, checkpoint: Path) -> bool:
         return checkpoint.resolve().parent == self.path.resolve()
@@ -260,7 +254,7 @@ class RunFolder:
         with self.record.placing(MODEL, "the model") as scratch:
             write(scratch)
             written = {path.relative_to(scratch).as_posix() for path in files.files_in(scratch)}
-            base = files.read_json(scratch / peft_format.CONFIG, missing_ok=True).get("base_model_name_or_path")
+            base = files.read_json(scratch / hub.ADAPTER_CONFIG, missing_ok=True).get("base_model_name_or_path")
         leftovers = set(self.record.names(MODEL)) - written
         if base and Path(base).resolve() == self.path.resolve():
             leftovers -= contents.whole_model_files(leftovers)

@@ -7,9 +7,9 @@ from typing import Any
 from seqport import files, hub, identity
 from seqport.backends.ranks import Ranks
 from seqport.errors import UsageError
-from seqport.inference.loading import RUN_SETTINGS
 from seqport.record import MODEL
 from seqport.runs import contents
+from seqport.runs.contents import RUN_SETTINGS
 
 _PIECE = 2**24  # bytes
 _TAKEN = "Another rank is writing the model."

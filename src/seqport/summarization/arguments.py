@@ -1,12 +1,15 @@
-"""The script's flags other than those for data, adapters and training."""
+"""The script's flags for the model, the data and the run as a whole."""
 
 from dataclasses import dataclass
 
+from seqport import native
+from seqport.api.loading import SavedModel
 from seqport.backends import BACKENDS, DEVICES
+from seqport.chat import ChatArguments
+from seqport.data import DataArguments
 from seqport.errors import check_counts
 from seqport.flags import flag
-from seqport.inference import SavedModel
-from seqport.models import native
+from seqport.long_documents import LongDocumentArguments
 
 
 @dataclass
@@ -39,6 +42,15 @@ class ModelArguments:
 
 
 @dataclass
+class ReadingArguments(ChatArguments, LongDocumentArguments, DataArguments):
+    """A job's `data_args`."""
+
+    def __post_init__(self) -> None:
+        DataArguments.__post_init__(self)
+        ChatArguments.__post_init__(self)
+
+
+@dataclass
 class ScriptArguments:
     recipe: str | None = flag(None, "A JSON or YAML file of settings, which flags override. It may also come first.")
     dry_run: bool = flag(False, "Check the flags and the data, and show them, without loading weights.")
@@ -48,6 +60,9 @@ class ScriptArguments:
     overwrite_cache: bool = flag(False, "Tokenize the data again, though its ids were kept.")
     score_untuned: bool = flag(True, "After training, score the starting model too, for the report.")
     max_untuned_samples: int = flag(100, "Score it on a sample of so many rows of each split.")
+    preprocess: str | None = flag(
+        None, "Clean each row with this module:function. none runs a model without its cleaning."
+    )
 
     def __post_init__(self) -> None:
         check_counts(preprocessing_num_workers=self.preprocessing_num_workers)

@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from seqport import data
-from seqport.metrics import ROUGE_TYPES
-from seqport.summarization import console
+from seqport import console, data
+from seqport.metrics import ROUGE_TYPES, Prediction
 
 _SAMPLE = Path(data.__file__).parent / "samples" / "english"
 _INPUTS = ("model_name_or_path", "dataset_name", "train_file", "validation_file", "test_file")
@@ -29,14 +28,14 @@ def settings() -> dict[str, Any]:
     }
 
 
-def show(log_history: Sequence[Mapping[str, Any]], predictions: Sequence[Mapping[str, Any]]) -> None:
+def show(log_history: Sequence[Mapping[str, Any]], predictions: Sequence[Prediction]) -> None:
     evaluations = [row for row in log_history if "eval_rouge1" in row]
     if len(evaluations) > 1:
         print(f"\n{'On the model-written sample':30}", *(f"{name:>9}" for name in ROUGE_TYPES))
         for title, row in (("before tuning", evaluations[0]), ("after tuning", evaluations[-1])):
             print(f"  {title:28}", *(f"{row[f'eval_{name}']:9.1f}" for name in ROUGE_TYPES))
-    for row in predictions[:3]:
-        console.say(f"\n  summary:   {row['prediction']}\n  reference: {row['references'][0]}")
+    for each in predictions[:3]:
+        console.say(f"\n  summary:   {each.text}\n  reference: {each.references[0]}")
 
 
 def _new_folder() -> Path:

@@ -4,29 +4,36 @@ import contextlib
 import dataclasses
 import functools
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
+from seqport import console
+from seqport.adapters import tuning
+from seqport.api.arguments import Seq2SeqTrainingArguments
+from seqport.api.loading import prompting
+from seqport.api.trainer import Seq2SeqTrainer, TrainOutput
 from seqport.backends import IGNORED_LABEL
-from seqport.collators import DataCollatorForSeq2Seq
-from seqport.data import DataArguments, Example, TokenCache, TokenizedDataset, inspect_data
-from seqport.data.examples import Mapped
+from seqport.data import Example, TokenCache, TokenizedDataset, cleaning, datasets, inspect_data
+from seqport.data.cleaning import NO_CLEANING, Preprocess
+from seqport.data.datasets import Dataset
 from seqport.data.held_out import TASK
 from seqport.data.splits import check_splits
 from seqport.errors import UsageError
-from seqport.inference import SavedModel, agreement, generation_settings, inputs
-from seqport.inference.loading import RUN_SETTINGS
-from seqport.inference.results import as_summaries, with_reading
-from seqport.metrics import Rouge
+from seqport.generation.config import check_settings
+from seqport.inference import Task, special_tokens
+from seqport.inference.task import BY_A_FUNCTION
 from seqport.models import families
+from seqport.models.protocol import as_model
 from seqport.reports import write_report
-from seqport.runs import RunFolder, contents
-from seqport.summarization import console, demo, run_outputs, summaries, tuning, untuned
+from seqport.runs import RunFolder
+from seqport.runs.contents import RUN_SETTINGS
+from seqport.summarization import demo
+from seqport.summarization.arguments import ReadingArguments
 from seqport.summarization.notices import Notices
-from seqport.summarization.prediction_writer import PredictionWriter, files_of
-from seqport.summarization.settings import Settings
+from seqport.summarization.results import Results
+from seqport.summarization.settings import Fitted, Settings
+from seqport.tokenization import Tokenizer
 from seqport.training.evaluation import PredictionOutput
-from seqport.training.trainer import Seq2SeqTrainer, TrainOutput
 
 logger = logging.getLogger(__name__)
 
@@ -36,50 +43,107 @@ T = TypeVar("T")
 class Job:
     """`launch` makes one from the flags. Its members may be used in any order."""
 
-    def __init__(self, settings: Settings, folder: RunFolder, notices: Notices) -> None:
-        self.model_args = settings.model
-        self.tuning_args = settings.tuning
-        self.script_args = settings.script
-        self.training_args = settings.training
-        self.backend = settings.backend
-        self.output_dir = folder.path
-        self.prediction_writer = PredictionWriter(folder, before_writing=self._make_way)
+    def __init__(self, settings: Settings, folder: RunFolder, notices: Notices, script: Callable[[], str]) -> None:
+        """`script` gives a digest of the script's code."""
         self._settings = settings
         self._folder = folder
         self._notices = notices
-        self._summarized: dict[str, tuple[Any, Sequence[Example]]] = {}  # each split's data set and its rows
-        self._documents: dict[str, Sequence[Example]] = {}  # of the splits that were summarized, for the report
-        self._predictions: Sequence[dict[str, Any]] = ()
-        self._has_made_way = settings.training.do_train  # A run that trains does so as it starts.
+        self._script = script
+        self._saved = settings.model.saved()
+        self.model_args = settings.model
+        self.tuning_args = settings.tuning
+        self.script_args = settings.script
+        self.backend = settings.backend
+        self.output_dir = folder.path
+        self.prediction_writer = Results(settings, folder, on_data=self._check_cleaning)
+        self._is_cleaning_settled = settings.script.preprocess is not None
+
+    # The flags, with what the model settles
+
+    @property
+    def data_args(self) -> ReadingArguments:
+        return self._fitted.data
+
+    @property
+    def training_args(self) -> Seq2SeqTrainingArguments:
+        return self._fitted.training
 
     def arguments(self, group: type[T]) -> T:
         """The flags of one dataclass, such as a script's own that was passed to `launch`."""
         return self._settings.group(group)
 
     @property
-    def data_args(self) -> DataArguments:
-        """With the model's prefix where none is given, and lengths that the model can take."""
-        with contextlib.suppress(UsageError):  # whatever needs the model reports it, and a script may bring its own
-            _ = self._positions
-        return self._settings.data
+    def task(self) -> Task:
+        """How the model is to read, as `data_args` has it."""
+        given = self._settings.reading(self.data_args)
+        given["model_source"] = self.model_args.model_source
+        given |= {"seed": self.training_args.seed, "whole_sentences": self.training_args.whole_sentences}
+        task = Task.resolve(self._config, can_grow=True, **given)
+        return dataclasses.replace(task, cleaned_by=self._cleaned_by, is_tuned=True)
 
-    @data_args.setter
-    def data_args(self, data: DataArguments) -> None:
-        self._settings.data = data
+    # The data
 
-    # Loading
+    def read_splits(self, *splits: str) -> dict[str, Sequence[Example]]:
+        """The rows of these splits, by default of all that the run needs: "train", "eval" and "predict"."""
+        wanted = splits or self._settings.splits
+        check_splits(self._settings.data, wanted)
+        self._check_model()  # A large corpus takes long to read.
+        return self._settings.read(wanted, self.data_args)
+
+    def tokenize(
+        self, splits: Mapping[str, Sequence[Example]], preprocess: Preprocess | None = None
+    ) -> dict[str, TokenizedDataset]:
+        """Each row goes through `preprocess` and gets the prefix. What deserves a look in the data is warned of."""
+        self._check_model()
+        task = self.task
+        tokenized = {
+            split: TokenizedDataset(
+                rows,
+                self.tokenizer,
+                prefix=task.source_prefix,
+                preprocess=cleaning.load(preprocess),
+                max_source_length=task.max_source_length,
+                max_target_length=task.max_target_length if split == "train" else task.val_max_target_length,
+                long_documents=task.long_documents,
+                cache=self.token_cache,
+            )
+            for split, rows in splits.items()
+        }
+        self._check_cleaning(tokenized.values())
+        if any(rows.is_cleaned() for split, rows in tokenized.items() if split != "predict"):
+            self._cleaned_by = (
+                BY_A_FUNCTION if self.script_args.preprocess not in (None, NO_CLEANING) else self._script()
+            )
+        if not self.script_args.dry_run:  # A dry run shows the whole account first.
+            inspect_data(tokenized, self.tokenizer).check()
+        return tokenized
+
+    @property
+    def token_cache(self) -> TokenCache:
+        return TokenCache(self.model_args.cache_dir, self.script_args.overwrite_cache and self.backend.ranks.is_first)
+
+    @property
+    def padding(self) -> dict[str, Any]:
+        """The arguments of DataCollatorForSeq2Seq that the flags ask for."""
+        data = self.data_args
+        return {
+            "padding": "max_length" if data.pad_to_max_length else "longest",
+            "max_length": data.max_source_length,
+            "max_target_length": max(data.max_target_length, data.val_max_target_length or 0),
+            "label_pad_token_id": IGNORED_LABEL if data.ignore_pad_token_for_loss else self.tokenizer.pad_token_id,
+        }
+
+    # The model
 
     @functools.cached_property
-    def tokenizer(self) -> Any:
-        args, config = self.model_args, {}
-        owner = self._saved
-        if args.tokenizer_name:
-            owner = dataclasses.replace(owner, name_or_path=args.tokenizer_name)
+    def tokenizer(self) -> Tokenizer:
+        args = self.model_args
+        owner = (
+            dataclasses.replace(self._saved, name_or_path=args.tokenizer_name) if args.tokenizer_name else self._saved
+        )
         tokenizer = owner.load_tokenizer(use_fast=args.use_fast_tokenizer)
-        agreement.choose_language(tokenizer, self._settings.data.lang)
-        with contextlib.suppress(UsageError):  # as in `data_args`
-            config = self._saved.config
-        return inputs.prompting(tokenizer, config, self._settings.data.system_prompt)
+        special_tokens.choose_language(tokenizer, self.data_args.lang)
+        return prompting(tokenizer, self._config, self.data_args.system_prompt)
 
     def load_model(self) -> Any:
         """The model to run, with the adapter and the frozen parameters that the flags ask for."""
@@ -89,81 +153,22 @@ class Job:
         return tuning.prepare(model, self.tuning_args, self.training_args.seed, self.model_args.model_revision)
 
     def load_pretrained(self) -> Any:
-        """The model as it was saved, on the chosen backend."""
+        """The model with the weights that it was saved with, and with this run's task."""
+        self._check_model()
         model = self._load()
-        if self.training_args.predict_with_generate and self.model_args.model_source == "builtin":
-            # Now, and not after training.
-            generation_settings.check(self.training_args.generation_settings(), model.generation_config)
-        reading = self._settings.reading  # without windows, `truncation=True` must cut at one window's length
-        self.tokenizer.model_max_length = reading.window_length or reading.max_source_length
-        self._check_room()
+        # Without windows, a pipeline's `truncation=True` must cut at one window's length.
+        self.tokenizer.model_max_length = self.task.unbroken_length
         logger.info("Running %s with %s on %s.", self._saved.name_or_path, self.backend.name, self.backend.device)
         return model
-
-    def read_splits(self, *splits: str) -> dict[str, Sequence[Example]]:
-        """The rows of these splits, by default of all that the run needs: "train", "eval" and "predict"."""
-        wanted = splits or self._settings.splits
-        check_splits(self._settings.data, wanted)
-        self._saved.check_supported()  # now, and not after reading
-        self._positions = self._settings.fit_to(self._saved)  # which settles the template
-        self._check_room()
-        return self._settings.read(wanted)
-
-    @property
-    def token_cache(self) -> TokenCache:
-        return TokenCache(self.model_args.cache_dir, self.script_args.overwrite_cache and self.backend.ranks.is_first)
-
-    # The usual steps, for a script that has no need to show them
-
-    @functools.cached_property
-    def datasets(self) -> dict[str, TokenizedDataset]:
-        datasets = self.tokenize_splits()
-        inspect_data(datasets, self.tokenizer).check()
-        return datasets
-
-    def tokenize_splits(self) -> dict[str, TokenizedDataset]:
-        splits = self.read_splits()
-        data = self.data_args
-        return {
-            split: TokenizedDataset(
-                examples,
-                self.tokenizer,
-                prefix=data.source_prefix or "",
-                max_source_length=data.max_source_length,
-                max_target_length=data.max_target_length if split == "train" else data.val_max_target_length or 0,
-                long_documents=data.long_documents,
-                cache=self.token_cache,
-            )
-            for split, examples in splits.items()
-        }
-
-    def data_collator(self, model: Any) -> DataCollatorForSeq2Seq:
-        data = self.data_args
-        return DataCollatorForSeq2Seq(
-            self.tokenizer,
-            model,
-            padding="max_length" if data.pad_to_max_length else "longest",
-            max_length=data.max_source_length,
-            max_target_length=max(data.max_target_length, data.val_max_target_length or 0),
-            label_pad_token_id=IGNORED_LABEL if data.ignore_pad_token_for_loss else self.tokenizer.pad_token_id,
-        )
-
-    @property
-    def compute_metrics(self) -> "functools.partial[dict[str, Any]] | None":
-        """ROUGE against the raw references, times 100, unless generation is off."""
-        rouge = Rouge(self.script_args.rouge_chinese_tokens)
-        scorer = functools.partial(summaries.rouge_metrics, tokenizer=self.tokenizer, rouge=rouge)
-        return scorer if self.training_args.predict_with_generate else None
 
     # Outputs
 
     def record(
-        self, trainer: Seq2SeqTrainer, split: str, output: TrainOutput | PredictionOutput, dataset: Any = None
+        self, trainer: Seq2SeqTrainer, split: str, output: TrainOutput | PredictionOutput, dataset: Dataset
     ) -> None:
-        """Print and save the results of a phase, and its summaries. `dataset` defaults to that of `datasets`."""
-        self._folder.ranks.on_first(self._make_way)
-        dataset = self.datasets[split] if dataset is None else dataset
-        metrics = {f"{split}_samples": len(dataset)} | output.metrics  # an objective may have left rows out
+        """Print and save the results of a phase, and its summaries."""
+        self._folder.ranks.on_first(self.prediction_writer.make_way)
+        metrics = {f"{split}_samples": datasets.length_of(dataset)} | output.metrics  # An objective may drop rows.
         if split == "eval" and self.training_args.do_train:
             metrics["epoch"] = trainer.state.epoch
             trainer.log(output.metrics)
@@ -171,107 +176,84 @@ class Job:
         if not self._settings.is_demo:
             trainer.log_metrics(split, metrics)
         if isinstance(output, PredictionOutput) and output.predictions is not None:
-            self._save_predictions(trainer, split, output, dataset)
+            self.prediction_writer.keep(split, output, dataset, self.tokenizer, trainer.task)
         trainer.save_metrics(split, metrics)
 
     def finish(self, trainer: Seq2SeqTrainer) -> None:
         """Write the settings, the report and the model card, and upload the run if asked to."""
-        self._folder.ranks.on_first(self._make_way)
+        args, ranks, results = self.training_args, self._folder.ranks, self.prediction_writer
+        ranks.on_first(results.make_way)
         self._save_settings(trainer)
-        self._folder.ranks.on_first(self._score_untuned, trainer)
+        if args.do_train and self.script_args.score_untuned and results.can_score and not self._settings.is_in_place:
+            trainer.optimizer = None  # Its state makes room for a second model.
+            ranks.on_first(results.score_untuned, self._load, self.tokenizer, trainer.task)
         self._notices.save()
-        self._folder.ranks.on_first(write_report, self.output_dir, self._documents)
+        ranks.on_first(write_report, self.output_dir, results.documents)
         self._folder.forget_predicting()
-        if self.training_args.push_to_hub:
+        if args.push_to_hub:
             logger.info("Uploaded: %s", trainer.push_to_hub())
-        elif self.training_args.do_train:
+        elif args.do_train:
             trainer.create_model_card()
-        if self._folder.ranks.is_first:
+        if ranks.is_first:
             if self._settings.is_demo:
-                demo.show(trainer.state.log_history, self._predictions)
+                demo.show(trainer.state.log_history, results.latest)
             console.say(f"\nThe results are in {self.output_dir}. Open report.html there to see them.")
 
     @functools.cached_property
-    def _saved(self) -> SavedModel:
-        return self.model_args.saved()
+    def _config(self) -> Mapping[str, Any]:
+        with contextlib.suppress(UsageError):  # Whatever needs the model reports this. A script may bring its own.
+            return self._saved.config
+        return {}
 
     @functools.cached_property
-    def _positions(self) -> int | None:
-        """The one place where the settings meet the model."""
-        return self._settings.fit_to(self._saved)
+    def _fitted(self) -> Fitted:
+        return self._settings.fitted_to(self._config)
 
-    @property
-    def _holds_a_narrow_base(self) -> bool:
-        """A frozen decoder-only model is only ever multiplied in bfloat16, so a wide copy would be of no use."""
-        args, adapter = self.training_args, self.tuning_args.adapter
-        is_frozen = not args.do_train or (adapter != tuning.NO_ADAPTER and bool(adapter or self._saved.adapter))
-        return args.bf16 and is_frozen and families.is_decoder_only(self._saved.config)
+    @functools.cached_property
+    def _cleaned_by(self) -> str:
+        """As the model was saved, until `tokenize` sees this run's cleaning at work."""
+        saved, named = Task.resolve(self._config, can_grow=True).cleaned_by, self.script_args.preprocess
+        return saved if named is None else BY_A_FUNCTION * bool(saved and named != NO_CLEANING)
 
-    def _make_way(self) -> None:
-        if not self._has_made_way:
-            self._has_made_way = True
-            run_outputs.make_way_for_evaluation(self._settings, self._folder)
+    def _check_model(self) -> None:
+        self._saved.check_supported()
+        self._settings.check_model(self._saved)
+        self.task.check_room(self.tokenizer)
 
-    def _check_room(self) -> None:
-        data = self.data_args
-        inputs.check_room(self.tokenizer, data.source_prefix or "", data.source_template, data.max_source_length)
+    def _check_cleaning(self, given: Iterable[Dataset]) -> None:
+        """The script's own cleaning will do, if it is seen at work or is the one that the model was tuned with."""
+        if self._is_cleaning_settled or not Task.resolve(self._config, can_grow=True).cleaned_by:
+            return
+        prefix = self.task.source_prefix
+        is_at_work = any(isinstance(rows, TokenizedDataset) and rows.is_cleaned(prefix) for rows in given)
+        if not (is_at_work or self._cleaned_by == self._script()):
+            raise UsageError(
+                f"{self._saved.name_or_path} was tuned on cleaned text, and nothing cleans this run's. Name the same "
+                "cleaning with --preprocess module:function, or pass --preprocess none if these texts need none."
+            )
+        self._is_cleaning_settled = True
 
     def _load(self) -> Any:
-        data = self.data_args
-        positions = self._positions
-        model = self._saved.load_in("bfloat16" if self._holds_a_narrow_base else "float32", self.backend, {})
-        if positions is not None:
-            model.resize_position_embeddings(positions)
-        if data.lang and agreement.is_multilingual(self.tokenizer):
-            agreement.set_language(model, self.tokenizer)
-        if data.forced_bos_token:
-            forced = agreement.token_id(self.tokenizer, "forced_bos_token", data.forced_bos_token)
-            model.generation_config.forced_bos_token_id = forced
-        self._settings.reading.check(model)
-        others = vars(self._settings.reading) | {name: getattr(data, name) for name in inputs.OF_CHAT_MODELS}
-        inputs.store(model.config, data.source_prefix or "", data.source_template or "", others)
-        if self.training_args.do_train and (data.validation_split or self._settings.held_out.splits):
+        args, data, adapter = self.training_args, self.data_args, self.tuning_args.adapter
+        # A frozen decoder-only model is only ever multiplied in bfloat16, so a wide copy would be of no use.
+        is_frozen = not args.do_train or (adapter != tuning.NO_ADAPTER and bool(adapter or self._saved.adapter))
+        is_narrow = args.bf16 and is_frozen and families.is_decoder_only(self._config)
+        model = self._saved.load_in("bfloat16" if is_narrow else "float32", self.backend, {})
+        if self._fitted.positions is not None:
+            model.resize_position_embeddings(self._fitted.positions)
+        special_tokens.set_language(model, self.tokenizer, data.lang, data.forced_bos_token)
+        self.task.store_in(model)
+        if args.predict_with_generate and self.model_args.model_source == "builtin":
+            check_settings(args.generation_settings(), model.generation_config)  # Training would come first otherwise.
+        Task.of(as_model(model), self.tokenizer, args.generation_settings()).store_in(model)
+        if args.do_train and (data.validation_split or self._settings.held_out.splits):
             # The dict itself is stored, since a script may read its data only after this.
             model.config.task_specific_params[TASK] = self._settings.held_out.splits
         return model
 
-    def _save_predictions(self, trainer: Seq2SeqTrainer, split: str, output: PredictionOutput, dataset: Any) -> None:
-        ids: Any = output.predictions
-        examples = summaries.examples_of(dataset, output.label_ids, self.tokenizer, len(ids))
-        if hasattr(dataset, "examples"):
-            prefix = self.data_args.source_prefix or ""
-            self._documents[split] = Mapped(
-                lambda row: Example(row.id, row.text.removeprefix(prefix), images=row.images), examples
-            )
-        written = with_reading(as_summaries(ids, self.tokenizer, trainer.generation_config), dataset)
-        rows = summaries.prediction_rows(written, examples)
-        if trainer.judging:
-            rows = summaries.with_faithfulness(rows, trainer.judging.scores(ids, dataset))
-        self._predictions = rows
-        self._summarized[split] = (dataset, examples)
-        for name, text in files_of(split, rows).items():
-            self._folder.write(name, text)
-
-    def _score_untuned(self, trainer: Seq2SeqTrainer) -> None:
-        args = self.training_args
-        splits = {name: data for name, data in self._summarized.items() if untuned.can_score(*data)}
-        if not (args.do_train and self.script_args.score_untuned and splits) or self._settings.is_in_place:
-            return
-        logger.info("Scoring the untuned model for the report. --no_score_untuned skips this.")
-        trainer.optimizer = None  # its state makes room for a second model
-        try:
-            summarizer = untuned.as_in_the_run(self._load(), self.tokenizer, trainer)
-            with self.backend.autocast(args.compute_dtype):
-                for split, (dataset, examples) in splits.items():
-                    most = self.script_args.max_untuned_samples
-                    rows = untuned.prediction_rows(summarizer, dataset, examples, most, args.seed)
-                    self._folder.write(f"untuned_{contents.predictions_file(split)}", summaries.as_json_lines(rows))
-        except UsageError as problem:  # the run's own results must still be reported
-            logger.warning("The untuned model was not scored. %s", problem)
-
     def _save_settings(self, trainer: Seq2SeqTrainer) -> None:
         generation = trainer.generation_config
-        values = self._settings.in_force()
+        values = self._settings.in_force(self.data_args, self.training_args)
         values |= dict.fromkeys(("num_beams", "generation_num_beams"), generation.num_beams)
         values |= {"generation_max_length": generation.longest, "generation_config": generation.to_dict()}
         is_only_evaluated = self._settings.is_in_place and not self.training_args.do_train

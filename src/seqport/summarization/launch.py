@@ -9,12 +9,13 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from seqport import identity
+from seqport import console, identity
 from seqport.data import TokenizedDataset, inspect_data
 from seqport.runs import RunFolder, contents
 from seqport.runs.mirroring import mirror_model
-from seqport.summarization import console, parsing, run_inputs, run_outputs, stages, sweeps
+from seqport.summarization import parsing, run_inputs, run_outputs, stages, sweeps
 from seqport.summarization.job import Job
 from seqport.summarization.notices import Notices
 from seqport.summarization.settings import FLAG_GROUPS, Settings
@@ -33,10 +34,11 @@ def launch(
     """Parse the command line and call `main` with the job that it describes.
 
     `extra_flags` are dataclasses of the script's own flags, which `job.arguments` returns filled in. A dry run shows
-    the data sets of `load_data`, by default those of `job.datasets`, and does not call `main`.
+    the data sets of `load_data`, by default the files' rows as they are, and does not call `main`.
     """
-    parser = parsing.Parser([*FLAG_GROUPS, *extra_flags])
-    script = _Script(main, load_data or Job.tokenize_splits, parser.flags)
+    with console.user_facing(()):
+        parser = parsing.Parser([*FLAG_GROUPS, *extra_flags])
+    script = _Script(main, load_data, parser.flags)
     with console.user_facing(parser.flags):
         flags = parser.from_command_line(sys.argv[1:] if argv is None else argv)
         recipe = parsing.read_recipe(flags["recipe"]) if "recipe" in flags else {}
@@ -53,14 +55,14 @@ def launch(
 @dataclass(frozen=True)
 class _Script:
     main: Callable[[Job], None]
-    load_data: LoadData
+    load_data: LoadData | None
     flags: Sequence[str]
 
     @functools.cached_property
     def code(self) -> str:
         """A digest of the script's own files, whose cleaning and metrics decide its results as its flags do."""
-        sources = (getattr(inspect.unwrap(function), "__code__", None) for function in (self.main, self.load_data))
-        paths = {Path(code.co_filename) for code in sources if code} - {Path(inspect.getfile(Job))}
+        sources = (getattr(inspect.unwrap(x), "__code__", None) for x in (self.main, self.load_data) if x)
+        paths = {Path(code.co_filename) for code in sources if code}
         return identity.digest(sorted(map(identity.of_code, paths)))
 
     def run(self, settings: Settings, afterwards: Callable[[RunFolder], None] = lambda folder: None) -> None:
@@ -77,7 +79,7 @@ class _Script:
             ranks.on_first(run_outputs.check, settings, folder)
             notices = Notices(folder, self.flags)
             with notices.kept(args.do_train, not folder.is_finished if args.do_train else settings.is_in_place):
-                self.main(Job(settings, folder, notices))
+                self.main(Job(settings, folder, notices, lambda: self.code))
             afterwards(folder)
 
     def run_sweep(self, sweep: sweeps.Sweep) -> None:
@@ -85,6 +87,7 @@ class _Script:
         ranks = planned[0].settings.backend.ranks
         ranks.on_first(RunFolder(sweep.root).check_writable, [contents.COMPARISON])
         if self.run_stages(planned, sweep.root, are_ranked=True):
+            ranks.on_first(stages.check_unchanged, planned, self.code)
             ranks.on_first(sweep.report)
 
     def run_stages(self, planned: Sequence[stages.Stage], root: Path, are_ranked: bool = False) -> bool:
@@ -124,13 +127,13 @@ class _Script:
             if stage.vocabulary is None and stage.source not in due:
                 self._show(stage.settings)
             else:
-                _show_settings(stage.settings)
+                _show_settings(stage.settings.in_force(stage.settings.data, stage.settings.training))
 
     def _show(self, settings: Settings) -> None:
         folder = RunFolder(settings.training.output_path)
-        job = Job(settings, folder, Notices(folder))
-        report = inspect_data(self.load_data(job), job.tokenizer)
-        _show_settings(settings)
+        job = Job(settings, folder, Notices(folder), lambda: self.code)
+        report = inspect_data(self.load_data(job) if self.load_data else job.tokenize(job.read_splits()), job.tokenizer)
+        _show_settings(settings.in_force(job.data_args, job.training_args))
         console.say(f"\n{report.describe()}")
         report.check()
 
@@ -139,9 +142,9 @@ def _set_log_level(settings: Settings) -> None:
     console.set_log_level(settings.training.log_level if settings.backend.ranks.is_first else "error")
 
 
-def _show_settings(settings: Settings) -> None:
+def _show_settings(in_force: Mapping[str, Any]) -> None:
     defaults = {field.name: field.default for group in FLAG_GROUPS for field in dataclasses.fields(group)}
     print("Settings in force (* differs from the default)")
-    for name, value in settings.in_force().items():
+    for name, value in in_force.items():
         if value not in (None, []):
             console.say(f" {' ' if value == defaults.get(name) else '*'} {name}: {value!r}")

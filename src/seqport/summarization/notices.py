@@ -5,16 +5,16 @@ import logging
 from collections.abc import Collection, Iterator
 
 from seqport import redaction
+from seqport.console import with_flags
 from seqport.errors import UsageError
 from seqport.runs import RunFolder
 from seqport.runs.contents import WARNINGS
-from seqport.summarization.console import with_flags
 
 # A resumed run meets its data and its model again, but not the steps that lie behind it.
 _OF_STEPS = ("seqport.training.updates", "seqport.training.loop")
 # The warnings of these modules hold figures and settings, but no file's name and nothing of a row.
-_SHAREABLE = [*_OF_STEPS, "seqport.training.trainer", "seqport.data.inspection", "seqport.inference.inputs"]
-_SHAREABLE += ["seqport.inference.generation_settings", "seqport.backends.memory"]
+_SHAREABLE = [*_OF_STEPS, "seqport.api.trainer", "seqport.data.inspection", "seqport.inference.task"]
+_SHAREABLE += ["seqport.backends.memory"]
 _PASSING = ("Stopped at step", "The hub answered")
 
 

@@ -1,6 +1,7 @@
 """From the command line and a recipe file to the settings that the user gave."""
 
 import argparse
+import collections
 import dataclasses
 import difflib
 import functools
@@ -12,9 +13,8 @@ from typing import Any, NoReturn
 
 import yaml
 
-from seqport import redaction, upstream
+from seqport import native, redaction, upstream
 from seqport.errors import UsageError
-from seqport.models import native
 from seqport.training.arguments import OLDER_SPELLINGS
 
 _SYNONYMS = OLDER_SPELLINGS | {"num_beams": "generation_num_beams", "use_auth_token": "token"}
@@ -26,6 +26,9 @@ class Parser:
     def __init__(self, groups: Sequence[type]) -> None:
         self._groups = groups
         self.fields = {field.name: field for group in groups for field in dataclasses.fields(group)}
+        names = collections.Counter(field.name for group in groups for field in dataclasses.fields(group))
+        if clashes := [name for name, count in names.items() if count > 1]:
+            raise UsageError(f"The script's own flag --{clashes[0]} is one of seqport's too. Give it another name.")
         self._lacking = [name for name in upstream.TRAINING_ARGUMENTS.names if name not in self.fields]
         self.flags = [*self.fields, *self._lacking]
 

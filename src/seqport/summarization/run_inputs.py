@@ -1,19 +1,23 @@
 """The files that a run's flags name: to keep them from being replaced, and to notice when they have changed."""
 
 import contextlib
+import os
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-from seqport import files, hub, identity
-from seqport.adapters import folders, peft_format
+from seqport import files, hub, identity, user_code
+from seqport.api import loading
+from seqport.api.loading import SavedModel
+from seqport.data import cleaning
 from seqport.data.examples import image_digest
 from seqport.data.formats.pairs import with_their_targets
 from seqport.data.hub_datasets import open_dataset
 from seqport.data.sources import find_files
 from seqport.errors import UsageError
-from seqport.inference import SavedModel, generation_settings
+from seqport.generation.flags import given_settings
 from seqport.models.config import read_config
+from seqport.objectives.rewards import code_digests
 from seqport.summarization.settings import Settings
 
 MODEL_FLAGS = ("model_name_or_path", "tokenizer_name", "config_name", "generation_config", "faithfulness_model")
@@ -23,18 +27,9 @@ _DATA_FLAGS = {"train_file": "train", "validation_file": "eval", "test_file": "p
 def local_files(settings: Settings) -> list[Path]:
     """A run in its model's own folder is meant to replace that model, so those files are left out."""
     found = [path for flag in _DATA_FLAGS for path in _data_files(settings, flag)]
-    for flag in (*MODEL_FLAGS, "recipe"):
-        path = Path(str(settings.given.get(flag) or "\0")).expanduser()
-        with contextlib.suppress(OSError, ValueError):  # It is a hub model, or JSON.
-            if not (settings.is_in_place and path.resolve() == settings.training.output_path.resolve()):
-                found += model_files(path) if path.is_dir() else [path] * path.is_file()
-    return found
-
-
-def model_files(folder: Path) -> list[Path]:
-    """With those of an adapter's base."""
-    base = folders.local_base(files.read_json(folder / peft_format.CONFIG, missing_ok=True))
-    return hub.model_files(folder) + (hub.model_files(base) if base else [])
+    named = [str(settings.given[flag]) for flag in (*MODEL_FLAGS, "recipe") if settings.given.get(flag)]
+    own = os.path.realpath(settings.training.output_path) if settings.is_in_place else None
+    return found + loading.local_files(*(name for name in named if os.path.realpath(Path(name).expanduser()) != own))
 
 
 def digests(settings: Settings, flags: Collection[str]) -> dict[str, str]:
@@ -56,7 +51,11 @@ def _contents(settings: Settings) -> Iterator[tuple[str, Callable[[], Any]]]:
     yield "config_name", lambda: read_config(given["config_name"], **where)
     yield "generation_config", lambda: _generation_file(given["generation_config"])
     yield "faithfulness_model", lambda: SavedModel(given["faithfulness_model"], settings.training.hub_options).digest()
-    yield "reward", lambda: _reward(given["reward"])
+    yield "reward", lambda: [given["reward"], code_digests(given["reward"])]
+    yield (
+        "preprocess",
+        lambda: [given["preprocess"].partition(":")[2], user_code.digests(given["preprocess"], cleaning.ROLE)],
+    )
     yield "dataset_name", lambda: _dataset(settings)
     for flag in _DATA_FLAGS:
         yield flag, lambda flag=flag: _data(settings, flag)  # type: ignore[misc]
@@ -75,7 +74,7 @@ def _data(settings: Settings, flag: str) -> list[Any]:
     sheets = [sheet for _, sheet in find_files(paths)]
     found: list[Any] = [sheets, *map(identity.of_file, _data_files(settings, flag))]
     if settings.data.image_column and split in settings.splits:
-        found.append(identity.of_each(image_digest(row.images) for row in settings.read([split])[split]))
+        found.append(identity.of_each(image_digest(row.images) for row in settings.read([split], settings.data)[split]))
     return found
 
 
@@ -98,10 +97,4 @@ def _tokenizer(folder: Path) -> dict[str, str]:
 
 def _generation_file(given: Any) -> dict[str, Any] | None:
     is_named = isinstance(given, str) and not given.lstrip().startswith("{")
-    return generation_settings.read(given) if is_named else None
-
-
-def _reward(reward: str) -> list[Any]:
-    from seqport.objectives.rewards import code_digests
-
-    return [reward, code_digests(reward)]
+    return given_settings(given) if is_named else None

@@ -2,19 +2,18 @@
 
 from seqport import hub, identity
 from seqport.errors import UsageError
-from seqport.inference.loading import RUN_SETTINGS
+from seqport.generation.flags import GenerationArguments
 from seqport.record import MODEL
 from seqport.runs import RunFolder, checkpoints, contents, resuming
-from seqport.runs.contents import EVALUATED, PRIVATE, PUBLIC
+from seqport.runs.contents import EVALUATED, PRIVATE, PUBLIC, RUN_SETTINGS
 from seqport.summarization import run_inputs
-from seqport.summarization.generation_flags import GenerationArguments
 from seqport.summarization.settings import Settings
 
 # With the model's files, these flags decide what an evaluation writes and how it is scored.
 _DECISIVE = ["source_prefix", "source_template", "system_prompt", "max_source_length", "max_target_length"]
 _DECISIVE += ["val_max_target_length", "long_documents", "window_length", "whole_sentences", "lang", "forced_bos_token"]
 _DECISIVE += ["num_beams", "generation_num_beams", "generation_max_length", "generation_config", "seed", "bf16", "fp16"]
-_DECISIVE += ["rouge_chinese_tokens", "image_options", *vars(GenerationArguments())]
+_DECISIVE += ["rouge_chinese_tokens", "image_options", "preprocess", *vars(GenerationArguments())]
 _OF_ALL_SPLITS = (contents.REPORT, contents.COMPARISON, contents.ALL_RESULTS, contents.CARD)
 
 
@@ -38,6 +37,8 @@ def make_way_for_evaluation(settings: Settings, folder: RunFolder) -> None:
     folder.remove(outdated, with_checkpoints=_holds_another_run(settings, folder))
     if not settings.is_in_place:
         folder.write_json(EVALUATED, _made_from(settings))
+    elif _has_other_weights(settings, folder):
+        folder.write_json(EVALUATED, run_inputs.digests(settings, ["model_name_or_path"]))
 
 
 def _names(settings: Settings) -> list[str]:
@@ -69,10 +70,12 @@ def _outdated(settings: Settings, folder: RunFolder) -> list[str]:
     results = record.names(PUBLIC, PRIVATE)
     redone = {name for x in _scored_splits(settings) for name in (f"{x}_results.json", *contents.summary_files(x))}
     if settings.is_in_place:
-        return [name for name in results if name in redone]
-    present = [path.name for path in folder.path.glob("*")]
-    weights = set(hub.needed_files(present, weights=True)) - set(hub.needed_files(present, weights=False))
-    record.check(weights, "leave another model's settings and results beside")
+        scored = [name for name in results if name.startswith(("eval_", "predict", "generated_", "untuned_"))]
+        stale = [name for name in scored if name not in redone] if _has_other_weights(settings, folder) else []
+        if stale and not overwrite:
+            raise _passing_for_this_runs(folder, stale[0])
+        return [name for name in results if name in (*redone, *stale, *[contents.ALL_RESULTS] * bool(stale))]
+    record.check(_weights_in(folder), "leave another model's settings and results beside")
     if _holds_another_run(settings, folder):
         if not overwrite:
             raise UsageError(
@@ -83,11 +86,27 @@ def _outdated(settings: Settings, folder: RunFolder) -> list[str]:
     if overwrite or not (kept := [name for name in results if name not in (*redone, *_OF_ALL_SPLITS)]):
         return results + [name for name in record.names() if name in (RUN_SETTINGS, contents.WARNINGS)]
     if not _is_the_same(settings, folder):
-        raise UsageError(
-            f"{folder.path / kept[0]} was made by another model or with other settings, and would pass for this "
-            "run's. Choose another --output_dir, or pass --overwrite_output_dir to delete the earlier results."
-        )
+        raise _passing_for_this_runs(folder, kept[0])
     return [name for name in results if name in redone]
+
+
+def _passing_for_this_runs(folder: RunFolder, name: str) -> UsageError:
+    return UsageError(
+        f"{folder.path / name} was made by another model or with other settings, and would pass for this run's. "
+        "Choose another --output_dir, or pass --overwrite_output_dir to delete the earlier results."
+    )
+
+
+def _weights_in(folder: RunFolder) -> set[str]:
+    present = [path.name for path in folder.path.glob("*")]
+    return set(hub.needed_files(present, weights=True)) - set(hub.needed_files(present, weights=False))
+
+
+def _has_other_weights(settings: Settings, folder: RunFolder) -> bool:
+    """Whether the model was replaced since the results beside it were made."""
+    if before := folder.read_json(EVALUATED):
+        return before != run_inputs.digests(settings, ["model_name_or_path"])
+    return bool(folder.record.strangers(_weights_in(folder).intersection(folder.record.names(MODEL))))
 
 
 def _is_the_same(settings: Settings, folder: RunFolder) -> bool:

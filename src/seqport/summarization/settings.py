@@ -1,32 +1,34 @@
 """A run's flags by group: what they imply, which of them cannot go together, and what the model settles."""
 
 import contextlib
+import copy
 import dataclasses
 import functools
 import logging
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+from seqport.adapters.tuning import NO_ADAPTER, TuningArguments
+from seqport.api.arguments import Seq2SeqTrainingArguments
+from seqport.api.loading import SavedModel
 from seqport.backends import Backend, get_backend
-from seqport.data import DataArguments, Example, load_splits
+from seqport.data import Example, cleaning, load_splits
 from seqport.data.held_out import TASK, HeldOut
-from seqport.data.tokenized import BLIND
+from seqport.data.tokenized import CANNOT_SEE_IMAGES
 from seqport.errors import UsageError
-from seqport.flags import first_set
-from seqport.inference import SavedModel, inputs
-from seqport.inference.long_documents import Reading, resolve
+from seqport.generation.config import check_settings, overlaid
+from seqport.generation.flags import GenerationArguments
+from seqport.inference.task import READING, Task
 from seqport.metrics import ROUGE_TYPES
 from seqport.models import families
-from seqport.models.config import task_settings
+from seqport.models.config import positions
 from seqport.objectives.arguments import SETTINGS, ObjectiveArguments
+from seqport.objectives.columns import request_for
 from seqport.redaction import SECRETS
 from seqport.summarization import demo
-from seqport.summarization.arguments import ModelArguments, ScriptArguments
-from seqport.summarization.generation_flags import GenerationArguments, overlaid
-from seqport.summarization.tuning import NO_ADAPTER, TuningArguments
-from seqport.training.arguments import Seq2SeqTrainingArguments
+from seqport.summarization.arguments import ModelArguments, ReadingArguments, ScriptArguments
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -34,12 +36,18 @@ T = TypeVar("T")
 FLAG_GROUPS = (
     ModelArguments,
     TuningArguments,
-    DataArguments,
+    ReadingArguments,
     ScriptArguments,
     Seq2SeqTrainingArguments,
     GenerationArguments,
 )
-_LENGTHS = {"max_source_length": "encoder", "max_target_length": "decoder", "val_max_target_length": "decoder"}
+_TEXTS = ("source_prefix", "source_template")  # A script may put these into its prompts, so they are never None.
+
+
+class Fitted(NamedTuple):
+    data: ReadingArguments
+    training: Seq2SeqTrainingArguments
+    positions: int | None  # The model must grow to so many.
 
 
 class Settings:
@@ -48,11 +56,9 @@ class Settings:
     def __init__(self, given: Mapping[str, Any], extra_groups: Sequence[type] = ()) -> None:
         self.is_demo = demo.is_wanted(given)
         self.given = demo.settings() | dict(given) if self.is_demo else dict(given)
-        # A script's own flag may have a name that we took only later. It stays the script's alone.
-        self._own_flags = {field.name for group in extra_groups for field in dataclasses.fields(group)}
         self.model = self.group(ModelArguments)
         self.tuning = self.group(TuningArguments)
-        self.data = self.group(DataArguments)
+        self.data = self.group(ReadingArguments)
         self.training = self.group(Seq2SeqTrainingArguments)
         self.script = self.group(ScriptArguments)
         self._extras: list[Any] = [self.group(group) for group in extra_groups]
@@ -61,15 +67,10 @@ class Settings:
         self._check()
         if not self.training.do_train:
             self._prepare_to_evaluate()
-        self._is_reading_settled = False
-        self._default_limit: int | None = None  # of summaries, where the flags set none
-        if not {"max_length", "max_new_tokens"} & self.training.generation_settings().keys():
-            self._default_limit = self.training.generation_max_length = self.data.val_max_target_length
 
     def group(self, group: type[T]) -> T:
         names = (field.name for field in dataclasses.fields(group))  # type: ignore[arg-type]
-        taken = self._own_flags if group in FLAG_GROUPS else ()
-        return group(**{name: self.given[name] for name in names if name in self.given and name not in taken})
+        return group(**{name: self.given[name] for name in names if name in self.given})
 
     @functools.cached_property
     def backend(self) -> Backend:
@@ -92,79 +93,63 @@ class Settings:
     def is_in_place(self) -> bool:
         return Path(str(self.model.model_name_or_path)).expanduser().resolve() == self.training.output_path.resolve()
 
-    @property
-    def reading(self) -> Reading:
-        data = self.data
-        return Reading(data.long_documents or "truncate", data.max_source_length, data.window_length or 0)
-
     @functools.cached_property
     def held_out(self) -> HeldOut:
         saved, splits = dataclasses.replace(self.model.saved(), config_name=None), None
         with contextlib.suppress(UsageError):  # Whatever needs the model reports it.
             splits = (saved.config.get("task_specific_params") or {}).get(TASK)
         run = saved.run_settings
-        has_same_files = all(run.get(name) == getattr(self.data, name) for name in ("train_file", "dataset_name"))
-        if not (has_same_files and run.get("do_train") and run.get("validation_split")):
+        trained_on = _data_named(run.get("train_file"), run.get("dataset_name"))
+        if not run.get("do_train") or trained_on != _data_named(self.data.train_file, self.data.dataset_name):
             return HeldOut(splits)
         seed = run["seed"] if run.get("data_seed") is None else run["data_seed"]
-        return HeldOut(splits, (seed, run["validation_split"]))
+        return HeldOut(splits, (seed, run.get("validation_split") or 0))
 
-    def read(self, splits: Sequence[str]) -> dict[str, Sequence[Example]]:
+    def read(self, splits: Sequence[str], data: ReadingArguments) -> dict[str, Sequence[Example]]:
+        """The rows, as any --preprocess leaves them."""
+        preprocess = cleaning.load(self.script.preprocess)
         options: dict[str, Any] = {"cache_dir": self.model.cache_dir, "token": self.model.token}
         if self.training.objective != "likelihood":
-            from seqport.objectives.columns import request_for
-
             options["adapt"] = functools.partial(request_for, self.training)
-        return load_splits(self.data, splits, seed=self.training.row_seed, held_out=self.held_out, **options)
+        read = load_splits(data, splits, seed=self.training.row_seed, held_out=self.held_out, **options)
+        return {split: cleaning.applied(rows, preprocess) for split, rows in read.items()}
 
-    def fit_to(self, saved: SavedModel) -> int | None:
-        """Settle the prefix, the template and the lengths. Returns the positions that the model must grow to."""
-        data, config = self.data, saved.config
-        self._check_model(saved)
-        if data.source_template is None:
-            data.source_template = inputs.default_template(config)
-        if data.source_prefix is None:
-            data.source_prefix = inputs.default_prefix(config, saved.run_settings, data.source_template)
-        for name in inputs.OF_CHAT_MODELS:
-            setattr(data, name, first_set(getattr(data, name), task_settings(config).get(name)))
-        if not self._is_reading_settled:
-            self._settle_reading(config)
-        positions = self._fit_lengths(config)
-        if self._default_limit and self.training.generation_max_length == self._default_limit:
-            self._default_limit = self.training.generation_max_length = data.val_max_target_length
-        return positions
+    def reading(self, data: ReadingArguments) -> dict[str, Any]:
+        """The flags that are a part of a model's task."""
+        return {name: value for name, value in vars(data).items() if name in READING}
 
-    def in_force(self) -> dict[str, Any]:
+    def fitted_to(self, config: Mapping[str, Any]) -> Fitted:
+        """Copies of the flags, with what the model with this config.json settles.
+
+        A tuned model is evaluated with the lengths, the seed and the limit of its run. Training takes the flags' own.
+        """
+        args, saved = copy.copy(self.training), Task.resolve(config, can_grow=True)
+        is_as_saved = saved.is_tuned and not args.do_train
+        given = self.reading(self.data) | {"max_source_length": self.given.get("max_source_length")}
+        has_target_length = not is_as_saved or self.given.keys() & {"max_target_length", "val_max_target_length"}
+        given |= {} if has_target_length else {"max_target_length": None, "val_max_target_length": None}
+        can_grow = self.model.resize_position_embeddings
+        task = Task.resolve(config, can_grow, None if is_as_saved else self.data.max_source_length, **given)
+        settled = {name: getattr(task, name) for name in given}
+        unset: dict[str, Any] = {name: None for name, value in settled.items() if not value and name not in _TEXTS}
+        if is_as_saved:
+            args.seed = self.given.get("seed", saved.seed)
+        if not args.do_train:
+            args.whole_sentences = self.given.get("whole_sentences", saved.whole_sentences)
+        if has_target_length and not {"max_length", "max_new_tokens"} & args.generation_settings().keys():
+            args.generation_max_length = task.val_max_target_length
+        data = dataclasses.replace(self.data, **settled | unset)
+        return Fitted(data, args, _positions_for(task, config) if can_grow else None)
+
+    def in_force(self, data: ReadingArguments, training: Seq2SeqTrainingArguments) -> dict[str, Any]:
         """Every flag and its value, without secrets."""
-        groups: list[Any] = [self.model, self.tuning, self.data, self.script, *self._extras]
+        groups: list[Any] = [self.model, self.tuning, data, self.script, *self._extras]
         values = {name: value for group in groups for name, value in dataclasses.asdict(group).items()}
         values |= {name: x for name, x in vars(self.group(GenerationArguments)).items() if x is not None}
-        values |= self.training.to_dict() | {"num_beams": self.training.generation_num_beams}
+        values |= training.to_dict() | {"num_beams": training.generation_num_beams}
         values |= {name: getattr(self.backend, name) for name in ("device", "static_shapes", "portable_kernels")}
         values["backend"] = self.backend.name
         return {name: value for name, value in values.items() if name not in SECRETS}
-
-    def _settle_reading(self, config: Mapping[str, Any]) -> None:
-        data = self.data
-        given_length = data.max_source_length if "max_source_length" in self.given else None
-        reading = resolve(config, data.long_documents, data.window_length, given_length, data.max_source_length)
-        data.long_documents, data.max_source_length = reading.long_documents, reading.max_source_length
-        data.window_length = reading.window_length or None
-        self._is_reading_settled = True
-
-    def _fit_lengths(self, config: Mapping[str, Any]) -> int | None:
-        can_resize = config.get("model_type") == "pegasus"
-        hint = " --resize_position_embeddings would extend it." if can_resize else ""
-        lengths = {name: side for name, side in _LENGTHS.items() if side == "decoder" or not self.data.window_length}
-        for name, side in lengths.items():
-            length = getattr(self.data, name)
-            limit = inputs.positions(config, side)
-            if self.model.resize_position_embeddings and limit and length > limit:
-                if not can_resize:
-                    raise UsageError(f"Only Pegasus can resize its positions. Lower --{name} to {limit}.")
-                return int(max(getattr(self.data, name) for name in lengths))
-            setattr(self.data, name, inputs.clamped(name, length, limit, hint))
-        return None
 
     def _settle_phases(self) -> None:
         args, data = self.training, self.data
@@ -196,14 +181,16 @@ class Settings:
         if script.preprocessing_num_workers:
             os.environ["RAYON_NUM_THREADS"] = str(script.preprocessing_num_workers)
 
-    def _check_model(self, saved: SavedModel) -> None:
+    def check_model(self, saved: SavedModel) -> None:
         if self.tuning.adapter not in (None, NO_ADAPTER) and not saved.takes_adapters:
             raise UsageError("Adapters run on this model only as a built-in. Leave --model_source or --adapter out.")
         if (self.data.image_column or self.data.image_options) and not families.sees_images(saved.config):
-            raise UsageError(BLIND)
+            raise UsageError(CANNOT_SEE_IMAGES)
 
     def _check(self) -> None:
-        own = {"objective", *SETTINGS[self.training.objective], *self._own_flags}
+        if self.model.model_source == "builtin":  # Another library may know more settings.
+            check_settings(self.training.generation_settings())
+        own = {"objective", *SETTINGS[self.training.objective]}
         for name in (field.name for field in dataclasses.fields(ObjectiveArguments)):
             if name in self.given and name not in own:
                 owners = " or ".join(objective for objective, settings in SETTINGS.items() if name in settings)
@@ -223,9 +210,19 @@ class Settings:
         args.eval_on_start = False
         if args.resume_from_checkpoint:
             raise UsageError("--resume_from_checkpoint is for training. To evaluate one, pass it as the model.")
-        saved = self.model.saved().run_settings  # a tuned model is evaluated as it was trained, unless told otherwise
-        if "whole_sentences" not in self.given:
-            args.whole_sentences = bool(saved.get("whole_sentences"))
-        for names in (["max_source_length"], ["max_target_length", "val_max_target_length"]):
-            if not self.given.keys() & names:
-                vars(self.data).update({name: saved[name] for name in names if name in saved})
+
+
+def _data_named(train_file: Any, dataset_name: str | None) -> tuple[set[Path], str | None]:
+    names = [train_file] if isinstance(train_file, str) else train_file or []
+    return {Path(name).expanduser().resolve() for name in names}, dataset_name
+
+
+def _positions_for(task: Task, config: Mapping[str, Any]) -> int | None:
+    """Those that the model must grow to, if any."""
+    lengths = {"max_source_length": task.unbroken_length, "max_target_length": task.max_target_length}
+    lengths["val_max_target_length"] = task.val_max_target_length
+    limits = {name: positions(config, "encoder" if name == "max_source_length" else "decoder") for name in lengths}
+    too_long = [name for name, limit in limits.items() if limit and lengths[name] > limit]
+    if too_long and config.get("model_type") != "pegasus":
+        raise UsageError(f"Only Pegasus can resize its positions. Lower --{too_long[0]} to {limits[too_long[0]]}.")
+    return max(lengths.values()) if too_long else None

@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from seqport import files, identity
-from seqport.data import DataArguments
+from seqport.api.arguments import Seq2SeqTrainingArguments
+from seqport.api.handing_over import merge_adapter
 from seqport.data.sources import find_files
 from seqport.errors import UsageError
-from seqport.models.vocabulary import extend_vocabulary
 from seqport.redaction import SECRETS
 from seqport.runs import RunFolder, resuming
 from seqport.runs.contents import STAGE
-from seqport.runs.handing_over import merge_adapter
 from seqport.summarization import parsing, run_inputs, run_outputs
+from seqport.summarization.arguments import ReadingArguments
 from seqport.summarization.settings import Settings
-from seqport.training.arguments import Seq2SeqTrainingArguments
+from seqport.vocabulary import extend_vocabulary
 
 logger = logging.getLogger(__name__)
 
@@ -156,6 +156,16 @@ def check_folders(stages: Sequence[Stage]) -> None:
             folder.check_model_writable()
 
 
+def check_unchanged(ranked: Sequence[Stage], script: str) -> None:
+    """A file that was edited while a sweep ran would make its runs' scores incomparable."""
+    for stage in ranked:
+        if flags := stage.changes(script)[0]:
+            raise UsageError(
+                f"The content of --{flags[0]} has changed since {stage.name} began, so the runs are not ranked. "
+                "Pass --overwrite_output_dir to run again those that read the earlier content."
+            )
+
+
 def forget(stages: Sequence[Stage]) -> None:
     for stage in stages:
         RunFolder(stage.folder).record.remove([STAGE] if (stage.folder / STAGE).exists() else [])
@@ -165,7 +175,7 @@ def run_vocabulary_stage(stage: Stage) -> None:
     settings = stage.settings
     model = settings.model.saved()
     assert stage.vocabulary is not None
-    rows = settings.read(["train"])
+    rows = settings.read(["train"], settings.data)
     texts = (text for row in rows["train"] for text in (row.text, *row.references))
     options: dict[str, Any] = {**stage.vocabulary, **model.hub_options, "seed": settings.training.seed}
     with files.scratch_folder(stage.folder.parent, stage.name) as scratch:
@@ -201,8 +211,8 @@ def _stage(
         if "tokenizer_name" in given or "config_name" in given:
             raise UsageError("The model's own files are extended. Leave --tokenizer_name and --config_name out.")
         given = given | {"do_train": True, "do_eval": False, "do_predict": False}
-        data = (field.name for field in dataclasses.fields(DataArguments) if not _is_unread(field.name))
-        read = {*_OF_THE_FIRST_MODEL, *data, "seed", "data_seed"}
+        data = (field.name for field in dataclasses.fields(ReadingArguments) if not _is_unread(field.name))
+        read = {*_OF_THE_FIRST_MODEL, *data, "seed", "data_seed", "preprocess"}
         decisive = {key: value for key, value in decisive.items() if key in read} | {"extend_vocabulary": vocabulary}
     if source is not None:
         given["model_name_or_path"] = str(source.folder)

@@ -11,14 +11,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from seqport import console
+from seqport.api.arguments import Seq2SeqTrainingArguments
 from seqport.errors import UsageError
 from seqport.redaction import SECRETS
 from seqport.reports import compare_runs, write_comparison
 from seqport.reports.runs import Run
 from seqport.runs import contents
-from seqport.summarization import console, parsing, stages
+from seqport.summarization import parsing, stages
 from seqport.summarization.settings import Settings
-from seqport.training.arguments import Seq2SeqTrainingArguments
 from seqport.wording import aligned
 
 logger = logging.getLogger(__name__)

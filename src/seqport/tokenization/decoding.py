@@ -4,7 +4,7 @@ import functools
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from seqport.chinese import remove_stray_spaces
 from seqport.tokenization.saving import make_portable
@@ -15,7 +15,24 @@ _PEGASUS_LINE_BREAK = "<n>"
 _SENTINELS = {"▁<extra_id_0>": re.compile(r" ?<extra_id_\d+>"), "extra99": re.compile(r" ?\bextra\d{1,2}\b")}
 
 
-def decode_summaries(tokenizer: Any, rows: Iterable[Sequence[int]]) -> list[str]:
+class Tokenizer(Protocol):
+    """A tokenizer of transformers, or one that stands in for it."""
+
+    pad_token_id: Any
+    unk_token_id: Any
+    model_max_length: int
+    all_special_ids: list[int]
+
+    def __call__(self, *texts: Any, **options: Any) -> Any: ...
+    def __len__(self) -> int: ...
+    def __getattr__(self, name: str) -> Any: ...
+    def __setattr__(self, name: str, value: Any) -> None: ...
+    def decode(self, ids: Sequence[int], /, **options: Any) -> str: ...
+    def get_vocab(self) -> dict[str, int]: ...
+    def save_pretrained(self, folder: str, /) -> Any: ...
+
+
+def decode_summaries(tokenizer: Tokenizer, rows: Iterable[Sequence[int]]) -> list[str]:
     """Clean text for each row of ids, with any transformers tokenizer. Ids that are no token are skipped."""
     texts = (tokenizer.decode(_real_ids(tokenizer, row), skip_special_tokens=True) for row in rows)
     return [_clean(tokenizer, text).strip() for text in texts]

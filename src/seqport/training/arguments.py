@@ -1,4 +1,4 @@
-"""Seq2SeqTrainingArguments, under the names and defaults of transformers, in its 4.x and 5.x spellings."""
+"""The training loop's arguments, under the names and defaults of transformers, in its 4.x and 5.x spellings."""
 
 import dataclasses
 import inspect
@@ -13,8 +13,8 @@ from seqport import upstream
 from seqport.backends import Backend
 from seqport.errors import MOST_ROWS, UsageError, check_counts
 from seqport.flags import as_list, flag, json_object
-from seqport.inference import generation_settings
-from seqport.objectives.arguments import ObjectiveArguments
+from seqport.generation.config import check_settings
+from seqport.generation.flags import given_settings
 from seqport.redaction import SECRETS
 from seqport.training.schedules import SCHEDULES, check_schedule_options
 
@@ -52,7 +52,7 @@ class _TakesUpstreamArguments(ABCMeta):
 
 
 @dataclass
-class Seq2SeqTrainingArguments(ObjectiveArguments, metaclass=_TakesUpstreamArguments):
+class TrainingArguments(metaclass=_TakesUpstreamArguments):
     output_dir: str | None = flag(None, "Where results go. Default: trainer_output; the demo's is in outputs/.")
     overwrite_output_dir: bool = flag(False, "Train over a finished run, or one that cannot be resumed.")
     resume_from_checkpoint: str | None = flag(
@@ -99,7 +99,7 @@ class Seq2SeqTrainingArguments(ObjectiveArguments, metaclass=_TakesUpstreamArgum
     eval_steps: float | None = flag(None, "Updates between evaluations, or a share. Default: --logging_steps.")
     eval_delay: float = flag(0, "Updates or epochs before the first evaluation.")
     eval_on_start: bool = flag(False, "Evaluate before the first update too.")
-    eval_accumulation_steps: int | None = flag(None, "Always met: each batch's results leave the device at once.")
+    eval_accumulation_steps: int | None = flag(None, "Accepted for compatibility. Results never pile up on the device.")
     include_for_metrics: list[str] | None = flag(None, "'inputs' gives compute_metrics the source ids too.")
     load_best_model_at_end: bool = flag(False, "End with the weights that evaluated best.")
     metric_for_best_model: str | None = flag(None, "Such as rougeL. Default: loss.")
@@ -137,32 +137,24 @@ class Seq2SeqTrainingArguments(ObjectiveArguments, metaclass=_TakesUpstreamArgum
     per_gpu_eval_batch_size: int | None = flag(None, "The same as --per_device_eval_batch_size.")
     push_to_hub_model_id: str | None = flag(None, "The same as --hub_model_id.")
     push_to_hub_token: str | None = flag(None, "The same as --hub_token.")
-    save_safetensors: bool = flag(True, "Always met: nothing is saved as a pickle.")
+    save_safetensors: bool = flag(True, "Accepted for compatibility. Weights are always saved as safetensors.")
     local_rank: int = flag(-1, "Passed by older launchers. The rank is read from their environment.")
     prediction_loss_only: bool = flag(False, "The same as --predict_with_generate false.")
     remove_unused_columns: bool = flag(True, "Keep other fields of a row from a hook in transformers' form.")
     whole_sentences: bool = flag(False, "Drop a last sentence that the length limit cut, unless it is the only one.")
-    faithfulness_model: str | None = flag(None, "Judge summaries against their sources: google/flan-t5-base, say.")
-    faithfulness_prompt: str | None = flag(None, "With {passage} and {sentence}. Default: the judge's preset.")
-    faithfulness_answers: list[str] | None = flag(None, "The judge's words for yes and no. Default: its preset's.")
     tf32: bool | None = flag(None, "Let torch multiply float32 with 10 bits, on Ampere.", nargs="?", const=True)
     torch_compile: bool = flag(False, "Compile each layer and the decoding step with torch.compile.")
     torch_compile_backend: str | None = flag(None, "Its backend, such as inductor. Implies --torch_compile.")
     torch_compile_mode: str | None = flag(None, "Its mode, such as max-autotune-no-cudagraphs. Likewise.")
     auto_find_batch_size: bool = flag(False, "When memory runs out, halve the micro-batch and go on.")
-    fsdp: str | None = flag(
-        None, "full_shard splits the model and its optimizer over the ranks.", nargs="?", const="full_shard"
-    )
 
     def __post_init__(self) -> None:
         self.hub_options: dict[str, Any] = {}  # a script's, for the further models that these arguments name
         self._translate_older_spellings()
         self._normalise()
-        self.fsdp = _sharding(self.fsdp)
         self._check_choices()
         self._check_numbers()
         self._check_combinations()
-        self.check_objective()
 
     def to_dict(self) -> dict[str, Any]:
         """The settings in their current spelling, without secrets."""
@@ -183,15 +175,9 @@ class Seq2SeqTrainingArguments(ObjectiveArguments, metaclass=_TakesUpstreamArgum
 
     def generation_settings(self) -> dict[str, Any]:
         """What these arguments ask for, over a model's own settings. Names that are not supported are refused."""
-        given = self.generation_config or {}
-        if isinstance(given, str) and given.lstrip().startswith("{"):
-            given = json_object("generation_config", given)
-        settings = generation_settings.read(given)
-        if self.generation_max_length is not None:
-            settings |= {"max_length": self.generation_max_length, "max_new_tokens": None}
-        if self.generation_num_beams is not None:
-            settings["num_beams"] = self.generation_num_beams
-        generation_settings.check(settings)
+        check_settings(
+            settings := given_settings(self.generation_config, self.generation_max_length, self.generation_num_beams)
+        )
         return settings
 
     @property
@@ -202,10 +188,6 @@ class Seq2SeqTrainingArguments(ObjectiveArguments, metaclass=_TakesUpstreamArgum
     def apply_to(self, backend: Backend) -> None:
         """Refuse what the device cannot do, and switch on what holds for the whole process."""
         self.check_precision(backend)
-        if self.fsdp and backend.shards_weights and (self.optim == "adafactor" or self.auto_find_batch_size):
-            raise UsageError(
-                f"On {backend.name}, `fsdp` takes neither `optim='adafactor'` nor `auto_find_batch_size`. Drop one."
-            )
         with backend.compiling(self.compile_options):
             pass
         if self.tf32 is not None:
@@ -229,7 +211,7 @@ class Seq2SeqTrainingArguments(ObjectiveArguments, metaclass=_TakesUpstreamArgum
         for older, current in OLDER_SPELLINGS.items():
             if value := getattr(self, older):
                 value = meanings.get(older, value)
-                if getattr(self, current) not in (getattr(Seq2SeqTrainingArguments, current), value, [value]):
+                if getattr(self, current) not in (getattr(TrainingArguments, current), value, [value]):
                     raise UsageError(f"`{older}` and `{current}` are one setting, and they disagree. Keep one.")
                 setattr(self, current, value)
 
@@ -306,27 +288,12 @@ class Seq2SeqTrainingArguments(ObjectiveArguments, metaclass=_TakesUpstreamArgum
                 raise UsageError(f"`{name}` needs evaluations to compare. Set `eval_strategy` to steps or epoch.")
         if self.save_strategy == "best" and self.eval_strategy == "no":
             raise UsageError("`save_strategy='best'` needs evaluations. Set `eval_strategy` to steps or epoch.")
-        if self.objective != "likelihood" and self.label_smoothing_factor:
-            raise UsageError(f"`label_smoothing_factor` is for likelihood, and not for {self.objective}. Leave it out.")
-        if self.faithfulness_model and not self.predict_with_generate:
-            raise UsageError("`faithfulness_model` needs summaries. Leave `predict_with_generate` on.")
-        if (self.faithfulness_prompt or self.faithfulness_answers) and not self.faithfulness_model:
-            raise UsageError("A prompt or answers for a judge need the judge. Name it with `faithfulness_model`.")
         if self.num_train_epochs == 0 and self.max_steps <= 0:
             raise UsageError("`num_train_epochs=0` leaves nothing to train. Raise it, or set `max_steps`.")
 
 
 def in_steps(count_or_share: float, total: int) -> int:
     return int(count_or_share) if count_or_share >= 1 else math.ceil(count_or_share * total)
-
-
-def _sharding(given: Any) -> str | None:
-    """transformers takes a flag, words or a list. Each layer is always wrapped, as `auto_wrap` asks."""
-    text = " ".join(str(getattr(x, "value", x)) for x in as_list(given))
-    words = set(text.lower().split()) - {"auto_wrap", "no_shard", "false"}
-    if others := words - {"full_shard", "true"}:
-        raise UsageError(f"`fsdp` takes full_shard, and {min(others)} is not supported.")
-    return "full_shard" if words else None
 
 
 def _is_interval(value: float) -> bool:

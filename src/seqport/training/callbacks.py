@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from seqport.errors import UsageError
-from seqport.training.arguments import Seq2SeqTrainingArguments as Arguments
+from seqport.training.arguments import TrainingArguments as Arguments
 from seqport.training.state import TrainerControl, TrainerState
 
 

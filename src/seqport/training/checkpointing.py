@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from seqport import files
-from seqport.metrics.signatures import same_judge
+from seqport.data import datasets
+from seqport.metrics.base import same_judge
 from seqport.models.parameters import HostView, weight_summary
-from seqport.models.protocol import OptionalMembers, Seq2SeqModel
+from seqport.models.protocol import Seq2SeqModel, as_model
 from seqport.runs import RunFolder, checkpoints, resuming
 from seqport.runs.checkpoints import Checkpoint
 from seqport.runs.folder import Resume
-from seqport.training import datasets
-from seqport.training.arguments import Seq2SeqTrainingArguments
+from seqport.training.arguments import TrainingArguments
 from seqport.training.callbacks import Callbacks
 from seqport.training.loaders import Loader
 from seqport.training.optimizers import Optimizer
@@ -30,16 +30,14 @@ from seqport.weights.safetensors_file import stream_safetensors
 logger = logging.getLogger(__name__)
 
 
-def describe_run(
-    model: Seq2SeqModel, loader: Loader, args: Seq2SeqTrainingArguments, objective: str | None
-) -> dict[str, Any]:
+def describe_run(model: Seq2SeqModel, loader: Loader, args: TrainingArguments, objective: str | None) -> dict[str, Any]:
     """What `resuming` compares, to tell whether a checkpoint belongs to this run."""
     shapes = sorted((name, [int(size) for size in x.shape]) for name, x in model.trainable_parameters().items())
     return {
         "data": datasets.fingerprint(loader.dataset),
         "parameters": hashlib.sha256(repr(shapes).encode()).hexdigest(),
-        "frozen_weights": OptionalMembers.of(model).fingerprint,
-        "window_length": OptionalMembers.of(model).window_length or None,
+        "frozen_weights": as_model(model).fingerprint,
+        "window_length": as_model(model).window_length or None,
         "objective": objective,
         "effective_batch_size": loader.rows_per_update,
         "optimizer": "adafactor" if args.optim == "adafactor" else "adamw",
@@ -50,7 +48,7 @@ def describe_run(
 @dataclass
 class Checkpointer:
     folder: RunFolder
-    args: Seq2SeqTrainingArguments
+    args: TrainingArguments
     run: dict[str, Any]  # from `describe_run`, with the summary of its "first_weights"
     model: Seq2SeqModel
     write_model: Callable[[Path], None]
@@ -71,9 +69,7 @@ class Checkpointer:
         if saved:
             self.optimizer.load_state(checkpoint.optimizer_state() if checkpoint else None)
         progress = self._restore(saved) if saved else Progress()
-        self.folder.start_training(
-            checkpoint, resume, OptionalMembers.of(self.model).name_or_path, self.state.max_steps
-        )
+        self.folder.start_training(checkpoint, resume, as_model(self.model).name_or_path, self.state.max_steps)
         return progress
 
     def save(self, progress: Progress, with_optimizer: bool) -> None:
@@ -87,7 +83,7 @@ class Checkpointer:
 
         def write(scratch: Path) -> dict[str, Any]:
             self.write_model(scratch)
-            if not OptionalMembers.of(self.model).saves_parameters_by_name:
+            if not as_model(self.model).saves_parameters_by_name:
                 write_safetensors(scratch / checkpoints.PARAMETERS, HostView(backend, parameters))
             if with_optimizer:
                 stream_safetensors(scratch / checkpoints.OPTIMIZER, self.optimizer.state_shapes, moments)

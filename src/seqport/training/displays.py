@@ -5,7 +5,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from seqport.training.arguments import Seq2SeqTrainingArguments as Arguments
+from seqport.training.arguments import TrainingArguments as Arguments
 from seqport.training.callbacks import TrainerCallback
 from seqport.training.state import TrainerControl, TrainerState
 

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from seqport.errors import NotFiniteError, UsageError
-from seqport.objectives.base import PreparationError
+from seqport.inference.predicting import StoppedError
 from seqport.runs.requests import Interrupted, Requests
 from seqport.training import callbacks
-from seqport.training.arguments import Seq2SeqTrainingArguments, in_steps
+from seqport.training.arguments import TrainingArguments, in_steps
 from seqport.training.checkpointing import Checkpointer
-from seqport.training.evaluation import EvaluationStoppedError, speed_metrics
+from seqport.training.evaluation import speed_metrics
 from seqport.training.loaders import Loader, UpdateBatches, one_ahead
+from seqport.training.objective import PreparationError
 from seqport.training.state import Progress, TrainerControl, TrainerState
 from seqport.training.updates import Outcome, Updater
 
@@ -24,7 +25,7 @@ logger = logging.getLogger(__name__)
 class TrainingLoop:
     """One call of `Seq2SeqTrainer.train`."""
 
-    args: Seq2SeqTrainingArguments
+    args: TrainingArguments
     state: TrainerState
     control: TrainerControl
     progress: Progress
@@ -158,7 +159,7 @@ class TrainingLoop:
         self.progress.evaluation_due = True
         try:
             metrics = self.evaluate()
-        except EvaluationStoppedError:
+        except StoppedError:  # A signal is waiting for a checkpoint, and an evaluation can outlast its grace period.
             return
         except NotFiniteError as problem:  # the run may yet recover, and its checkpoint must still be written
             logger.warning("The evaluation at step %d is left out. %s", state.global_step, problem)
@@ -202,7 +203,7 @@ class TrainingLoop:
             self.notify("on_save")
 
 
-def planned_state(args: Seq2SeqTrainingArguments, steps_per_epoch: int | None, is_first: bool) -> TrainerState:
+def planned_state(args: TrainingArguments, steps_per_epoch: int | None, is_first: bool) -> TrainerState:
     """The state before the first step."""
     if steps_per_epoch == 0:
         raise UsageError("The training data has too few rows for one update. Turn `dataloader_drop_last` off.")

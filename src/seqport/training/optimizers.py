@@ -12,14 +12,14 @@ from seqport.backends.base import AdamWStep
 from seqport.backends.memory import advising
 from seqport.backends.replicas import Replicas
 from seqport.errors import UsageError
-from seqport.training.arguments import Seq2SeqTrainingArguments
+from seqport.training.arguments import TrainingArguments
 
 OPTIMIZER_CURE = "The optimizer does not fit, whatever the batch. Use `optim='adafactor'`, an adapter, or `fsdp`."
 _NEVER_DECAYS = re.compile(r"bias|layernorm|rmsnorm|(^|[._])norm\d*(\.|$)", re.IGNORECASE)
 
 
 class Optimizer(ABC):
-    def __init__(self, replicas: Replicas, args: Seq2SeqTrainingArguments) -> None:
+    def __init__(self, replicas: Replicas, args: TrainingArguments) -> None:
         if not replicas.parameters:
             raise UsageError("The model has no trainable parameters.")
         self.backend = backend = replicas.backend
@@ -111,31 +111,34 @@ class Adafactor(Optimizer):
         return {"exp_avg_sq_row": (*shape[:-1], 1), "exp_avg_sq_col": (*shape[:-2], 1, shape[-1])}
 
     def _update(self, gradients: Mapping[str, Tensor], rate: float, decay: float, scale: float | Tensor) -> None:
-        backend = self.backend
+        backend, taken = self.backend, self.backend.is_taken(scale)
         for name, gradient in gradients.items():
             parameter = self.parameters[name]
             gradient = backend.scaled(gradient, scale)
             squares = gradient * gradient + 1e-30
             if gradient.ndim < 2:
-                update = gradient / backend.sqrt(self._average(f"{name}.exp_avg_sq", squares))
+                update = gradient / backend.sqrt(self._average(f"{name}.exp_avg_sq", squares, taken))
             else:
-                rows = self._average(f"{name}.exp_avg_sq_row", backend.mean(squares, -1))
-                columns = self._average(f"{name}.exp_avg_sq_col", backend.mean(squares, -2))
+                rows = self._average(f"{name}.exp_avg_sq_row", backend.mean(squares, -1), taken)
+                columns = self._average(f"{name}.exp_avg_sq_col", backend.mean(squares, -2), taken)
                 update = gradient / backend.sqrt(rows / backend.mean(rows, -2)) / backend.sqrt(columns)
             root_mean_square = backend.sqrt(backend.sum(update * update) / float(math.prod(update.shape)))
             update = update / backend.maximum(root_mean_square, 1.0)
-            backend.assign(parameter, parameter * (1 - rate * decay) - update * rate)
+            backend.assign(parameter, parameter * (1 - taken * (rate * decay)) - update * rate)
 
-    def _average(self, key: str, value: Tensor) -> Tensor:
+    def _average(self, key: str, value: Tensor, taken: float | Tensor) -> Tensor:
+        """A skipped step keeps the old average. It is still given a new one, since the old may be 0."""
         weight = self.updates**-0.8
-        self.backend.assign(self.state[key], self.state[key] * (1 - weight) + value * weight)
-        return self.state[key]
+        average = self.state[key] * (1 - weight) + value * weight
+        kept = average if isinstance(taken, float) else average * taken + self.state[key] * (1 - taken)
+        self.backend.assign(self.state[key], kept)
+        return average
 
 
 def _part(array: np.ndarray, rows: slice) -> np.ndarray:
     return array[rows] if array.ndim else array
 
 
-def create_optimizer(replicas: Replicas, args: Seq2SeqTrainingArguments) -> Optimizer:
+def create_optimizer(replicas: Replicas, args: TrainingArguments) -> Optimizer:
     with advising(replicas.backend, OPTIMIZER_CURE):
         return (Adafactor if args.optim == "adafactor" else AdamW)(replicas, args)

@@ -62,7 +62,7 @@ class LossMean:
 class Progress:
     epoch: int = 0  # the one under way, from 0
     step_in_epoch: int = 0
-    updates: int = 0  # steps that changed the weights, and so the place in the schedule
+    updates: int = 0  # The place in the schedule. It counts every step but those that overflowed float16.
     loss_scale: float | None = None
     steps_since_overflow: int = 0
     run_loss: LossMean = field(default_factory=LossMean)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from seqport.errors import UsageError, explained
 from seqport.runs import contents
-from seqport.training.arguments import Seq2SeqTrainingArguments as Arguments
+from seqport.training.arguments import TrainingArguments as Arguments
 from seqport.training.callbacks import TrainerCallback
 from seqport.training.state import TrainerControl, TrainerState
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,9 +15,9 @@ from seqport.backends.memory import BatchLimit, advising
 from seqport.errors import UsageError
 from seqport.inference.batches import filled, split
 from seqport.models.dropout import Dropout
-from seqport.models.protocol import Batch, OptionalMembers, Seq2SeqModel
-from seqport.objectives import Loss, Objective
+from seqport.models.protocol import Batch, Seq2SeqModel, as_model
 from seqport.training.loaders import UpdateBatches
+from seqport.training.objective import Loss, Objective
 from seqport.training.optimizers import OPTIMIZER_CURE, Optimizer
 from seqport.training.schedules import Schedule
 from seqport.training.state import Progress
@@ -76,33 +76,44 @@ class Updater:
         may_halve = args.auto_find_batch_size and not (self._prepares and self.backend.ranks.size > 1)
         self._limit = BatchLimit(self.backend, args.per_device_train_batch_size, may_halve, _TO_SAVE_MEMORY)
         self._warned_of_padding = False
-        self._outcomes: list[Outcome] = []
+        self._runs_ahead = self.backend.shapes.stays_on_device and not args.fp16
+        self._unread: list[tuple[int, float, Any, bool]] = []  # Each step, its rate, its figures and any overflow.
 
     def update(self, update: UpdateBatches, step: int, progress: Progress) -> None:
-        """A step whose gradients are not finite changes nothing, so the weights are never poisoned."""
+        """A step that has no labels, or whose gradients are not finite, is skipped.
+
+        It changes no weight and none of the optimizer's state. It keeps its place in the schedule, because a host
+        that runs ahead of an accelerator cannot know of it.
+        """
         progress.loss_scale = (progress.loss_scale or FIRST_LOSS_SCALE) if self.args.fp16 else None
-        loss_scale = progress.loss_scale or 1.0
-        gradients, by_batch, counts = self._accumulate(update, step, loss_scale)
-        sums = sum(map(self.backend.to_numpy, by_batch), np.zeros(1 + len(self.objective.metrics)))
+        gradients, by_batch, counts = self._accumulate(update, step, progress.loss_scale or 1.0)
         self.replicas.sum_over_ranks(gradients)
-        own = [self.args.fp16 and self.backend.overflowed(gradients), *counts, *sums]
-        saturated, weight, rows, source_tokens, loss, *metrics = self.backend.ranks.total(own).tolist()
-        to_mean = 1 / (max(weight, 1) * loss_scale)
-        loss, *metrics = (total / max(weight, 1) for total in (loss, *metrics))
-        norm = math.inf if saturated else self.replicas.global_norm(gradients) * to_mean
         rate = self.schedule.rate(progress.updates)
-        is_finite = math.isfinite(loss + norm)
-        if is_finite and weight:
-            clipping = min(1, self.args.max_grad_norm / (norm + 1e-6)) if self.args.max_grad_norm else 1
-            self._apply(gradients, progress, rate, to_mean * clipping)
-        is_overflow = self.args.fp16 and math.isfinite(loss) and loss_scale > SMALLEST_LOSS_SCALE
-        self._count_failures(step, failed=not is_finite and not is_overflow)
-        _adjust_loss_scale(progress, is_finite)
-        self._outcomes.append(self._outcome(step, rate, [norm, rows, source_tokens, loss, *metrics]))
+        measure = self._measured_on_the_device if self._runs_ahead else self._measured_on_the_host
+        scale, figures = measure(gradients, by_batch, counts, progress.loss_scale or 1.0)
+        # Finding the loss scale is no part of the schedule, as in transformers. Such a run never runs ahead.
+        is_overflow = self.args.fp16 and _has_overflowed(figures, progress)
+        progress.updates += not is_overflow
+        if self._runs_ahead or scale:
+            self.notify("on_pre_optimizer_step")
+            with advising(self.backend, OPTIMIZER_CURE):
+                self.optimizer.step(gradients, progress.updates, rate, scale)
+            self.notify("on_optimizer_step")
+        self._unread.append((step, rate, figures, is_overflow))
 
     def outcomes(self, wait: bool) -> list[Outcome]:
         """Of the updates since the last call. Without `wait`, any that are still on the device are left for later."""
-        known, self._outcomes = self._outcomes, []
+        if not self._unread or (self._runs_ahead and not wait):
+            return []
+        unread, self._unread = self._unread, []
+        table = [figures for _, _, figures, _ in unread]
+        if self._runs_ahead:
+            table = self.backend.to_numpy(self.backend.concat(table)).reshape(len(table), -1).tolist()
+        known = []
+        for (step, rate, _, is_overflow), (norm, rows, tokens, loss, *metrics) in zip(unread, table, strict=True):
+            self._count_failures(step, failed=not (math.isfinite(loss + norm) or is_overflow))
+            named = dict(zip(self.objective.metrics, metrics, strict=True))
+            known.append(Outcome(step + 1, loss, norm, rate, int(rows), int(tokens), named))
         return known
 
     def check_weights(self) -> None:
@@ -110,17 +121,37 @@ class Updater:
             if not math.isfinite(self.replicas.global_norm(list(self.replicas.held.values()))):
                 raise UsageError(f"The weights are no longer finite, and were not saved. {self._advice()}")
 
-    def _apply(self, gradients: list[Tensor], progress: Progress, rate: float, scale: float | Tensor) -> None:
-        self.notify("on_pre_optimizer_step")
-        progress.updates += 1
-        with advising(self.backend, OPTIMIZER_CURE):
-            self.optimizer.step(gradients, progress.updates, rate, scale)
-        self.notify("on_optimizer_step")
+    def _measured_on_the_host(
+        self, gradients: list[Tensor], by_batch: list[Tensor], counts: list[float], loss_scale: float
+    ) -> tuple[float, list[float]]:
+        """What to scale the gradients by, which is 0 for a skipped step, and the step's figures.
 
-    def _outcome(self, step: int, rate: float, figures: Sequence[float]) -> Outcome:
-        norm, rows, source_tokens, loss, *metrics = figures
-        named = dict(zip(self.objective.metrics, metrics, strict=True))
-        return Outcome(step + 1, loss, norm, rate, int(rows), int(source_tokens), named)
+        Those are the gradients' norm, the rows, the source tokens, the mean loss and the objective's metrics.
+        """
+        sums = sum(map(self.backend.to_numpy, by_batch), np.zeros(1 + len(self.objective.metrics)))
+        own = [self.args.fp16 and self.backend.overflowed(gradients), *counts, *sums]
+        saturated, weight, rows, source_tokens, *totals = self.backend.ranks.total(own).tolist()
+        to_mean, means = 1 / (max(weight, 1) * loss_scale), [total / max(weight, 1) for total in totals]
+        norm = math.inf if saturated else self.replicas.global_norm(gradients) * to_mean
+        clipping = min(1, self.args.max_grad_norm / (norm + 1e-6)) if self.args.max_grad_norm else 1
+        is_taken = weight and math.isfinite(means[0] + norm)
+        return to_mean * clipping if is_taken else 0.0, [norm, rows, source_tokens, *means]
+
+    def _measured_on_the_device(
+        self, gradients: list[Tensor], by_batch: list[Tensor], counts: list[float], loss_scale: float
+    ) -> tuple[Tensor, Tensor]:
+        """The same, with nothing read back."""
+        backend, most = self.backend, self.args.max_grad_norm
+        first, *rest = by_batch or [backend.new_zeros(gradients[0], (1 + len(self.objective.metrics),))]
+        sums = backend.ranks.all_reduce(
+            backend.concat([backend.asarray(np.array(counts, np.float32)), sum(rest, first)])
+        )
+        weight = sums[:1]
+        to_mean = 1 / backend.maximum(weight, 1.0)
+        means, norm = sums[3:] * to_mean, self.replicas.norm(gradients) * to_mean
+        scale = to_mean / backend.maximum((norm + 1e-6) / most, 1.0) if most else to_mean
+        scale = backend.fill(scale, ~(means[:1] + norm < math.inf) | (weight == 0), 0.0)
+        return backend.reshape(scale, ()), backend.concat([norm, sums[1:3], means])
 
     def _accumulate(self, update: UpdateBatches, step: int, loss_scale: float) -> Accumulated:
         accumulated = self._limit.attempt(lambda size: self._passes(update.batches, size, step, loss_scale))
@@ -133,7 +164,9 @@ class Updater:
             batches = [(first + offset, part) for first, batch in batches for offset, part in split(batch, size)]
         given = [batch for _, batch in batches]
         rows = sum(len(batch["input_ids"]) for batch in given)
-        source_tokens = sum(x["attention_mask"].sum() if "attention_mask" in x else x["input_ids"].size for x in given)
+        source_tokens = sum(
+            np.count_nonzero(x["attention_mask"]) if "attention_mask" in x else x["input_ids"].size for x in given
+        )
         sums: list[Tensor] = []
         weights: list[float] = []
 
@@ -153,7 +186,7 @@ class Updater:
             with self.replicas.whole() if self._prepares else nullcontext():
                 prepared = self.objective.prepare(self.model, [filled(batch, size, backend) for batch in given], step)
             gradients = self.replicas.gradients(losses(prepared), len(batches))
-        return Accumulated(gradients, sums, [sum(weights), rows, source_tokens])
+        return Accumulated(gradients, sums, [sum(weights), rows, int(source_tokens)])
 
     def _scaled_loss(self, batch: Batch, dropout: Dropout, loss_scale: float, found: list[Loss]) -> Tensor:
         found.append(loss := Loss(*self.objective.loss(self.model, batch, dropout)))
@@ -174,7 +207,7 @@ class Updater:
     def _check_labels(self, batch: Batch) -> None:
         if "labels" not in batch:
             raise UsageError("The training rows have no labels. Tokenize the summaries with text_target=.")
-        config = OptionalMembers.of(self.model).config
+        config = as_model(self.model).config
         pad, end = (getattr(config, name, None) for name in ("pad_token_id", "eos_token_id"))
         if (
             self.objective.identity is None
@@ -201,11 +234,14 @@ class Updater:
         return "Lower `learning_rate` or add `warmup_steps`, and check the starting weights."
 
 
-def _adjust_loss_scale(progress: Progress, is_finite: bool) -> None:
-    if progress.loss_scale is None:
-        return
+def _has_overflowed(figures: Sequence[float], progress: Progress) -> bool:
+    """Whether the loss scale was too high for this step. The scale is halved if so, and doubled now and then."""
+    assert progress.loss_scale is not None
+    norm, _, _, loss, *_ = figures
+    is_finite, can_fall = math.isfinite(loss + norm), progress.loss_scale > SMALLEST_LOSS_SCALE
     progress.steps_since_overflow = progress.steps_since_overflow + 1 if is_finite else 0
     if not is_finite:
         progress.loss_scale = max(progress.loss_scale / 2, SMALLEST_LOSS_SCALE)
     elif progress.steps_since_overflow % STEPS_BEFORE_DOUBLING == 0:
         progress.loss_scale *= 2
+    return not is_finite and math.isfinite(loss) and can_fall

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from seqport.models.native import SOURCES
+from seqport.native import SOURCES
 from tests.native.common import read_json
 
 

@@ -6,8 +6,7 @@ import json
 import numpy as np
 import pytest
 
-from seqport import AutoModelForSeq2SeqLM, Rouge, UsageError, get_backend
-from seqport.models import native
+from seqport import AutoModelForSeq2SeqLM, Rouge, UsageError, get_backend, native
 from tests import reference
 from tests.native import common
 from tests.native.common import SEARCHES, loss_curve, trainer_for

@@ -8,9 +8,8 @@ import paddle
 import pytest
 from paddlenlp import transformers
 
-from seqport import AutoModelForSeq2SeqLM, AutoTokenizer, DataCollatorForSeq2Seq, UsageError
+from seqport import AutoModelForSeq2SeqLM, AutoTokenizer, DataCollatorForSeq2Seq, UsageError, native
 from seqport.chinese import segment
-from seqport.models import native
 from tests import reference
 from tests.native.common import chinese_rows, read_json
 from tests.native.references import SPECIAL_TOKENS

@@ -1,0 +1,30 @@
+"""Seq2SeqTrainingArguments: the training loop's own, and those of each add-on."""
+
+from dataclasses import dataclass
+
+from seqport.backends import Backend
+from seqport.errors import UsageError
+from seqport.faithfulness.arguments import FaithfulnessArguments
+from seqport.objectives.arguments import ObjectiveArguments
+from seqport.sharding import ShardingArguments
+from seqport.training.arguments import TrainingArguments
+
+
+@dataclass
+class Seq2SeqTrainingArguments(ShardingArguments, FaithfulnessArguments, ObjectiveArguments, TrainingArguments):
+    """Each group checks its own settings. What is checked here is whether the groups go together."""
+
+    def __post_init__(self) -> None:
+        for group in (TrainingArguments, ObjectiveArguments, FaithfulnessArguments, ShardingArguments):
+            group.__post_init__(self)
+        if self.objective != "likelihood" and self.label_smoothing_factor:
+            raise UsageError(f"`label_smoothing_factor` is for likelihood, and not for {self.objective}. Leave it out.")
+        if self.faithfulness_model and not self.predict_with_generate:
+            raise UsageError("`faithfulness_model` needs summaries. Leave `predict_with_generate` on.")
+
+    def apply_to(self, backend: Backend) -> None:
+        if self.fsdp and backend.shards_weights and (self.optim == "adafactor" or self.auto_find_batch_size):
+            raise UsageError(
+                f"On {backend.name}, `fsdp` takes neither `optim='adafactor'` nor `auto_find_batch_size`. Drop one."
+            )
+        super().apply_to(backend)
