@@ -10,7 +10,7 @@ from safetensors.numpy import load_file, save_file
 import seqport
 from seqport import AutoModelForSeq2SeqLM, UsageError, add_adapter, train_only
 from seqport.adapters import Adapter, register_adapter
-from seqport.adapters.base import KINDS
+from seqport.adapters.kinds import KINDS
 from seqport.models.dropout import Dropout
 from tests import reference, surface
 from tests.reference import SHALLOW

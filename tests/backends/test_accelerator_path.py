@@ -7,8 +7,8 @@ import torch
 from seqport import AutoModelForSeq2SeqLM, Seq2SeqTrainingArguments, UsageError, get_backend
 from seqport.api.hooks import Likelihood
 from seqport.backends import environment
-from seqport.backends.replicas import Replicas
-from seqport.generation import on_device
+from seqport.backends.ranks import Replicas
+from seqport.generation import device_searches
 from seqport.training.loaders import UpdateBatches
 from seqport.training.optimizers import create_optimizer
 from seqport.training.state import Progress
@@ -111,7 +111,7 @@ def test_shared_casts_give_the_gradients_of_separate_ones(counting):
 
 
 def test_a_frozen_weight_in_a_group_of_casts_asks_for_no_gradient():
-    from seqport.backends.torch_casts import Casts
+    from seqport.backends.torch_gradients import Casts
 
     weights, casts = [torch.ones(2, requires_grad=True), torch.ones(2)], None
     for _ in range(2):
@@ -139,7 +139,7 @@ def first_step(monkeypatch):
 
     def reach(model, longest=16, **settings):
         with monkeypatch.context() as patch, pytest.raises(Reached) as reached:
-            patch.setattr(on_device, "_repeatable", stop)
+            patch.setattr(device_searches, "_repeatable", stop)
             model.generate(**batch_of(model, longest=longest), **settings | {"max_length": 9})
         return reached.value.args[0][:2]
 

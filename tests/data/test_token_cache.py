@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from seqport import AutoTokenizer
-from seqport.data import Example, TokenCache, TokenizedDataset, spool, tokenized
+from seqport.data import Example, TokenCache, TokenizedDataset, examples, tokenized
 from seqport.data.examples import ExampleList
 from tests.devices import tiny
 
@@ -90,7 +90,7 @@ def test_of_a_huge_text_only_the_beginning_is_tokenized(monkeypatch):
 @given(st.lists(st.lists(st.text(max_size=30), max_size=6), max_size=3), st.integers(1, 400))
 def test_rows_come_back_as_they_were_from_memory_or_from_the_disk(tables, most):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(spool, "MOST_IN_MEMORY", most)
+        patch.setattr(examples, "MOST_IN_MEMORY", most)
         parts = [[Example(n, text, (text[::-1],)) for n, text in enumerate(texts)] for texts in tables]
         rows, expected = ExampleList.join(map(ExampleList, parts)), [row for part in parts for row in part]
     assert list(rows) == list(pickle.loads(pickle.dumps(rows))) == expected

@@ -10,7 +10,7 @@ from safetensors.numpy import load_file
 
 from seqport import AutoTokenizer, Seq2SeqTrainer, get_backend
 from seqport.summarization import launch, parsing
-from seqport.summarization.arguments import ModelArguments
+from seqport.summarization.settings import ModelArguments
 from tests.adapters.runs import EXAMPLES, example, read, run, with_tokenizer, write_rows
 from tests.reference import SHALLOW
 

@@ -11,7 +11,7 @@ import pytest
 from seqport import AutoModelForSeq2SeqLM, Objective, Seq2SeqTrainer, UsageError, add_adapter, get_backend
 from seqport.objectives import Loss, token_log_probs
 from seqport.objectives.rewards import terms_of
-from seqport.objectives.scoring import StartingWeights
+from seqport.objectives.whole_summaries import StartingWeights
 from tests import reference
 from tests.devices import tiny
 from tests.devices.rank_worker import AtStep

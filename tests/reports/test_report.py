@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from seqport.data import Example
 from seqport.reports import write_report
-from seqport.reports.charts import line_chart
+from seqport.reports.page import line_chart
 from tests.reports.pages import Page
 
 

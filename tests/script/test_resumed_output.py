@@ -7,8 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from seqport import cli
-from seqport.cli.output_files import OutputFile
-from seqport.cli.output_formats import GrowingFile
+from seqport.cli.output_files import GrowingFile, OutputFile
 from seqport.data import Example, read_examples
 from seqport.inference import Writer, predicting
 from tests.script.places import ENGLISH, read

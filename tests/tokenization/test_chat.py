@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from seqport import UsageError
 from seqport.data import Example, TokenizedDataset
-from seqport.data.templates import Template
+from seqport.data.converting import Template
 from seqport.tokenization import ChatTokenizer
 from tests.models.decoders import CHAT_TEMPLATE, chat_tokenizer
 

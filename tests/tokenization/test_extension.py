@@ -15,7 +15,7 @@ from seqport.cli import extend_vocabulary as command
 from seqport.errors import UsageError
 from seqport.hub import model_folder
 from seqport.tokenization import AutoTokenizer, decode_summaries
-from seqport.tokenization.sentencepiece_rules import match_sentencepiece
+from seqport.tokenization.auto import match_sentencepiece
 from seqport.vocabulary import extend_vocabulary
 from seqport.weights import read_weights, write_safetensors
 from tests.tokenization.folders import ENGLISH, english_pegasus_folder, wordpiece_folder, write_json

@@ -10,7 +10,7 @@ from typing import Any
 
 from seqport import files, hub, identity
 from seqport.adapters import peft_format
-from seqport.adapters.base import Arrays
+from seqport.adapters.kinds import Arrays
 from seqport.adapters.model import AdaptedModel, base_fingerprint
 from seqport.errors import UsageError
 from seqport.files import read_json

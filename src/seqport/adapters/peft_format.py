@@ -9,7 +9,7 @@ import numpy as np
 
 from seqport import hub
 from seqport.adapters import kinds
-from seqport.adapters.base import KINDS, AdapterConfig, Arrays
+from seqport.adapters.kinds import KINDS, AdapterConfig, Arrays
 from seqport.errors import UsageError
 from seqport.files import read_json
 from seqport.weights import read_safetensors, write_safetensors

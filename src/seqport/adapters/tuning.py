@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from seqport.adapters import AdaptedModel, add_adapter, selection, train_only
-from seqport.adapters.base import AdapterConfig
+from seqport.adapters import AdaptedModel, add_adapter, model, train_only
+from seqport.adapters.kinds import AdapterConfig
 from seqport.adapters.model import DEFAULT_RANK, target_layers
 from seqport.errors import UsageError
 from seqport.flags import first_set, flag
@@ -39,7 +39,7 @@ class TuningArguments:
         elif settings and self.adapter is None:
             raise UsageError(f"--adapter_{next(iter(settings))} needs a kind of adapter. Add --adapter lora.")
         if self.trainable_parameters is not None:
-            selection.compiled(self.trainable_parameters)
+            model.compiled(self.trainable_parameters)
 
     @property
     def adapter_settings(self) -> dict[str, Any]:

@@ -15,8 +15,8 @@ from seqport.backends import Backend, get_backend
 from seqport.data import Example, cleaning
 from seqport.data.cells import as_text
 from seqport.data.cleaning import Preprocess
+from seqport.data.converting import Template
 from seqport.data.inspection import cut_warning
-from seqport.data.templates import Template
 from seqport.errors import UsageError, check_counts
 from seqport.generation import GenerationConfig
 from seqport.generation.config import check_settings, overlaid

@@ -19,7 +19,7 @@ from seqport.api.handing_over import Repository
 from seqport.api.loading import prompting
 from seqport.api.summarizer import writer_of
 from seqport.backends import Backend, Tensor
-from seqport.backends.replicas import Replicas
+from seqport.backends.ranks import Replicas
 from seqport.collators import DataCollatorForSeq2Seq
 from seqport.data import TokenizedDataset, datasets
 from seqport.data.datasets import Batch, Collator, Dataset

@@ -17,8 +17,7 @@ from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
 import numpy as np
 
 from seqport.backends.environment import Hardware
-from seqport.backends.ranks import Ranks
-from seqport.backends.replicas import Replicas
+from seqport.backends.ranks import Ranks, Replicas
 from seqport.backends.shapes import RowByRow, ShapePolicy, StaticShapes
 from seqport.errors import UsageError
 

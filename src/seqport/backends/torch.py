@@ -31,9 +31,8 @@ from seqport.backends.base import (
     Workspace,
 )
 from seqport.backends.environment import PATIENCE, Hardware, current_launch
-from seqport.backends.ranks import Ranks
-from seqport.backends.replicas import Replicas
-from seqport.backends.torch_casts import Casts
+from seqport.backends.ranks import Ranks, Replicas
+from seqport.backends.torch_gradients import Casts
 from seqport.errors import UsageError
 
 logger = logging.getLogger(__name__)
@@ -292,7 +291,7 @@ class TorchBackend(Backend):
     def replicas(self, parameters: Mapping[str, Tensor], may_repeat: bool) -> Replicas:
         if self.ranks.size == 1 or may_repeat:
             return super().replicas(parameters, may_repeat)
-        from seqport.backends.torch_overlap import Overlapping
+        from seqport.backends.torch_gradients import Overlapping
 
         return Overlapping(self, parameters)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from seqport import console
 from seqport.api.loading import local_files
 from seqport.backends import get_backend
-from seqport.cli import output_files, output_formats
+from seqport.cli import output_files
 from seqport.cli.options import add_backend_flags, add_judge_flags, load_judge
 from seqport.cli.output_files import OutputFile
 from seqport.data.formats.pairs import with_their_targets
@@ -77,7 +77,7 @@ def _check(args: argparse.Namespace, output: OutputFile | None, page: OutputFile
             {"id": row.id, **row.scores, **dataclasses.asdict(each)}
             for row, each in zip(predictions, support.checks, strict=True)
         ]
-        output_formats.write(output, checked, examples)
+        output_files.write(output, checked, examples)
     if page:
         with page.replacing() as path:
             write_check(Path(args.files[0]).name, support, path)

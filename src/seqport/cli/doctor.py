@@ -15,7 +15,7 @@ import numpy as np
 from seqport.api.arguments import Seq2SeqTrainingArguments
 from seqport.api.loading import AutoModelForSeq2SeqLM
 from seqport.backends import BACKENDS, DEVICES, Backend, get_backend
-from seqport.backends.replicas import Replicas
+from seqport.backends.ranks import Replicas
 from seqport.errors import UsageError
 from seqport.training.optimizers import create_optimizer
 from seqport.version import __version__

@@ -10,7 +10,7 @@ from seqport.data.columns import SUMMARY_LISTS
 from seqport.data.sources import find_files
 from seqport.errors import UsageError
 from seqport.metrics import Rouge, mean_interval
-from seqport.reports.predictions import ROUGE_LABELS, count_empty, score_rows
+from seqport.reports.runs import ROUGE_LABELS, count_empty, score_rows
 from seqport.reports.summary_files import PairRequest, read_summaries
 from seqport.runs import contents
 

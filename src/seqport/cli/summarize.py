@@ -16,13 +16,13 @@ from tqdm import tqdm
 from seqport import native
 from seqport.api.loading import SavedModel, local_files
 from seqport.api.summarizer import Summarizer, check_cleaning, warn_of_cuts
-from seqport.cli import output_files, output_formats
+from seqport.cli import output_files
 from seqport.cli.options import add_backend_flags, add_judge_flags, load_judge, values
 from seqport.cli.output_files import OutputFile
 from seqport.data import Example, cleaning, documents
 from seqport.data.converting import RowRequest
+from seqport.data.documents import read_as_it_comes
 from seqport.data.formats.pairs import with_their_targets
-from seqport.data.pipes import read_as_it_comes
 from seqport.data.tokenized import LONG_DOCUMENTS
 from seqport.errors import check_counts
 from seqport.generation.config import check_settings, overlaid
@@ -89,7 +89,7 @@ def run(args: argparse.Namespace) -> None:
     check_counts(rerank=args.rerank, batch_size=args.batch_size)
     settings = _generation_settings(args)
     inputs_of = functools.cache(functools.partial(_inputs, args))
-    with output_files.claimed(args, "output", output_formats.ENDINGS, inputs_of) as output:
+    with output_files.claimed(args, "output", output_files.ENDINGS, inputs_of) as output:
         output_files.check_standard_output(inputs_of())
         _summarize(args, names, settings, output)
 
@@ -129,7 +129,7 @@ def _summarize(args: argparse.Namespace, names: list[str], settings: dict[str, A
 
     if output:
         [examples] = arrivals
-        file = output_formats.GrowingFile(output, predicting.job_of(writer, examples, judge, candidates))
+        file = output_files.GrowingFile(output, predicting.job_of(writer, examples, judge, candidates))
         for rows, own in stretches(examples, file.journal):
             file.append(rows, own)
         file.finish()

@@ -1,4 +1,4 @@
-"""A cell of any format as the text that was typed into it."""
+"""A cell of any format as the text that was typed into it, without the marks that toolkits put between sentences."""
 
 import ast
 import datetime
@@ -8,7 +8,6 @@ import unicodedata
 import warnings
 from typing import Any
 
-from seqport.data.sentence_marks import as_lines
 from seqport.data.tables import is_blank
 
 _STRING = r"""(?:"[^"\\]*(?:\\.[^"\\]*)*"|'[^'\\]*(?:\\.[^'\\]*)*')"""
@@ -60,3 +59,18 @@ def _parse_list(written: str) -> list[str] | str:
             return [ast.literal_eval(string) for string in re.findall(_STRING, written)]
     except (SyntaxError, ValueError):
         return written
+
+
+_WRAPPED = re.compile(r"<([sStT])>((?:(?!</?\1>).)*)</\1>\s*", re.DOTALL)  # pointer-generator, arXiv, OpenNMT
+_BETWEEN = re.compile(r"<q>|\[X_SEP\]")  # PreSumm, UniLM and ProphetNet
+
+
+def as_lines(text: str) -> str:
+    """One sentence a line. HTML's <s> and <q> stay: they mark a part of a text, and <q> is closed."""
+    if text.startswith("<") and not _WRAPPED.sub("", text):
+        sentences = [sentence for _, sentence in _WRAPPED.findall(text)]
+    elif ("<q>" in text and "</q>" not in text) or "[X_SEP]" in text:
+        sentences = _BETWEEN.split(text)
+    else:
+        return text
+    return "\n".join(filter(None, map(str.strip, sentences)))

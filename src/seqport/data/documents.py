@@ -1,6 +1,8 @@
 """What there is to summarize: tables, lines, whole files, folders of them, and standard input."""
 
+import itertools
 import logging
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,17 +12,18 @@ from seqport import files, record
 from seqport.data import limits
 from seqport.data.columns import Columns
 from seqport.data.converting import RowRequest
-from seqport.data.encodings import choose_encoding
 from seqport.data.examples import Example
 from seqport.data.formats import read_lines, read_table, refuse_unsupported
+from seqport.data.formats.json_rows import read_json_lines
 from seqport.data.formats.pairs import without_their_targets
-from seqport.data.reading import collect_examples
-from seqport.data.sources import STANDARD_INPUT, Source, find_files, find_sources, in_natural_order
+from seqport.data.reading import TableReader, collect_examples, filled_rows
+from seqport.data.sources import STANDARD_INPUT, Source, choose_encoding, find_files, find_sources, in_natural_order
 from seqport.data.tables import Row, Table
 from seqport.errors import UsageError
 from seqport.wording import counted
 
 logger = logging.getLogger(__name__)
+
 
 PIPE = "-"
 _TEXT_ENDINGS = (".txt", ".text", ".md", ".markdown")
@@ -102,3 +105,72 @@ def _whole_files(name: str, sources: Sequence[Source], encoding: str | None) -> 
 def encoding_of(source: Source, requested: str | None) -> str:
     with source.open() as stream:
         return choose_encoding(stream, source.name, requested)
+
+
+_MOST_AT_ONCE = 1 << 20
+_LONGEST_WAIT = 4 * limits.MAX_ROW_CHARACTERS  # bytes with no line's end, which a reader then refuses
+_OBJECT = re.compile(rb"\s*\{.*\}\s*\n")
+# The start of what a line alone cannot settle: JSON, a comment, markup, a header's bare names, or bytes of no text.
+_UNSETTLED = re.compile(rb'\s*([\[{#<]|//|[^\n]*\0|[^\n]*\t|"?[\w\x80-\xff]+"?(\s*[,;|]"?[\w\x80-\xff]+"?)+\r?\n)')
+_MARK = b"\xef\xbb\xbf"
+
+
+def read_as_it_comes(
+    request: RowRequest, encoding: str | None, delimiter: str | None, unit: str | None
+) -> Iterator[Sequence[Example]]:
+    """Lines of text and JSON Lines, as many at a time as have come. Anything else is read to its end first."""
+    pipe = _Lines(standard_input())
+    first = b""
+    while not first.strip() and (more := pipe.next_lines()):
+        first += more
+    table = None if unit == "file" else _table_of_lines(first, request, encoding, delimiter, unit)
+    if table is None or not (head := list(filled_rows(table.rows))):
+        yield read_named([PIPE], request, encoding, delimiter, unit, first + pipe.rest)
+        return
+    reader = TableReader(table, head, request, itertools.count())
+    yield list(reader.examples(head))
+    lines, seen = first.count(b"\n"), first
+    while more := pipe.next_lines():
+        seen = more if seen.isascii() else seen  # the first text beyond ASCII settles the encoding
+        source = Source(STANDARD_INPUT, more)
+        chosen = encoding_of(Source(STANDARD_INPUT, seen), encoding if not first.startswith(_MARK) else "utf-8")
+        later = read_lines(source, chosen) if table.columns else read_json_lines(source, chosen, request)
+        yield list(reader.examples(row._replace(number=row.number + lines) for row in filled_rows(later.rows)))
+        lines += more.count(b"\n")
+    reader.give_account()
+
+
+class _Lines:
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+        self.rest = b""  # of a line that has not ended yet
+
+    def next_lines(self) -> bytes:
+        """It waits for one whole line, and no longer. Empty at the end."""
+        parts, size = [self.rest], len(self.rest)
+        while (part := self._stream.read1(_MOST_AT_ONCE)) and b"\n" not in part and size < _LONGEST_WAIT:
+            parts.append(part)
+            size += len(part)
+        end = part.rfind(b"\n") + 1 or len(part)
+        self.rest = part[end:]
+        return b"".join([*parts, part[:end]])
+
+
+def _table_of_lines(
+    first: bytes, request: RowRequest, encoding: str | None, delimiter: str | None, unit: str | None
+) -> Table | None:
+    """None unless each line is plainly a row of its own."""
+    text = first.removeprefix(_MARK)
+    if not text.endswith(b"\n") or b"\0" in text[:4096]:  # it has all come, or is no text, or its lines end otherwise
+        return None
+    try:
+        source = Source(STANDARD_INPUT, first)
+        if unit == "line":
+            return read_lines(source, encoding_of(source, encoding))
+        if _OBJECT.match(text) or not _UNSETTLED.match(text):
+            table = read_table(source, request, encoding, delimiter)
+            is_json = _OBJECT.match(text) and table.description.startswith("JSON") and table.unit == "line"
+            return table if is_json or table.columns else None
+    except UsageError:  # the whole may yet be sound
+        pass
+    return None

@@ -2,7 +2,10 @@
 
 import copy
 import hashlib
+import mmap
 import pickle
+import tempfile
+from array import array
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,8 +13,34 @@ from typing import Any, TypeVar, overload
 
 import numpy as np
 
-from seqport.data.spool import Spool
+from seqport import files
 from seqport.errors import UsageError
+
+MOST_IN_MEMORY = 4_000_000
+
+
+class Spool:
+    def __init__(self, records: Iterable[bytes]) -> None:
+        self._ends = array("q", [0])
+        with tempfile.SpooledTemporaryFile(MOST_IN_MEMORY) as file:
+            for record in records:
+                with files.writing(Path(tempfile.gettempdir()), "the rows"):
+                    file.write(record)
+                self._ends.append(self._ends[-1] + len(record))
+            with files.writing(Path(tempfile.gettempdir()), "the rows"):
+                file.seek(0)
+                is_small = self._ends[-1] <= MOST_IN_MEMORY
+                self._bytes = file.read() if is_small else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+    def __len__(self) -> int:
+        return len(self._ends) - 1
+
+    def __getitem__(self, index: int) -> bytes:
+        return self._bytes[self._ends[index] : self._ends[index + 1]]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_bytes": self._bytes[:]}
+
 
 T = TypeVar("T")
 

@@ -14,7 +14,7 @@ from seqport.data.examples import Example, image_digest
 from seqport.data.token_cache import TokenCache, joined
 from seqport.errors import UsageError
 from seqport.tokenization import Tokenizer
-from seqport.tokenization.identity import tokenizer_digest
+from seqport.tokenization.saving import tokenizer_digest
 
 COUNTED_WHOLE = 200_000  # characters. Of a longer text only what is kept is tokenized, and its length is estimated.
 _SPARE_TOKENS = 256  # beyond those kept, so that where the text was cut changes none of them

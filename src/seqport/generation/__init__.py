@@ -12,12 +12,11 @@ from seqport.backends import Backend, on_host
 from seqport.backends.base import State, Step
 from seqport.collators.seq2seq import padded
 from seqport.errors import UsageError
-from seqport.generation.beam import beam_search
+from seqport.generation.beam import beam_search, diverse_search
 from seqport.generation.candidates import Candidates, Decoder
 from seqport.generation.config import GenerationConfig
 from seqport.generation.copying import copying_search
-from seqport.generation.diverse import diverse_search
-from seqport.generation.on_device import DeviceDecoder, begin, search_on_device
+from seqport.generation.device_searches import DeviceDecoder, begin, search_on_device
 from seqport.generation.sampling import sample
 
 __all__ = ["Decoder", "Generated", "GenerationConfig", "generate", "prompts_for"]

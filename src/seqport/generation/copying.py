@@ -8,9 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from seqport.generation.candidates import Candidates
+from seqport.generation.candidates import NO_TOKEN, Candidates
 from seqport.generation.config import GenerationConfig
-from seqport.generation.rules import NO_TOKEN
 
 WIDTHS = (1, 2, 4, 8)  # tokens fed to each row in a step: its last, and the guesses
 STEP_COST = 50  # of a step with no tokens, as the number of tokens that would double its time

@@ -5,8 +5,8 @@ import numpy as np
 from seqport.backends import Backend, Tensor
 from seqport.backends.base import State
 from seqport.flags import as_list
+from seqport.generation.candidates import NO_TOKEN, Rules
 from seqport.generation.config import GenerationConfig
-from seqport.generation.rules import NO_TOKEN, Rules
 
 
 class DeviceRules:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 from typing import Any
 
-from seqport.data.templates import Template
+from seqport.data.converting import Template
 from seqport.data.tokenized import LONG_DOCUMENTS, TokenColumn, TokenizedDataset, column_class
 from seqport.errors import UsageError, check_counts
 from seqport.flags import first_set

@@ -24,7 +24,7 @@ from seqport.metrics.sentences import split_sentences
 from seqport.models.parameters import HostView
 from seqport.models.protocol import Model
 from seqport.tokenization import Tokenizer, decode_summaries
-from seqport.tokenization.identity import tokenizer_digest
+from seqport.tokenization.saving import tokenizer_digest
 
 _TO_SAVE_MEMORY = "Lower `batch_size`, `num_beams` or `max_source_length`, or read in `long_documents='windows'`."
 _NEXT = "Next"

@@ -10,8 +10,7 @@ import numpy as np
 
 from seqport.backends import Backend
 from seqport.models.dropout import Dropout
-from seqport.models.layout import Layout
-from seqport.models.sequences import Sequences
+from seqport.models.sequences import Layout, Sequences
 
 WINDOWS_AT_ONCE = 8  # which bounds the memory of encoding, however long the rows are
 

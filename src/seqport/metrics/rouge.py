@@ -1,17 +1,61 @@
-"""rouge-score's arithmetic over our tokens and sentences."""
+"""ROUGE: the arithmetic of rouge-score, over its own tokens for plain English and sensible ones elsewhere."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
+from functools import cache, lru_cache
 from itertools import chain
 from statistics import fmean
 from typing import Any
 
+import regex
+
+from seqport.chinese import segment
 from seqport.errors import UsageError
 from seqport.metrics.base import Prediction, Scores
 from seqport.metrics.intervals import Interval, mean_interval
 from seqport.metrics.sentences import split_sentences
 from seqport.metrics.subsequences import rouge_l, rouge_lsum
 from seqport.version import __version__
+
+_HAN = r"[\p{Han}&&[\p{L}\p{N}]]"
+# Scripts written without spaces have no words to split on, so each letter counts, with its marks.
+_UNSPACED = r"[[\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]&&\p{L}]"
+_SPACED = rf"[[\p{{L}}\p{{Nd}}]--{_HAN}--{_UNSPACED}]"
+_RUN = regex.compile(rf"({_HAN}+)|({_UNSPACED}\p{{M}}*|{_SPACED}[{_SPACED}\p{{M}}]*)", regex.VERSION1)
+
+
+class Tokenizer:
+    """Has the `tokenize` method that rouge-score's scorer asks for."""
+
+    def __init__(self, *, chinese_words: bool, stem: bool) -> None:
+        self._chinese_words = chinese_words
+        self._stem = stem
+
+    def tokenize(self, text: str) -> list[str]:
+        tokens: list[str] = []
+        for chinese, word in _RUN.findall(text):
+            if word:
+                tokens.append(_canonical(word, self._stem))
+            else:
+                chinese = unicodedata.normalize("NFKC", chinese)
+                tokens.extend(segment(chinese) if self._chinese_words else chinese)
+        return tokens
+
+
+@lru_cache(maxsize=1 << 17)
+def _canonical(word: str, stem: bool) -> str:
+    word = unicodedata.normalize("NFKC", word).casefold()
+    # ROUGE has always left words of up to three letters unstemmed.
+    return _stemmer().stem(word) if stem and len(word) > 3 and word.isascii() else word
+
+
+@cache
+def _stemmer() -> Any:
+    from nltk.stem.porter import PorterStemmer
+
+    return PorterStemmer()
+
 
 MOST_TOKENS = 100_000
 ROUGE_TYPES = ("rouge1", "rouge2", "rougeL", "rougeLsum")
@@ -53,8 +97,6 @@ class Rouge:
         A row with several references gets, for each type, its best score against any of them.
         """
         from rouge_score.rouge_scorer import RougeScorer
-
-        from seqport.metrics.tokens import Tokenizer
 
         types = _checked_types(ROUGE_TYPES if rouge_types is None else rouge_types)
         tokenizer = Tokenizer(chinese_words=self.chinese_tokens == "word", stem=use_stemmer)
@@ -104,7 +146,6 @@ def words_beyond_the_limit(text: str) -> int | None:
     """The number of its words, if ROUGE would refuse that many."""
     if len(text) <= MOST_TOKENS:
         return None
-    from seqport.metrics.tokens import Tokenizer
 
     count = len(Tokenizer(chinese_words=False, stem=False).tokenize(text))
     return count if count > MOST_TOKENS else None

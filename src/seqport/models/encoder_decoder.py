@@ -17,8 +17,7 @@ from seqport.generation.config import GenerationConfig, settings_of
 from seqport.models.batch_rows import Sources, targets_a_source
 from seqport.models.builtin import BuiltinModel, notice_once
 from seqport.models.config import task_settings
-from seqport.models.decoding import Decoding, PreparedWeights
-from seqport.models.device_decoding import DeviceDecoding
+from seqport.models.decoding import Decoding, DeviceDecoding, PreparedWeights
 from seqport.models.dropout import Dropout
 from seqport.models.layers import Stack
 from seqport.models.module import Seq2SeqOutput

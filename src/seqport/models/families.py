@@ -8,13 +8,12 @@ import numpy as np
 from seqport.backends import Backend
 from seqport.errors import UsageError
 from seqport.generation import GenerationConfig
-from seqport.models.bart import Bart, MBart
+from seqport.models.bart import Bart, MBart, Pegasus
 from seqport.models.builtin import BuiltinModel
 from seqport.models.config import ModelConfig
 from seqport.models.decoder_only import DecoderOnly
 from seqport.models.llama import Llama, Qwen2, Qwen3
 from seqport.models.parameters import Parameters
-from seqport.models.pegasus import Pegasus
 from seqport.models.t5 import MT5, T5
 
 FAMILIES: dict[str, type[BuiltinModel]] = {"t5": T5, "mt5": MT5, "bart": Bart, "mbart": MBart, "pegasus": Pegasus}

@@ -1,6 +1,7 @@
 """A pass over whole sequences, as in training and in encoding."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -8,10 +9,31 @@ import numpy as np
 
 from seqport.backends import Backend, Tensor, memory
 from seqport.backends.base import Span
-from seqport.backends.shapes import Block
+from seqport.backends.shapes import Block, ShapePolicy
 from seqport.models.dropout import Dropout
 from seqport.models.layers import Attention, Context, Linear, Stack, mask_bias
-from seqport.models.layout import Layout
+
+
+class Layout:
+    def __init__(self, lengths: Sequence[int], shapes: ShapePolicy) -> None:
+        self.lengths = np.array(lengths)
+        self.blocks = shapes.blocks(lengths)
+        *self.starts, self.size = itertools.accumulate((b.width for b in self.blocks for _ in b.rows), initial=0)
+        # A pad takes position 0, so rounding a width up never overruns a position table.
+        self.positions = self.pack([np.arange(length) for length in lengths], fill=0)
+
+    def pack(self, rows: Sequence[np.ndarray], fill: int) -> np.ndarray:
+        packed = np.full(self.size, fill, np.int64)
+        for start, length, row in zip(self.starts, self.lengths, rows, strict=True):
+            packed[start : start + length] = row[:length]
+        return packed
+
+    def places(self, width: int) -> np.ndarray:
+        """[rows, width] places on the token axis. Past its end, a row repeats its last token."""
+        return np.array(self.starts)[:, None] + np.minimum(np.arange(width), self.lengths[:, None] - 1)
+
+    def is_real(self, rows: range, width: int) -> np.ndarray:
+        return np.arange(width) < self.lengths[rows, None]
 
 
 @dataclass(eq=False)

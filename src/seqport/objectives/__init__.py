@@ -1,6 +1,6 @@
 """What a training step minimises. Each built-in objective is a module of its name, imported once it is chosen."""
 
-from seqport.objectives.scoring import token_log_probs
+from seqport.objectives.whole_summaries import token_log_probs
 from seqport.training.objective import Loss, Objective, Setup
 
 __all__ = ["Loss", "Objective", "Setup", "token_log_probs"]

@@ -1,10 +1,14 @@
-"""The training arguments that choose an objective and set it."""
+"""The training arguments that choose an objective and set it, and the columns of the data that it reads."""
 
+import dataclasses
 import importlib
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from seqport.data.columns import named
+from seqport.data.converting import RowRequest
 from seqport.errors import UsageError, check_counts
 from seqport.flags import flag
 from seqport.training.objective import Objective
@@ -65,3 +69,30 @@ class ObjectiveArguments:
         if self.objective == "likelihood":
             return None
         return importlib.import_module(f"{__package__}.{self.objective}").OBJECTIVE(**self.objective_settings)
+
+
+@dataclass(frozen=True)
+class _Request(RowRequest):
+    fallback_summary: str = "completion"
+    reserved: tuple[str, ...] = ()  # the objective's own columns
+
+    def _candidates(self, names: Sequence[str]) -> tuple[list[str], list[str], list[str]]:
+        taken = {column for name in self.reserved for column in named(names, name)}
+        free = [name for name in names if name not in taken]
+        texts, summaries, ids = super()._candidates(free)
+        texts = texts or ([] if self.text else named(free, "prompt"))
+        return texts, summaries or ([] if self.summary else named(free, self.fallback_summary)), ids
+
+
+def request_for(args: ObjectiveArguments, split: str, request: RowRequest) -> RowRequest:
+    settings = args.objective_settings
+    values = {field.name: getattr(request, field.name) for field in dataclasses.fields(request)}
+    if args.objective == "dpo":
+        chosen = settings["chosen_column"]
+        values["summary"] = chosen if split == "train" else request.summary
+        return _Request(**values, fallback_summary=chosen, reserved=(settings["rejected_column"],))
+    if args.objective == "kto":
+        return _Request(**values, reserved=(settings["desirable_column"] or "label",))
+    # GRPO names the rows that lack what its reward needs.
+    values["need_summaries"] &= args.objective != "grpo"
+    return _Request(**values)

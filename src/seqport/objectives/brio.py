@@ -18,7 +18,7 @@ from seqport.models.parameters import HostView, weight_summary
 from seqport.models.protocol import Batch, as_model
 from seqport.objectives.rewards import Rewarded
 from seqport.objectives.rows import Reader, Rows
-from seqport.objectives.scoring import lengths_of, summed_log_probs, with_summaries
+from seqport.objectives.whole_summaries import lengths_of, summed_log_probs, with_summaries
 from seqport.runs.contents import CANDIDATES
 from seqport.training.objective import Loss, Setup
 

@@ -8,8 +8,13 @@ import numpy as np
 from seqport.models.dropout import Dropout
 from seqport.models.protocol import Batch
 from seqport.objectives.rows import Reader, UnusableRowError
-from seqport.objectives.scoring import StartingWeights, lengths_of, summed_log_probs, with_summaries
-from seqport.objectives.whole_summaries import Preferences
+from seqport.objectives.whole_summaries import (
+    Preferences,
+    StartingWeights,
+    lengths_of,
+    summed_log_probs,
+    with_summaries,
+)
 from seqport.training.objective import Loss, Setup
 
 

@@ -12,7 +12,7 @@ from seqport.models.dropout import Dropout
 from seqport.models.protocol import Batch
 from seqport.objectives.rewards import Rewarded
 from seqport.objectives.rows import Reader, Rows, UnusableRowError
-from seqport.objectives.scoring import StartingWeights, lengths_of, token_log_probs, with_summaries
+from seqport.objectives.whole_summaries import StartingWeights, lengths_of, token_log_probs, with_summaries
 from seqport.training.objective import Loss, Setup
 
 _SMALLEST_SPREAD = 1e-4  # of a group's rewards

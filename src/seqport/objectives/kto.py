@@ -11,8 +11,13 @@ from seqport.data.cells import as_text
 from seqport.models.dropout import Dropout
 from seqport.models.protocol import Batch
 from seqport.objectives.rows import Reader, Rows, UnusableRowError
-from seqport.objectives.scoring import StartingWeights, lengths_of, summed_log_probs, with_summaries
-from seqport.objectives.whole_summaries import Preferences
+from seqport.objectives.whole_summaries import (
+    Preferences,
+    StartingWeights,
+    lengths_of,
+    summed_log_probs,
+    with_summaries,
+)
 from seqport.training.objective import Loss, Setup
 
 _GOOD = "true t yes y 1 1.0 +1 good desirable 👍 是 好 对 真"

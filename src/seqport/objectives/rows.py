@@ -12,11 +12,10 @@ import numpy as np
 from seqport.backends import IGNORED_LABEL, on_host
 from seqport.collators import DataCollatorForSeq2Seq
 from seqport.data import Example, datasets
-from seqport.data.cells import as_text
+from seqport.data.cells import as_lines, as_text
 from seqport.data.columns import listed, named
 from seqport.data.datasets import Dataset
 from seqport.data.examples import image_digest
-from seqport.data.sentence_marks import as_lines
 from seqport.errors import UsageError
 from seqport.training.objective import Setup
 

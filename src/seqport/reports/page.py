@@ -1,19 +1,101 @@
 """The pages of one run and of a comparison. They have no scripts, and fetch nothing."""
 
+import math
+import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
 
 from seqport.data import Example
-from seqport.reports.charts import line_chart
 from seqport.reports.comparison import Comparison
-from seqport.reports.findings import findings
-from seqport.reports.predictions import ROUGE_LABELS
-from seqport.reports.rendering import render
-from seqport.reports.runs import SPLIT_TITLES, Run
-from seqport.reports.splits import Split
+from seqport.reports.runs import ROUGE_LABELS, SPLIT_TITLES, Run, show_setting
+from seqport.reports.splits import Split, findings
 from seqport.reports.support import Support
 from seqport.runs import contents
+from seqport.version import __version__
 from seqport.wording import counted
+
+
+def _language(text: str) -> str | None:
+    """Chinese and Japanese share characters but draw them differently, and a browser must be told which."""
+    return "ja" if re.search("[ぁ-ヺ]", text) else "zh" if re.search("[一-鿿]", text) else None
+
+
+def _thumbnail(path: str) -> str:
+    from seqport.data.images import thumbnail
+
+    return thumbnail(path)
+
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("seqport.reports"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters |= {"language": _language, "show_setting": show_setting}
+_TEMPLATES.filters |= {"thumbnail": _thumbnail, "file_name": os.path.basename}
+_TEMPLATES.globals |= {"ROUGE_LABELS": ROUGE_LABELS, "fmean": fmean, "version": __version__}
+_TEMPLATES.tests["finite"] = math.isfinite
+
+
+def render(template: str, /, **values: Any) -> Markup:
+    return Markup(_TEMPLATES.get_template(template).render(values))
+
+
+_LEFT, _RIGHT, _TOP, _BOTTOM = 46, 304, 10, 176  # Within the view box of chart.html.
+_MOST_POINTS = 400
+
+Points = list[tuple[float, float]]
+
+
+def line_chart(title: str, curves: Mapping[str, Mapping[int, float]]) -> str:
+    """One line for each named curve. Empty if there is no finite value to draw."""
+    lines = {name: _drawable(curve) for name, curve in curves.items()}
+    if not any(lines.values()):
+        return ""
+    steps, values = zip(*(point for points in lines.values() for point in points), strict=True)
+    last_step = max(*steps, 1)
+    spacing = _round_spacing(max(values) - min(values) or abs(max(values)) or 1)
+    low = math.floor(min(values) / spacing)
+    high = max(math.ceil(max(values) / spacing), low + 1)
+
+    def x(step: float) -> float:
+        return round(_LEFT + (_RIGHT - _LEFT) * step / last_step, 1)
+
+    def y(value: float) -> float:
+        return round(_BOTTOM - (_BOTTOM - _TOP) * (value / spacing - low) / (high - low), 1)
+
+    value_ticks = {index * spacing: _label(index * spacing) for index in range(low, high + 1)}
+    step_ticks = range(0, int(last_step) + 1, math.ceil(_round_spacing(last_step)))
+    return render("chart.html", title=title, lines=lines, value_ticks=value_ticks, step_ticks=step_ticks, x=x, y=y)
+
+
+def _drawable(curve: Mapping[int, float]) -> Points:
+    """The finite points. Neighbours are averaged where there are more than a chart can show."""
+    points = [(step, value) for step, value in sorted(curve.items()) if math.isfinite(value)]
+    size = math.ceil(len(points) / _MOST_POINTS) or 1
+    groups = (points[start : start + size] for start in range(0, len(points), size))
+    return [(group[-1][0], fmean(value for _, value in group)) for group in groups]
+
+
+def _round_spacing(span: float) -> float:
+    """1, 2 or 5 times a power of ten, so that at most five of them cover the span."""
+    power = 10.0 ** math.floor(math.log10(span / 5))
+    return next(factor * power for factor in (1, 2, 5, 10, 20) if 5 * factor * power >= span)
+
+
+def _label(value: float) -> str:
+    if value and not 0.01 <= abs(value) < 100_000:
+        mantissa, exponent = f"{value:.2e}".split("e")
+        return f"{float(mantissa):g}e{int(exponent)}"
+    return f"{value:g}"
 
 
 def write_report(output_dir: Path, sources: Mapping[str, Sequence[Example]]) -> Path:

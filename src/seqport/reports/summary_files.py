@@ -8,16 +8,14 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from seqport.data.cells import as_references, as_text
+from seqport.data.cells import as_lines, as_references, as_text
 from seqport.data.columns import ColumnRequest, Columns, is_by_place, listed
 from seqport.data.converting import RowRequest
-from seqport.data.encodings import DAMAGE
 from seqport.data.formats import read_table
-from seqport.data.sentence_marks import as_lines
-from seqport.data.sources import Source, find_sources
+from seqport.data.sources import DAMAGE, Source, find_sources
 from seqport.data.tables import Row, is_blank
 from seqport.errors import UsageError
-from seqport.reports.predictions import Prediction, line_up
+from seqport.reports.runs import Prediction, line_up
 
 logger = logging.getLogger(__name__)
 

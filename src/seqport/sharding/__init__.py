@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from seqport.backends import Backend, Tensor
-from seqport.backends.replicas import Replicas
+from seqport.backends.ranks import Replicas
 from seqport.errors import UsageError
 from seqport.flags import as_list, flag
 

@@ -17,7 +17,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 
 from seqport.backends.memory import return_freed_pages
-from seqport.backends.replicas import Losses, Replicas, Tensor
+from seqport.backends.ranks import Losses, Replicas, Tensor
 
 # T5's position bias is named after its first layer, but serves them all.
 _NUMBERED_LAYER = re.compile(r"(?!.*relative_attention_bias).*?\.\d+(?=\.)")

@@ -28,10 +28,9 @@ from seqport.reports import write_report
 from seqport.runs import RunFolder
 from seqport.runs.contents import RUN_SETTINGS
 from seqport.summarization import demo
-from seqport.summarization.arguments import ReadingArguments
 from seqport.summarization.notices import Notices
 from seqport.summarization.results import Results
-from seqport.summarization.settings import Fitted, Settings
+from seqport.summarization.settings import Fitted, ReadingArguments, Settings
 from seqport.tokenization import Tokenizer
 from seqport.training.evaluation import PredictionOutput
 

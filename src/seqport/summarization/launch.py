@@ -15,7 +15,7 @@ from seqport import console, identity
 from seqport.data import TokenizedDataset, inspect_data
 from seqport.runs import RunFolder, contents
 from seqport.runs.mirroring import mirror_model
-from seqport.summarization import parsing, run_inputs, run_outputs, stages, sweeps
+from seqport.summarization import parsing, run_files, stages, sweeps
 from seqport.summarization.job import Job
 from seqport.summarization.notices import Notices
 from seqport.summarization.settings import FLAG_GROUPS, Settings
@@ -70,13 +70,13 @@ class _Script:
         _set_log_level(settings)
         if settings.is_demo:  # its folder is named by the clock, which each rank has read for itself
             args.output_dir = ranks.ask_first(str, args.output_dir)
-        folder = RunFolder(args.output_path, ranks, run_inputs.local_files(settings))
+        folder = RunFolder(args.output_path, ranks, run_files.local_files(settings))
         if settings.script.dry_run:
-            ranks.on_first(run_outputs.check, settings, folder)
+            ranks.on_first(run_files.check, settings, folder)
             self._show(settings)
             return
         with folder.running() if args.do_train else folder.held():
-            ranks.on_first(run_outputs.check, settings, folder)
+            ranks.on_first(run_files.check, settings, folder)
             notices = Notices(folder, self.flags)
             with notices.kept(args.do_train, not folder.is_finished if args.do_train else settings.is_in_place):
                 self.main(Job(settings, folder, notices, lambda: self.code))

@@ -18,7 +18,7 @@ from seqport.journal import Journal
 from seqport.metrics.base import Prediction, as_json_lines, as_lines
 from seqport.models.protocol import as_model
 from seqport.runs import RunFolder, contents
-from seqport.summarization import run_outputs
+from seqport.summarization import run_files
 from seqport.summarization.settings import Settings
 from seqport.tokenization import Tokenizer, decode_summaries
 from seqport.training.evaluation import PredictionKeeper, PredictionOutput
@@ -65,7 +65,7 @@ class Results(PredictionKeeper):
     def make_way(self) -> None:
         if not self._has_made_way:
             self._has_made_way = True
-            run_outputs.make_way_for_evaluation(self._settings, self._folder)
+            run_files.make_way_for_evaluation(self._settings, self._folder)
 
     def keep(self, split: str, output: PredictionOutput, dataset: Dataset, tokenizer: Tokenizer, task: Task) -> None:
         """Write the files, unless they were written as the predictions came. A script may have edited the ids since."""

@@ -16,9 +16,8 @@ from seqport.errors import UsageError
 from seqport.redaction import SECRETS
 from seqport.runs import RunFolder, resuming
 from seqport.runs.contents import STAGE
-from seqport.summarization import parsing, run_inputs, run_outputs
-from seqport.summarization.arguments import ReadingArguments
-from seqport.summarization.settings import Settings
+from seqport.summarization import parsing, run_files
+from seqport.summarization.settings import ReadingArguments, Settings
 from seqport.vocabulary import extend_vocabulary
 
 logger = logging.getLogger(__name__)
@@ -65,7 +64,7 @@ class Stage:
         """As they are before it runs, so that an edit in the meantime is noticed too."""
         flags = {*self.decisive, "model_name_or_path"}
         of_the_script = {_SCRIPT: script} if self.vocabulary is None else {}
-        self.made_from = run_inputs.digests(self.settings, flags) | of_the_script
+        self.made_from = run_files.digests(self.settings, flags) | of_the_script
 
     def changes(self, script: str) -> tuple[list[str], list[str]]:
         """The flags whose files are not what they were when it finished, and the other settings that are not."""
@@ -146,11 +145,11 @@ def check_folders(stages: Sequence[Stage]) -> None:
     """A stage may read what an earlier one writes, but must not replace what an earlier one has read."""
     read: list[Path] = []
     for stage in stages:
-        read += run_inputs.local_files(stage.settings)
+        read += run_files.local_files(stage.settings)
         folder = RunFolder(stage.folder, inputs=read)
         folder.check_writable([STAGE])
         if stage.vocabulary is None:
-            run_outputs.check(stage.settings, folder)
+            run_files.check(stage.settings, folder)
         else:
             folder.check_not_inputs(folder.record.names())
             folder.check_model_writable()
@@ -183,7 +182,7 @@ def run_vocabulary_stage(stage: Stage) -> None:
         if model.adapter:
             merge_adapter(model, settings.backend, source := scratch / "merged")
         added = extend_vocabulary(source, texts, result := scratch / "extended", **options)
-        with (folder := RunFolder(stage.folder, inputs=run_inputs.local_files(settings))).running():
+        with (folder := RunFolder(stage.folder, inputs=run_files.local_files(settings))).running():
             folder.start_training(None, None, model.name_or_path, last_step=0)
             folder.save_model(lambda target: [path.rename(target / path.name) for path in result.glob("[!.]*")])
             stage.record(folder)

@@ -1,5 +1,6 @@
 """Choose a tokenizer from the files in a model's folder."""
 
+import json
 import logging
 import os
 import re
@@ -8,12 +9,39 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from tokenizers import decoders, models, normalizers
+
 from seqport import hub
 from seqport.chinese import IDEOGRAPHS
 from seqport.errors import UsageError, explained
 from seqport.files import read_json
 from seqport.tokenization.decoding import is_bert, with_clean_decoding
-from seqport.tokenization.sentencepiece_rules import match_sentencepiece
+
+
+def match_sentencepiece(tokenizer: Any) -> None:
+    backend = getattr(tokenizer, "backend_tokenizer", None)
+    if backend is None or not isinstance(backend.model, models.Unigram):
+        return
+    if all(backend.token_to_id(f"<0x{byte:02X}>") is not None for byte in range(256)):
+        _spell_unknown_characters_in_bytes(backend)
+    if type(tokenizer).__name__.startswith("Pegasus"):  # the others split at white space, which drops it
+        _strip_spaces(backend)
+
+
+def _spell_unknown_characters_in_bytes(backend: Any) -> None:
+    model = json.loads(backend.to_str())["model"]
+    backend.model = models.Unigram(list(map(tuple, model["vocab"])), model["unk_id"], byte_fallback=True)
+    backend.decoder = decoders.Sequence([decoders.Metaspace(), decoders.ByteFallback(), decoders.Fuse()])
+
+
+def _strip_spaces(backend: Any) -> None:
+    own = backend.normalizer
+    is_several: bool = isinstance(own, normalizers.Sequence)
+    steps = list(own) if is_several else [own] if own else []
+    if not any(isinstance(step, normalizers.Strip) for step in steps):
+        # Flat, because on loading transformers looks no deeper for the model's own normalizer.
+        backend.normalizer = normalizers.Sequence([*steps, normalizers.Strip()])
+
 
 _SETTINGS = "tokenizer_config.json"
 _RANDENG = "RandengPegasusTokenizer"

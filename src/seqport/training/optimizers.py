@@ -10,7 +10,7 @@ import numpy as np
 from seqport.backends import Tensor
 from seqport.backends.base import AdamWStep
 from seqport.backends.memory import advising
-from seqport.backends.replicas import Replicas
+from seqport.backends.ranks import Replicas
 from seqport.errors import UsageError
 from seqport.training.arguments import TrainingArguments
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from seqport.errors import UsageError
-from seqport.weights import paddlenlp_layout
+from seqport.weights import pdparams
 from seqport.weights.lazy import LazyArrays, damaged
 from seqport.weights.pdparams import read_pdparams
 from seqport.weights.safetensors_file import read_safetensors
@@ -32,7 +32,7 @@ _READERS: dict[str, Reader] = {
 def read_weights(folder: Path) -> Mapping[str, np.ndarray]:
     """A model's tensors in Hugging Face's names and layout, each read when it is asked for, in its dtype on disk."""
     stored, by_paddlenlp = _read_stored(folder)
-    return paddlenlp_layout.converted(stored) if by_paddlenlp else _unwrapped(stored, folder)
+    return pdparams.converted(stored) if by_paddlenlp else _unwrapped(stored, folder)
 
 
 def is_saved_by_paddlenlp(folder: Path) -> bool:
@@ -59,7 +59,7 @@ def _read_stored(folder: Path) -> tuple[Mapping[str, np.ndarray], bool]:
         whole, index = folder / name, folder / f"{name}.index.json"
         if whole.exists() or index.exists():
             stored = read(whole) if whole.exists() else _read_shards(index, read)
-            return stored, read is read_pdparams or paddlenlp_layout.is_used_by(stored)
+            return stored, read is read_pdparams or pdparams.is_used_by(stored)
     raise UsageError(
         f"{folder} has no weights: expected {' or '.join(_READERS)}, whole or sharded. "
         "Give the folder that the model was saved to."

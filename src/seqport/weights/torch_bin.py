@@ -9,9 +9,8 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from seqport.weights import inert_pickle
-from seqport.weights.inert_pickle import ByteRange, Call, Global, PersistentId, Refused
+from seqport.weights.inert_pickle import ByteRange, Call, Global, PersistentId, Refused, StoredArray
 from seqport.weights.lazy import LazyArrays, numpy_dtype
-from seqport.weights.stored_array import StoredArray
 
 _DTYPES: dict[str, Any] = {
     "torch.DoubleStorage": np.float64,

@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from seqport.backends.base import Activation, Tensor
-from seqport.backends.cpu.gelu import gelu
 from seqport.backends.cpu.kernels import Array, Backward, Forward
-from seqport.backends.cpu.numpy_kernels import Memory, NumpyKernels, shareable
+from seqport.backends.cpu.numpy_kernels import Memory, NumpyKernels, gelu, shareable
 from seqport.backends.environment import environment_default
 from seqport.backends.mindspore import MindSporeBackend, ms, operator
 

@@ -3,14 +3,13 @@
 import re
 
 from seqport.data.columns import ColumnRequest, Columns
-from seqport.data.encodings import choose_encoding
 from seqport.data.formats.delimited import detect_dialect, read_delimited
 from seqport.data.formats.excel import read_workbook
 from seqport.data.formats.json_rows import read_json
 from seqport.data.formats.pairs import read_pairs, targets_beside
 from seqport.data.formats.parquet import read_parquet
 from seqport.data.formats.tagged import RECORD_START, read_tagged
-from seqport.data.sources import STANDARD_INPUT, Source
+from seqport.data.sources import STANDARD_INPUT, Source, choose_encoding
 from seqport.data.tables import Row, Table
 from seqport.errors import UsageError
 

@@ -5,8 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from seqport.data.encodings import choose_encoding
-from seqport.data.sources import Source
+from seqport.data.sources import Source, choose_encoding
 from seqport.data.tables import Row, Table
 from seqport.errors import UsageError
 
