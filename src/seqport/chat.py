@@ -17,7 +17,7 @@ from seqport.tokenization import Tokenizer
 _USER, _ANSWER = "\ue000", "\ue001"  # These stand in for the texts, so that the template never sees those.
 # Qwen3 would think before it answers. Llama 3.2 would write today's date, and no run could resume tomorrow.
 TEMPLATE_OPTIONS = {"enable_thinking": False, "date_string": "26 Jul 2024"}
-PLAIN_ENDING = "\n\nSummary:\n"  # where there is no chat template
+PLAIN_ENDING = "\n\nSummary:\n"  # This ends the prompt of a model that has no chat template.
 
 
 @dataclass(kw_only=True)
@@ -53,7 +53,7 @@ class ChatTokenizer:
         return PromptColumn
 
     def __getattr__(self, name: str) -> Any:
-        if name == "plain" or name.startswith("__"):  # as while it is unpickled
+        if name == "plain" or name.startswith("__"):  # Unpickling asks for these before there is a tokenizer.
             raise AttributeError(name)
         return getattr(self.plain, name)
 

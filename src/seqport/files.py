@@ -31,7 +31,8 @@ def writing(parent: Path, purpose: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        is_of_the_disk = isinstance(error, OSError) or "(os error " in str(error)  # as the Rust libraries put it
+        # The Rust libraries say so only in their message.
+        is_of_the_disk = isinstance(error, OSError) or "(os error " in str(error)
         if isinstance(error, UsageError) or not is_of_the_disk:
             raise
         number = getattr(error, "errno", None)

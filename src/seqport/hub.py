@@ -220,6 +220,6 @@ def _explain(error: Exception, revision: str | None) -> str:
             f"the hub could not be reached ({f'HTTP {status}' if status else type(error).__name__}). "
             "Check the network, set HF_ENDPOINT to a mirror, or give a local folder."
         )
-    if isinstance(error, RuntimeError):  # as the Xet client reports every failure
+    if isinstance(error, RuntimeError):  # The Xet client reports every failure so.
         return f"the transfer failed ({str(error)[:200]}). Try again with HF_HUB_DISABLE_XET=1."
     raise error

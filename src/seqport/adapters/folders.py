@@ -23,7 +23,7 @@ class SavedAdapter:
     folder: Path  # of a hub adapter, it may not hold the weights yet
     base: str
     base_folder: Path  # likewise
-    base_options: dict[str, Any]  # for `hub.model_folder`
+    base_options: dict[str, Any]  # These go to `hub.model_folder`.
 
     @property
     def tuned_config(self) -> dict[str, Any]:

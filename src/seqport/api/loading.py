@@ -36,7 +36,7 @@ class SavedModel:
 
     name_or_path: str
     hub_options: Mapping[str, Any] = field(default_factory=dict)  # those of `hub.model_folder`
-    source: str = "builtin"  # whose implementation to use
+    source: str = "builtin"  # This names the library whose implementation is used.
     config_name: Any = None  # another config.json, a model that has it, or a configuration object
     trust_remote_code: bool = False
 
@@ -137,7 +137,8 @@ class SavedModel:
         self.check_supported()
         if self.source != "builtin":
             raise UsageError(f"Only a built-in model can be held in {dtype}. Leave `dtype` out.")
-        if self.adapter is None or families.is_decoder_only(self.config):  # which may be too large to hold wide
+        # A chat model may be too large to hold in float32.
+        if self.adapter is None or families.is_decoder_only(self.config):
             return self.load_in(dtype, backend, {})
         wide = self.load(backend)
         narrow = build(wide.config.to_dict(), backend, wide.state_dict(), dtype=dtype)

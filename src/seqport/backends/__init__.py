@@ -32,7 +32,7 @@ logger = logging.getLogger(__name__)
 
 # Each backend's name is also its framework's module and its extra. The value is what pip installs.
 BACKENDS = {"torch": "torch", "mindspore": "mindspore", "paddle": "paddlepaddle"}
-TENSOR_TYPES = {"pt": "torch", "ms": "mindspore", "pd": "paddle"}  # as transformers and its ports abbreviate them
+TENSOR_TYPES = {"pt": "torch", "ms": "mindspore", "pd": "paddle"}  # transformers and its ports abbreviate them so.
 DEVICES = {"auto": "auto", "cpu": "cpu", "gpu": "gpu", "cuda": "gpu", "ascend": "ascend", "npu": "ascend"}
 
 

@@ -27,8 +27,8 @@ class Replay:
 
     def __init__(self, step: Step, state: State, record: Recorder) -> None:
         self._state = {name: x.contiguous() for name, x in state.items()}
-        self._step = step  # whose constant tensors the graph reads
-        step(self._state)  # so that nothing is compiled or allocated for the first time while recording
+        self._step = step  # The graph reads the step's constant tensors, so they must live on.
+        step(self._state)  # Nothing may be compiled or first allocated while it records.
         self._replay = record(lambda: self._take(step(self._state)))
 
     def __call__(self, state: State) -> State:
@@ -46,7 +46,7 @@ def record_on_cuda(work: Callable[[], None]) -> Callable[[], None]:
     """The work is not done until it is replayed."""
     graph = torch.cuda.CUDAGraph()
     with (
-        torch.cuda.stream(torch.cuda.current_stream()),  # which torch does not go back to if CUDA aborts the capture
+        torch.cuda.stream(torch.cuda.current_stream()),  # torch does not restore the stream if CUDA aborts the capture.
         torch.cuda.graph(graph, capture_error_mode="thread_local"),  # NCCL's watchdog may make calls meanwhile
     ):
         work()

@@ -53,7 +53,7 @@ def trace(step: Step, state: State) -> Step:
     with patch.object(tracer, "_get_caller_lines", lambda: ([__file__], [1])):
         try:
             traced(*state.values())
-        finally:  # if the graph does not compile, it would go on tracing
+        finally:  # MindSpore would go on tracing after a graph that does not compile.
             tracer.set_jit_context(None)
     if failures:
         raise failures[0]
@@ -103,7 +103,7 @@ def _start(device: str) -> None:
         check_launcher()
     before = ms.get_context("device_target")
     try:
-        ms.set_device(_TARGETS[device])  # with no index, so that msrun's choice of card stands
+        ms.set_device(_TARGETS[device])  # With no index, msrun's choice of card stands.
     except RuntimeError:  # the caller has chosen a device already, or run an operator
         if before != _TARGETS[device]:
             raise UsageError(f"MindSpore already runs on {before} and cannot move. Use a new process.") from None
@@ -137,7 +137,7 @@ def _join(device: str) -> None:
         return
     is_scheduler = os.environ["MS_ROLE"] == "MS_SCHED"  # msrun runs the script once more, to introduce the workers
     if device == "cpu" and not is_scheduler:
-        os.environ.setdefault("MS_NODE_TIMEOUT", str(PATIENCE))  # or a sum gives up after 30 seconds
+        os.environ.setdefault("MS_NODE_TIMEOUT", str(PATIENCE))  # By default a sum gives up after 30 seconds.
     communication.init()
     if is_scheduler:
         raise SystemExit(0)
@@ -290,7 +290,7 @@ class MindSporeBackend(Backend):
         try:
             value, gradients = ms.value_and_grad(named, None, list(parameters))()
         except BaseException:
-            ms.common.api._pynative_executor.clear_res()  # or the tape stays open, and later gradients nest in it
+            ms.common.api._pynative_executor.clear_res()  # The tape would stay open, and later gradients nest in it.
             raise
         return value, list(gradients)
 

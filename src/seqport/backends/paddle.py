@@ -27,10 +27,10 @@ from seqport.errors import UsageError
 
 _THREADS = thread_count()  # read first: importing Paddle sets OMP_NUM_THREADS to 1
 if {"AuthenticAMD", "avx2"} <= cpu_features():
-    os.environ.setdefault("MKL_DEBUG_CPU_TYPE", "5")  # or its MKL picks kernels three times as slow
-os.environ.setdefault("FLAGS_npu_jit_compile", "0")  # or the NPU plug-in compiles each operator for each shape
+    os.environ.setdefault("MKL_DEBUG_CPU_TYPE", "5")  # Its MKL would pick kernels three times as slow.
+os.environ.setdefault("FLAGS_npu_jit_compile", "0")  # The NPU plug-in would compile each operator for each shape.
 
-with warnings.catch_warnings(), root_logger_kept():  # or every library's INFO lines would be printed
+with warnings.catch_warnings(), root_logger_kept():  # Importing Paddle would turn on every library's INFO lines.
     warnings.filterwarnings("ignore", ".*(ccache|OMP_NUM_THREADS)")
     import paddle
     from paddle.distributed.fleet.utils import recompute
@@ -78,14 +78,14 @@ def _hardware(device: str) -> Hardware:
 def _start(device: str) -> Any:
     """Join the other ranks, if any, and return the place of this one's tensors."""
     if device == "gpu":
-        os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")  # or some releases multiply float32 with 10 bits
+        os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")  # Some releases would multiply float32 with 10 bits.
     if device == "ascend" and "FLAGS_use_stride_kernel" not in os.environ:
-        paddle.set_flags({"FLAGS_use_stride_kernel": False})  # as in every NPU recipe of Paddle's own
+        paddle.set_flags({"FLAGS_use_stride_kernel": False})  # All of Paddle's own NPU recipes set this.
     if current_launch() and not paddle.distributed.is_initialized():
         if device == "cpu":  # the launcher chooses by what the machine has, and not by what was asked for
             os.environ["PADDLE_DISTRI_BACKEND"] = "gloo"
         paddle.distributed.init_parallel_env()
-    return paddle.set_device(_PLACES[device])  # with no index, it takes the card that the launcher chose
+    return paddle.set_device(_PLACES[device])  # With no index, it takes the card that the launcher chose.
 
 
 def _all_reduce(x: Tensor) -> Tensor:
@@ -148,7 +148,7 @@ class PaddleBackend(Backend):
         return paddle.zeros(list(shape), like.dtype)
 
     def transpose(self, x: Tensor, axes: Sequence[int]) -> Tensor:
-        return x.transpose(list(axes)).contiguous()  # or every later use copies the view again
+        return x.transpose(list(axes)).contiguous()  # Every later use of a view would copy it again.
 
     def concat(self, tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
         return paddle.concat(list(tensors), axis)

@@ -175,7 +175,7 @@ class TorchBackend(Backend):
         return x.index_select(axis, indices)
 
     def write_at(self, cache: Tensor, start: int, values: Tensor) -> Tensor:
-        if self.static_shapes:  # by index too, but in place
+        if self.static_shapes:  # This too writes by index, but in place.
             return cache.index_copy_(2, torch.arange(values.shape[2], device=self.place) + start, values)
         return super().write_at(cache, start, values)
 

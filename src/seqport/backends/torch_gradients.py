@@ -22,7 +22,8 @@ class Casts:
         groups = (dict(order[first : first + _GROUP]) for first in range(0, len(order), _GROUP))
         self._groups = {key: group.values() for group in groups for key in group}
         self._asked: dict[int, weakref.ref[Tensor]] = {}
-        self._made: dict[tuple[int, str], tuple[Tensor, Tensor]] = {}  # with their weights, to hold the ids
+        # Holding the weights keeps their ids from being used again.
+        self._made: dict[tuple[int, str], tuple[Tensor, Tensor]] = {}
 
     def of(self, weight: Tensor, dtype: str) -> Tensor:
         self._asked.setdefault(id(weight), weakref.ref(weight))

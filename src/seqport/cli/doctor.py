@@ -36,7 +36,7 @@ class Finding:
     version: str = ""
     device: str = ""  # none if it could not start
     hardware: str = ""
-    steps: dict[str, str] = field(default_factory=dict)  # by dtype: "ok", or what went wrong
+    steps: dict[str, str] = field(default_factory=dict)  # Each dtype has "ok", or what went wrong.
     notes: list[str] = field(default_factory=list)
     crashed: bool = False
 

@@ -43,7 +43,7 @@ def check_standard_output(inputs: Inputs) -> None:
 
 @dataclass(frozen=True)
 class OutputFile:
-    path: Path  # with its links followed
+    path: Path  # Its links have been followed.
     ending: str  # of the name that was given, which chooses the format
     command: str
     overwrite: bool
@@ -176,7 +176,7 @@ def _as_table(rows: Sequence[dict[str, Any]], examples: Sequence[Example], delim
     table = io.StringIO()
     writer = csv.writer(table, delimiter=delimiter)
     if is_first:
-        table.write("\ufeff")  # which tells Excel the encoding
+        table.write("\ufeff")  # The mark tells Excel the encoding.
         writer.writerow(map(_as_cell, [*names, *(_unused(name, names) for name in added)]))
     for row, example in zip(rows, examples, strict=True):
         writer.writerow(map(_as_cell, [*(example.columns[name] for name in names), *(row[name] for name in added)]))

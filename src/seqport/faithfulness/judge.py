@@ -22,8 +22,8 @@ from seqport.tokenization import Tokenizer
 
 @dataclass(frozen=True)
 class Question:
-    prompt: str  # with {passage} and {sentence}
-    answers: tuple[str | int, str | int]  # for "supported" and for "not": words of one token each, or their ids
+    prompt: str  # It holds {passage} and {sentence}.
+    answers: tuple[str | int, str | int]  # These mean "supported" and "not": words of one token each, or their ids.
     passage_length: int  # in tokens
     threshold: float  # a sentence that scores less is doubtful
 

@@ -72,7 +72,7 @@ def generate(
     beams = max(config.num_beams, config.num_return_sequences)
     row_seeds = []
     if config.do_sample:
-        seed = random.getrandbits(64) if seed is None else seed  # which `set_seed` fixes
+        seed = random.getrandbits(64) if seed is None else seed  # `set_seed` fixes this draw.
         row_seeds = [seeding.derive_seed(seed, *row.tolist()) for row in sources]
     draws = np.array([seeding.generator(each).random((config.longest, beams)) for each in row_seeds])
     if start.backend.shapes.stays_on_device and config.num_beam_groups == 1:

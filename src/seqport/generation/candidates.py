@@ -115,7 +115,7 @@ class Decoder(Protocol):
     """A model part-way through decoding a batch, with the same number of beams for each row."""
 
     backend: Backend
-    continues_source: bool  # as a model without an encoder does
+    continues_source: bool  # A model without an encoder does.
 
     def step(self, tokens: np.ndarray, chained: bool) -> Tensor:
         """Feed [rows, beams] tokens and return [rows * beams, vocabulary] logits.
@@ -142,7 +142,7 @@ class Candidates:
         self._source_width = self._backend.shapes.batch_width(max(map(len, sources)))
         self._shape = (len(sources), beams)
         self._rows = np.arange(len(sources))  # the unfinished ones, by their place among the sources
-        self._live = np.arange(len(sources))  # where those sit in the decoder's batch
+        self._live = np.arange(len(sources))  # These are the live rows' places in the decoder's batch.
         for tokens in prompts.T[:-1]:
             decoder.step(np.repeat(tokens[:, None], beams, 1), chained=False)
 

@@ -135,7 +135,8 @@ class Beams(Search):
         self._first_hypotheses = rules.indices(rows * 2 * beams)
         self._ranks = self.floats(np.tile(-np.arange(width), (decoder.rows, 1)))
 
-        generated = np.maximum(np.arange(1, config.longest) + 1 - given, 1).astype(np.float64)  # by place
+        # There is one length for each step.
+        generated = np.maximum(np.arange(1, config.longest) + 1 - given, 1).astype(np.float64)
         hoped = generated[-1] if config.early_stopping == "never" and config.length_penalty > 0 else generated
         self._divisors = self.floats(generated**config.length_penalty)
         self._hoped_divisors = self.floats(np.broadcast_to(hoped, generated.shape) ** config.length_penalty)

@@ -69,7 +69,7 @@ def choose_language(tokenizer: Tokenizer, lang: str | None) -> None:
             logger.warning("mBART has not been told a language, and takes it for %s. Name it with `lang`.", lang)
         token_id(tokenizer, "lang", str(lang))
         tokenizer.src_lang = tokenizer.tgt_lang = lang
-        tokenizer.init_kwargs |= {"src_lang": lang, "tgt_lang": lang}  # which is what gets saved
+        tokenizer.init_kwargs |= {"src_lang": lang, "tgt_lang": lang}  # Only these are saved.
 
 
 def set_language(model: Any, tokenizer: Tokenizer, lang: str | None, first_token: str | None) -> None:

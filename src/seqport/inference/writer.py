@@ -57,8 +57,8 @@ class Writer:
     tokenizer: Tokenizer | None
     task: Task
     batch_size: int = 8
-    dtype: str | None = None  # to multiply in, if not as the caller does
-    condense: Condense | None = None  # for rows that are read in parts
+    dtype: str | None = None  # Without one, it multiplies in the caller's dtype.
+    condense: Condense | None = None  # Rows that are read in parts need this.
     is_seeded: bool = True  # If not, samples follow `set_seed`, as in transformers.
 
     @property

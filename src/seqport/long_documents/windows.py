@@ -12,7 +12,7 @@ from seqport.backends import Backend
 from seqport.models.dropout import Dropout
 from seqport.models.sequences import Layout, Sequences
 
-WINDOWS_AT_ONCE = 8  # which bounds the memory of encoding, however long the rows are
+WINDOWS_AT_ONCE = 8  # This bounds the memory of encoding, however long the rows are.
 
 
 class Window(NamedTuple):

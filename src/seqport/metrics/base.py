@@ -26,7 +26,7 @@ class Prediction:
     text: str
     references: tuple[str, ...] = ()
     hit_limit: bool = False  # The length limit cut it off.
-    source_tokens: int | None = None  # with the prefix and the special tokens
+    source_tokens: int | None = None  # The prefix and the special tokens count too.
     read_tokens: int | None = None
     parts: tuple[Part, ...] = ()
     scores: Scores = field(default_factory=dict)  # a judge's

@@ -17,7 +17,8 @@ _DIGITS |= {word: 10 * value for value, word in enumerate(_TENS.split(), 2)}
 _DIGITS |= {character: value for value, character in enumerate("零一二三四五六七八九")} | {"〇": 0, "两": 2, "兩": 2}
 _SCALES = {"十": 10, "百": 100, "千": 10**3, "万": 10**4, "萬": 10**4, "亿": 10**8, "億": 10**8}
 _SCALES |= {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
-_SUFFIXES = {"k": 10**3, "m": 10**6, "bn": 10**9, "b": 10**9}  # or units, so such a number has two values
+# These may also be units, so such a number has two values.
+_SUFFIXES = {"k": 10**3, "m": 10**6, "bn": 10**9, "b": 10**9}
 _IMPLIED = {word: value for value, word in enumerate(_ORDINALS.split(), 1)} | {"both": 2, "twice": 2, "pair": 2}
 
 _FIGURES = r"(?:\d{1,3}(?:,\d{3}){1,6}(?!\d)|\d{1,40})(?:\.\d{1,40})?"

@@ -44,7 +44,7 @@ class BuiltinModel(Module):
         self.backend = parameters.backend
         self.parameters = parameters
         self.name_or_path = ""
-        self.linears: dict[str, Linear] = {}  # by module name, for adapters
+        self.linears: dict[str, Linear] = {}  # Adapters find them here by module name.
         self._recompute = False
         self.build()
         parameters.finish_loading()

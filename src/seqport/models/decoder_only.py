@@ -32,7 +32,8 @@ class Prompts(Sequences):
 
     stack: RotaryStack
     sizes: Sequence[Sequence[int]] = ()  # each row's prompt and branches. By default a row is all prompt.
-    cache: KeysAndValues | None = field(default=None, repr=False)  # where to leave them, as [tokens, width]
+    # The pass leaves its keys and values here, as [tokens, width].
+    cache: KeysAndValues | None = field(default=None, repr=False)
 
     def by_head(self, attention: Attention, x: Tensor, width: int) -> Tensor:
         """[rows, heads, width, head size], from an entry of the cache."""
@@ -66,7 +67,7 @@ class Prompts(Sequences):
         return (block.width, *(size for row in block.rows for size in self.sizes[row]))
 
     def _own_bias(self, block: Block) -> Tensor | None:
-        visible = np.tri(block.width, dtype=bool)[None]  # which hides the padding too
+        visible = np.tri(block.width, dtype=bool)[None]  # The causal mask hides the padding too.
         if len(self.sizes[0]) > 2:
             branches = np.zeros((block.height, block.width), np.int16)
             for own, sizes in zip(branches, self.sizes[block.rows.start : block.rows.stop], strict=True):

@@ -143,7 +143,7 @@ class Decoding(Context):
         return self.backend.new_zeros(like, (rows, heads, self._growth, size))
 
 
-ALIGNMENT = 8  # or CUDA's attention pads the mask in every layer
+ALIGNMENT = 8  # With any other width, CUDA's attention pads the mask in every layer.
 
 
 class DeviceDecoding:

@@ -16,7 +16,7 @@ class Dropout:
     seed: int
     step: int
     first_row: int = 0  # the micro-batch's place among all the rows of the step, on all ranks
-    on_host: bool = True  # if not, the framework draws the masks: quicker on an accelerator, but its own
+    on_host: bool = True  # Otherwise the framework draws its own masks, which is quicker on an accelerator.
 
     def draw(self, keep: np.ndarray, row: int, site: str, rate: float) -> None:
         """Fill a mask over the real tokens of one row. Raw bits are quick, and stable across NumPy releases."""

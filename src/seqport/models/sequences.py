@@ -55,7 +55,7 @@ class Sequences(Context):
         self.layout = Layout([len(row) for row in self.rows], self.backend.shapes)
         self._take_positions()
         self._check_room()
-        alike = {self._shape(block): block for block in self.layout.blocks}  # as most windows are
+        alike = {self._shape(block): block for block in self.layout.blocks}  # Most windows have one shape.
         biases = {shape: self._own_bias(block) for shape, block in alike.items()}
         self._own_biases = [biases[self._shape(block)] for block in self.layout.blocks]
         self._source_masks = [self._shared(source.padding_mask(x)) for x in source.layout.blocks] if source else []

@@ -68,7 +68,8 @@ def _import_pinned(source: str) -> None:
     if source == "mindnlp":
         if {"torch", "transformers"} & sys.modules.keys():
             raise UsageError("mindnlp takes the place of torch, so import it before torch and transformers.")
-        os.environ.setdefault("HF_ENDPOINT", "https://huggingface.co")  # or tokens would go to a third party's mirror
+        # By default, mindnlp sends tokens to a third party's mirror.
+        os.environ.setdefault("HF_ENDPOINT", "https://huggingface.co")
     with explained(f"{source} does not import", cure):
         importlib.import_module(f"seqport.backends.{SOURCES[source]}")  # it sets the framework up before importing it
         importlib.import_module(source)

@@ -42,7 +42,7 @@ class PaddleNLPModel(NativeModel):
         return model
 
     def settle(self) -> None:
-        device = paddle.get_device()  # as the backend has set it
+        device = paddle.get_device()  # The backend has set it.
         if any(
             x.dtype != paddle.float32 or x.place.is_cpu_place() != (device == "cpu") for x in self.wrapped.parameters()
         ):

@@ -33,7 +33,7 @@ class Grpo(Rewarded):
         super().start(setup)
         self.repeats = self.num_iterations
         self._start = StartingWeights(setup.model) if self.beta else None
-        self._rollouts: dict[str, Rollout] = {}  # by the row's place
+        self._rollouts: dict[str, Rollout] = {}  # The key is the row's place.
         self._are_spent = False
 
     def read(self, reader: Reader, place: int) -> tuple[str, ...]:

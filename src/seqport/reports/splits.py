@@ -80,7 +80,7 @@ class Split:
         self.hit_limit_share = fmean(row.hit_limit for row in rows) if rows else saved.get("hit_limit_share")
         self.empty = count_empty(rows) if rows else saved.get("empty_predictions")
         sources = Mapped(lambda document: document.text, self.documents)
-        is_all_text = sources and not run.settings.get("image_column")  # or a chart's numbers would look invented
+        is_all_text = sources and not run.settings.get("image_column")  # The numbers of a chart would look invented.
         self.support = Support(rows, sources, saved.get("faithfulness_signature")) if is_all_text else None
         shown = [*ROUGE_LABELS, *_SHOWN, *["faithfulness"] * bool(self.support and self.support.scores)]
         self.other_metrics = {key: value for key, value in saved.items() if key not in shown}

@@ -92,7 +92,7 @@ def newest_resumable(output_dir: Path) -> Checkpoint | None:
     """None if there are no checkpoints. If there are some and none can resume, that is an error."""
     folders = newest_first(output_dir)
     if folders and all(map(_is_another_trainers, folders)):
-        return Checkpoint.open(folders[0])  # which says so
+        return Checkpoint.open(folders[0])  # This raises the error that says what is damaged.
     for folder in folders:
         try:
             if (checkpoint := Checkpoint.open(folder)).is_resumable:

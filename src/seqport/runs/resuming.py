@@ -15,7 +15,7 @@ from seqport.runs.folder import Resume, RunFolder
 
 logger = logging.getLogger(__name__)
 
-WATCHED = ("metric_for_best_model", "greater_is_better")  # with others, the best so far means nothing
+WATCHED = ("metric_for_best_model", "greater_is_better")  # If these change, the best score so far means nothing.
 # These may change between two parts of a run, with a notice.
 TUNABLE = (
     *("learning_rate", "lr_scheduler_type", "lr_scheduler_kwargs", "warmup_steps", "max_steps", "num_train_epochs"),

@@ -116,7 +116,7 @@ class Sharded(Replicas):
                 for loss in losses:
                     self._pass(loss)
         else:
-            idle_passes = 1  # which sends what the others have left
+            idle_passes = 1  # One more pass sends the gradients that the others have left.
             with self.whole(), torch.enable_grad():
                 for loss in losses:
                     loss().backward(inputs=list(self.parameters.values()))

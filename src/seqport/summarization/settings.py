@@ -217,7 +217,7 @@ class Settings:
         args, data = self.training, self.data
         if not self.model.model_name_or_path:
             raise UsageError("There is data but no model. Pass --model_name_or_path, such as google-t5/t5-small.")
-        if not (args.do_train or args.do_eval or args.do_predict):  # then the data says what to do
+        if not (args.do_train or args.do_eval or args.do_predict):  # The data then says what to do.
             args.do_train = self.given.get("do_train", bool(data.train_file))
             args.do_eval = self.given.get("do_eval", bool(data.validation_file or data.validation_split))
             args.do_predict = self.given.get("do_predict", bool(data.test_file))

@@ -39,7 +39,7 @@ class Stage:
     name: str
     settings: Settings
     source: "Stage | None"  # the stage whose model it starts from
-    vocabulary: dict[str, int] | None  # if it extends the vocabulary instead of running the script: the limits
+    vocabulary: dict[str, int] | None  # A stage that extends the vocabulary has its limits here.
     decisive: dict[str, Any]  # the flags that decide its result
     made_from: dict[str, str] = dataclasses.field(default_factory=dict)
 

@@ -31,7 +31,7 @@ _LONGEST_NAME = 80
 @dataclass(frozen=True)
 class Sweep:
     root: Path
-    runs: dict[str, list[stages.Stage]]  # by name: the one stage of each, or all of the recipe's
+    runs: dict[str, list[stages.Stage]]  # Each named run has one stage, or all of the recipe's.
 
     def report(self) -> None:
         """Rank the runs on their validation data, and compare them with the best."""
@@ -60,7 +60,7 @@ def plan(recipe: Mapping[str, Any], flags: Mapping[str, Any], parser: parsing.Pa
     overall = parsing.overlay(parser.from_mapping({k: x for k, x in shared.items() if k != "stages"}), flags)
     root = Seq2SeqTrainingArguments(overall.get("output_dir")).output_path
     if "seed" in swept and "validation_split" in overall and "data_seed" not in {*overall, *swept}:
-        shared["data_seed"] = overall.get("seed", Seq2SeqTrainingArguments.seed)  # or each would hold other rows out
+        shared["data_seed"] = overall.get("seed", Seq2SeqTrainingArguments.seed)  # Each seed would hold other rows out.
 
     runs: dict[str, list[stages.Stage]] = {}
     for values in itertools.product(*swept.values()):

@@ -76,7 +76,7 @@ class AutoTokenizer:
         cure = "Download or copy its files again, or give another with `tokenizer_name`."
         with explained(f"The tokenizer in {folder} cannot be opened", cure), _no_warning_about_the_class():
             if kwargs.get("trust_remote_code") and "auto_map" in read_json(folder / _SETTINGS, missing_ok=True):
-                import transformers  # which fetches the code, and whichever files that reads
+                import transformers  # It fetches the code, and whichever files that reads.
 
                 tokenizer = transformers.AutoTokenizer.from_pretrained(os.fspath(name_or_path), **where, **kwargs)
             else:

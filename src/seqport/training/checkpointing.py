@@ -132,7 +132,7 @@ class Checkpointer:
         state = self.state
         for name in ("epoch", "global_step", "num_input_tokens_seen", "total_flos", "log_history"):
             setattr(state, name, saved[name])
-        before = {"eval_data": self.run["eval_data"]} | saved["run"]  # which older ones lack
+        before = {"eval_data": self.run["eval_data"]} | saved["run"]  # Older checkpoints lack this key.
         (judge_before, *rows_before), (judge, *rows) = before["eval_data"], self.run["eval_data"]
         changed = "validation data" if rows_before != rows else "" if same_judge(judge_before, judge) else "judge"
         if changed and saved["best_metric"] is not None:

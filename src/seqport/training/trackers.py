@@ -71,7 +71,8 @@ class WeightsAndBiases(Tracker):
     def open(self, args: Arguments, first_step: int | None) -> Any:
         import wandb
 
-        if wandb.run is not None and wandb.run is WeightsAndBiases._started_here:  # by an earlier stage or trainer
+        # An earlier stage or trainer began this run.
+        if wandb.run is not None and wandb.run is WeightsAndBiases._started_here:
             wandb.finish()
         if wandb.run is None:
             project = os.environ.get("WANDB_PROJECT", "seqport")

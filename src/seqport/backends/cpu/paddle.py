@@ -48,7 +48,8 @@ class PaddleCpuBackend(NumpyKernels, PaddleBackend):
         # Tensor.numpy copies, and under NumPy 1 a DLPack view is read-only.
         if x.dtype != paddle.float32 or not x.is_contiguous() or 0 in x.shape:
             return super().to_numpy(x)
-        return np.asarray(Memory(x.detach(), x.data_ptr()))  # which holds the memory even if the graph clears `x`
+        # The detached tensor holds the memory even if the graph clears `x`.
+        return np.asarray(Memory(x.detach(), x.data_ptr()))
 
     def activation(self, x: Tensor, kind: Activation) -> Tensor:
         return self.relu(x) if kind == "relu" else super().activation(x, kind)
