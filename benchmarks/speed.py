@@ -15,9 +15,10 @@ from pathlib import Path
 from benchmarks import contestants
 from benchmarks.contestants import BATCH_SIZE, MAX_LENGTH, Result, Rows
 from seqport import AutoModelForSeq2SeqLM, AutoTokenizer, hub
+from seqport.api.loading import prompting
 from seqport.backends import BACKENDS
 from seqport.data import TokenizedDataset, read_examples
-from seqport.inference import inputs
+from seqport.inference import Task
 from seqport.models.config import read_config
 from seqport.models.families import is_decoder_only
 
@@ -44,8 +45,8 @@ def process() -> ProcessPoolExecutor:
 def tokenized(data: Path, model: str = T5) -> Rows:
     examples, tokenizer = read_examples(data / "train.jsonl"), AutoTokenizer.from_pretrained(model)
     config = read_config(model)
-    prefix = "summarize: " if "t5" in model else inputs.default_prefix(config, {})
-    tokenizer = inputs.prompting(tokenizer, config)
+    prefix = "summarize: " if "t5" in model else Task.resolve(config).source_prefix
+    tokenizer = prompting(tokenizer, config)
     rows = TokenizedDataset(examples, tokenizer, prefix=prefix, max_source_length=512, max_target_length=MAX_LENGTH)
     return [{name: row[name].tolist() for name in ("input_ids", "labels")} for row in rows]
 

@@ -35,7 +35,7 @@ class ChatTokenizer:
 
     truncation_side = padding_side = "right"
 
-    def __init__(self, tokenizer: Any, system_prompt: str = "", sees_images: bool = False) -> None:
+    def __init__(self, tokenizer: Tokenizer, system_prompt: str = "", sees_images: bool = False) -> None:
         self.plain: Any = tokenizer.plain if isinstance(tokenizer, ChatTokenizer) else tokenizer
         self.system_prompt = system_prompt
         self.sees_images = sees_images

@@ -1,7 +1,7 @@
 """The errors that a user can cure. Anything else that escapes is a fault of ours.
 
 The library's messages name an argument in backticks, as `max_steps` or `optim="adafactor"`. A script or command that
-has a flag for it shows the flag instead: see `summarization/console.py`.
+has a flag for it shows the flag instead: see `console.py`.
 """
 
 from collections.abc import Iterator

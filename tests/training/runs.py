@@ -11,7 +11,14 @@ from tests.rows import random_rows
 ROWS = random_rows(14)  # four updates an epoch at a batch of four, the last of them short
 DEFAULTS = {"per_device_train_batch_size": 4, "learning_rate": 3e-3, "logging_steps": 1, "num_train_epochs": 2}
 DEFAULTS |= {"save_strategy": "no", "predict_with_generate": False, "log_level": "error"}
-TRAINER_OPTIONS = ("eval_dataset", "callbacks", "compute_metrics", "data_collator", "compute_loss_func")
+TRAINER_OPTIONS = (
+    "eval_dataset",
+    "callbacks",
+    "compute_metrics",
+    "processing_class",
+    "data_collator",
+    "compute_loss_func",
+)
 
 
 def trainer_for(model, folder, rows=ROWS, kind=Seq2SeqTrainer, **settings):

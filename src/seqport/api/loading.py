@@ -198,7 +198,7 @@ def build(
     return model
 
 
-def prompting(tokenizer: Any, config: Mapping[str, Any], system_prompt: str | None = None) -> Any:
+def prompting(tokenizer: Tokenizer | None, config: Mapping[str, Any], system_prompt: str | None = None) -> Any:
     """The tokenizer that makes this model's sources: for one without an encoder, chat prompts."""
     if tokenizer is None or not families.is_decoder_only(config):
         if system_prompt and tokenizer is not None:

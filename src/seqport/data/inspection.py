@@ -6,7 +6,6 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from seqport import seeding
 from seqport.data.tokenized import TokenColumn, TokenizedDataset
 from seqport.errors import UsageError
 from seqport.metrics.rouge import MOST_TOKENS, words_beyond_the_limit
+from seqport.tokenization import Tokenizer
 from seqport.wording import aligned
 
 logger = logging.getLogger(__name__)
@@ -124,7 +124,7 @@ def cut_warning(documents: str, full_lengths: np.ndarray, limit: int, long_docum
     )
 
 
-def inspect_data(datasets: Mapping[str, TokenizedDataset], tokenizer: Any) -> DataReport:
+def inspect_data(datasets: Mapping[str, TokenizedDataset], tokenizer: Tokenizer) -> DataReport:
     @functools.cache
     def is_unknown(character: str) -> bool:
         return tokenizer.unk_token_id in tokenizer.encode(character, add_special_tokens=False)
@@ -160,7 +160,7 @@ def _unknown_share(column: TokenColumn, texts: Mapping[int, str], is_unknown: Ca
     return unknown / max(1, known + unknown)
 
 
-def _show(split: str, dataset: TokenizedDataset, tokenizer: Any) -> Iterator[str]:
+def _show(split: str, dataset: TokenizedDataset, tokenizer: Tokenizer) -> Iterator[str]:
     for row, features in enumerate(dataset[:_ROWS_SHOWN]):
         yield f"  {split}, id {dataset.examples[row].id!r}"
         for label, key in (("input: ", "input_ids"), ("target:", "labels")):

@@ -1,4 +1,4 @@
-"""The rules of rules.py over the whole vocabulary, in tensors of fixed shapes."""
+"""The rules of candidates.py over the whole vocabulary, in tensors of fixed shapes."""
 
 import numpy as np
 

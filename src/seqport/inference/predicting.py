@@ -277,7 +277,7 @@ class _Work:
                 ids[name] = np.pad(gathered, [(0, wanted - len(gathered)), (0, 0)], constant_values=fill)
         return Stretch(0, rows, batches_run, float(loss), tokens, ids)
 
-    def _own_batches(self, dataset: Any) -> Iterator[tuple[Sequence[int], Batch]]:
+    def _own_batches(self, dataset: Dataset) -> Iterator[tuple[Sequence[int], Batch]]:
         """This rank's, each with the places of its rows."""
         ranks, size = self.plan.ranks, self.writer.batch_size
         collate = self.plan.collate or DataCollatorForSeq2Seq(self.writer.tokenizer)

@@ -64,5 +64,5 @@ def targets_a_source(targets: int, sources: int) -> int:
     return targets // sources
 
 
-def _rows_of(batch: Any) -> list[np.ndarray]:
+def _rows_of(batch: Batch) -> list[np.ndarray]:
     return [np.asarray(row) for row in (batch if isinstance(batch, list) else on_host(batch))]

@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from seqport import identity
 from seqport.collators import DataCollatorForSeq2Seq
+from seqport.data.datasets import Dataset
 from seqport.errors import UsageError
 from seqport.inference import batches
 from seqport.models.dropout import Dropout
@@ -43,7 +44,7 @@ class Brio(Rewarded):
     def read(self, reader: Reader, place: int) -> tuple[np.ndarray]:
         return (reader.own_summary(place),)
 
-    def rows(self, dataset: Any, warn: bool = True) -> Rows:
+    def rows(self, dataset: Dataset, warn: bool = True) -> Rows:
         """Each row's value becomes its rewards, its reference, and its candidates from the best down."""
         rows = super().rows(dataset, warn)
         made = self._candidates(rows)

@@ -7,6 +7,7 @@ import numpy as np
 
 from seqport import seeding
 from seqport.backends import IGNORED_LABEL
+from seqport.data.datasets import Dataset
 from seqport.inference.batches import chunks
 from seqport.models.dropout import Dropout
 from seqport.models.protocol import Batch
@@ -42,7 +43,7 @@ class Grpo(Rewarded):
             raise UnusableRowError("no reference for ROUGE")
         return references
 
-    def rows(self, dataset: Any, warn: bool = True) -> Rows:
+    def rows(self, dataset: Dataset, warn: bool = True) -> Rows:
         self._rollouts = {}
         return super().rows(dataset, warn)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from seqport import seeding
 from seqport.data.cells import as_text
+from seqport.data.datasets import Dataset
 from seqport.models.dropout import Dropout
 from seqport.models.protocol import Batch
 from seqport.objectives.rows import Reader, Rows, UnusableRowError
@@ -44,7 +45,7 @@ class Kto(Preferences):
             raise UnusableRowError("a verdict that is neither true nor false")
         return reader.own_summary(place), verdict
 
-    def rows(self, dataset: Any, warn: bool = True) -> Rows:
+    def rows(self, dataset: Dataset, warn: bool = True) -> Rows:
         """Each also gets another row's summary, whichever batch that falls in, to measure the model's drift by."""
         rows = super().rows(dataset, warn)
         order = seeding.permutation(len(rows), self.setup.args.row_seed, "unrelated summaries")

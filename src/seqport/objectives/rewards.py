@@ -9,6 +9,7 @@ import numpy as np
 
 from seqport import identity, user_code
 from seqport.data import Example, datasets
+from seqport.data.datasets import Batch, Dataset
 from seqport.errors import UsageError
 from seqport.metrics import Prediction, Rouge
 from seqport.models.protocol import as_model
@@ -93,7 +94,7 @@ class Rewarded(WholeSummaries):
         super().start(setup)
         self.score = Reward(self.reward, setup)
 
-    def rows(self, dataset: Any, warn: bool = True) -> Rows:
+    def rows(self, dataset: Dataset, warn: bool = True) -> Rows:
         self._rows = super().rows(dataset, warn)
         examples = (self._rows.reader.example(item.place) for item in self._rows.items)
         self._texts = identity.of_each([example.text, example.references] for example in examples)
@@ -107,7 +108,7 @@ class Rewarded(WholeSummaries):
         found = {"the generation settings (such as the temperature or the length limit)": search}
         return found | {"the training data (the texts that the reward reads)": self._texts} | self.score.made_from
 
-    def evaluate(self, predictions: np.ndarray | None, dataset: Any) -> dict[str, Any]:
+    def evaluate(self, predictions: np.ndarray | None, dataset: Dataset) -> dict[str, Any]:
         if predictions is None or not datasets.is_indexed(dataset):
             return {}
         reader, ranks = Reader(dataset, self.setup), self.backend.ranks
@@ -117,7 +118,7 @@ class Rewarded(WholeSummaries):
         total, count = ranks.total([rewards.sum(), len(rewards)])
         return {"reward": total / count} if count else {}
 
-    def generated(self, batch: Any, seed: int = 0, **settings: Any) -> list[list[int]]:
+    def generated(self, batch: Batch, seed: int = 0, **settings: Any) -> list[list[int]]:
         """Each from its start token to its end, under the run's own rules and these."""
         config = self.setup.generation_config.updated(**settings)
         options = {name: batch[name] for name in batch.keys() & {"global_attention_mask", "images"}} | {"seed": seed}

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from seqport.backends import IGNORED_LABEL, Tensor
+from seqport.backends import IGNORED_LABEL, Backend, Tensor
 from seqport.collators import DataCollatorForSeq2Seq
 from seqport.collators.seq2seq import padded
+from seqport.data.datasets import Dataset
 from seqport.errors import UsageError, explained
 from seqport.inference import batches
 from seqport.models.dropout import Dropout
@@ -126,7 +127,7 @@ class WholeSummaries(Objective):
     def read(self, reader: Reader, place: int) -> tuple[Any, ...]:
         """What it needs of a row besides its source: arrays, numbers and texts."""
 
-    def rows(self, dataset: Any, warn: bool = True) -> Rows:
+    def rows(self, dataset: Dataset, warn: bool = True) -> Rows:
         reader = Reader(dataset, self.setup)
         return Rows(reader, lambda place: self.read(reader, place), warn)
 
@@ -159,7 +160,7 @@ class WholeSummaries(Objective):
 class Preferences(WholeSummaries):
     """One whose data has verdicts, so that held-out rows with verdicts can be scored as training's are."""
 
-    def evaluate(self, predictions: np.ndarray | None, dataset: Any) -> dict[str, Any]:
+    def evaluate(self, predictions: np.ndarray | None, dataset: Dataset) -> dict[str, Any]:
         try:
             rows = self.rows(dataset, warn=False)
         except MissingColumnError:  # they are only references
@@ -177,5 +178,5 @@ class Preferences(WholeSummaries):
         return dict(zip((f"{self.name}_loss", *self.metrics), means.tolist(), strict=True))
 
 
-def _number(backend: Any, x: Tensor | float) -> float:
+def _number(backend: Backend, x: Tensor | float) -> float:
     return x if isinstance(x, float) else float(backend.to_numpy(x))

@@ -16,6 +16,7 @@ import torch
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 
+from seqport.backends import Backend
 from seqport.backends.memory import return_freed_pages
 from seqport.backends.ranks import Losses, Replicas, Tensor
 
@@ -53,7 +54,11 @@ class Sharded(Replicas):
     splits_state = True
 
     def __init__(
-        self, backend: Any, parameters: Mapping[str, Tensor], everything: Mapping[str, Tensor], layers: Sequence[str]
+        self,
+        backend: Backend,
+        parameters: Mapping[str, Tensor],
+        everything: Mapping[str, Tensor],
+        layers: Sequence[str],
     ) -> None:
         """`layers` are those that each loss runs through `backend.in_layer`, once and in this order.
 

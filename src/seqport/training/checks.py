@@ -8,16 +8,18 @@ import numpy as np
 from seqport import identity
 from seqport.backends import IGNORED_LABEL, on_host
 from seqport.data import datasets
+from seqport.data.datasets import Dataset
 from seqport.errors import UsageError
 from seqport.generation import GenerationConfig
 from seqport.models.parameters import weight_summary
 from seqport.models.protocol import Seq2SeqModel, as_model
+from seqport.tokenization import Tokenizer
 from seqport.training.arguments import TrainingArguments
 
 _SAMPLED_ROWS = 200
 
 
-def label_problems(dataset: Any, config: GenerationConfig, tokenizer: Any) -> Iterator[str]:
+def label_problems(dataset: Dataset, config: GenerationConfig, tokenizer: Tokenizer | None) -> Iterator[str]:
     if not datasets.is_indexed(dataset):
         return
     rows = (dataset[index] for index in range(0, len(dataset), 1 + len(dataset) // _SAMPLED_ROWS))

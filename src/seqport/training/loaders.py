@@ -14,6 +14,7 @@ from seqport import seeding
 from seqport.backends import set_seed
 from seqport.backends.ranks import Ranks
 from seqport.data import datasets
+from seqport.data.datasets import Dataset
 from seqport.errors import UsageError
 from seqport.inference.batches import chunks
 from seqport.models.protocol import Batch
@@ -36,7 +37,7 @@ class UpdateBatches:
 class Loader(ABC):
     steps_per_epoch: int | None
 
-    def __init__(self, dataset: Any, collate: datasets.Collator, args: TrainingArguments, ranks: Ranks) -> None:
+    def __init__(self, dataset: Dataset, collate: datasets.Collator, args: TrainingArguments, ranks: Ranks) -> None:
         self.dataset = dataset
         self.collate = collate
         self.args = args
@@ -52,7 +53,7 @@ class Loader(ABC):
 
 class RowLoader(Loader):
     def __init__(
-        self, dataset: Any, collate: datasets.Collator, args: TrainingArguments, ranks: Ranks, sampler: Any
+        self, dataset: Dataset, collate: datasets.Collator, args: TrainingArguments, ranks: Ranks, sampler: Any
     ) -> None:
         """`sampler`, if there is one, gives the places of each epoch's rows."""
         super().__init__(dataset, collate, args, ranks)
@@ -108,7 +109,7 @@ class RowLoader(Loader):
 class StreamLoader(Loader):
     """Every rank reads the whole stream and keeps its own batches, so all must see the same order."""
 
-    def __init__(self, dataset: Any, collate: datasets.Collator, args: TrainingArguments, ranks: Ranks) -> None:
+    def __init__(self, dataset: Dataset, collate: datasets.Collator, args: TrainingArguments, ranks: Ranks) -> None:
         super().__init__(dataset, collate, args, ranks)
         batches = datasets.stream_length(dataset, self.batch_size)
         self.steps_per_epoch = None if batches is None else -(-batches // self.batches_per_update)
@@ -151,7 +152,7 @@ class RepeatingLoader(Loader):
 
 
 def loader_for(
-    dataset: Any, collate: datasets.Collator, args: TrainingArguments, ranks: Ranks, sampler: Any = None
+    dataset: Dataset, collate: datasets.Collator, args: TrainingArguments, ranks: Ranks, sampler: Any = None
 ) -> Loader:
     if datasets.is_indexed(dataset):
         return RowLoader(dataset, collate, args, ranks, sampler)
