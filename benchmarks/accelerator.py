@@ -77,10 +77,10 @@ def ours(task: str, folder: str, load: Load, scratch: str, lap: Callable[[], Non
         return
     options = {"batch_size": load.batch_size, "dtype": "bfloat16" if half else None, **search(task, load)}
     summarizer = seqport.Summarizer(folder, backend=backend, tokenizer=object(), **options)
-    batches = collated(load, summarizer.model)
+    writer, batches = summarizer.writer(), collated(load, summarizer.model)
     for _ in range(2):
         for batch in batches:
-            summarizer.generate(batch["input_ids"], batch["attention_mask"])
+            writer.generate(batch)
         lap()
 
 

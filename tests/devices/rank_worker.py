@@ -110,12 +110,14 @@ def comparable_results(backend, folder):
 def on_long_documents(backend, folder, way):
     examples = [Example(n, tiny.text_of(row), ("w3 w4 w5",)) for n, row in enumerate(ROWS)]
     lengths = {"max_source_length": 99 if way == "windows" else 12, "max_target_length": 8}
-    trainer = trainer_for(backend, folder, dropout=0.1, max_steps=2, generation_max_length=4)
-    trainer.model.config.task_specific_params = {"summarization": {"long_documents": way, "window_length": 12}}
-    trainer.train_dataset = rows = TokenizedDataset(examples, tiny.word_tokenizer(), long_documents=way, **lengths)
+    model, tokenizer = tiny.model(backend, dropout=0.1, seed=backend.ranks.rank), tiny.word_tokenizer()
+    model.config.task_specific_params = {"summarization": {"long_documents": way, "window_length": 12}}
+    rows = TokenizedDataset(examples, tokenizer, long_documents=way, **lengths)
+    args = trainer_for(backend, folder, max_steps=2, generation_max_length=4).args
+    trainer = Seq2SeqTrainer(model, args, train_dataset=rows, processing_class=tokenizer)
     trainer.train()
-    summaries = trainer.predict(rows).predictions.tolist()
-    return [tiny.logged(trainer), summaries, [list(map(list, parts)) for parts in rows.parts]]
+    output = trainer.predict(rows)
+    return [tiny.logged(trainer), output.predictions.tolist(), [list(map(list, row.parts)) for row in output.rows]]
 
 
 def interrupted(backend, folder, **settings):

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from seqport import TrainerCallback, UsageError
+from seqport.backends import on_host
 from tests.devices import tiny
-from tests.rows import random_rows
+from tests.rows import collate, random_rows
 
 ROWS = random_rows(8, source=(9, 16))
 
@@ -74,7 +75,8 @@ def test_a_step_that_is_not_finite_is_skipped_as_on_the_host_and_five_stop_the_r
     monkeypatch.setattr(on_device.shapes, "stays_on_device", False)
     on_the_host = trainer_failing_at({0, 2}, "host")
     on_the_host.train()
-    assert trainer.evaluate(ROWS)["eval_loss"] == pytest.approx(on_the_host.evaluate(ROWS)["eval_loss"], rel=1e-4)
+    losses = [on_host(each.model(**collate(each.model, ROWS)).loss) for each in (trainer, on_the_host)]
+    assert losses[0] == pytest.approx(losses[1], rel=1e-4)
 
 
 def test_seeding_dropout_leaves_numpys_generator_alone(on_device):

@@ -13,14 +13,14 @@ from tests.devices import machines, tiny
 # run.py, except that while there is a file `doom` it stands still after its second stage's checkpoint.
 SCRIPT = f"""
 import pathlib, runpy, time
-from seqport.summarization.prediction_writer import PredictionWriter
+from seqport.summarization.results import Results
 
 def wait_for_the_end(self, args, state, *others, **details):
     if pathlib.Path("doom").exists() and args.output_path.name == "whole" and state.global_step == 5:
         pathlib.Path("doomed").touch()
         time.sleep({machines.PATIENCE})
 
-PredictionWriter.on_step_end = wait_for_the_end
+Results.on_step_end = wait_for_the_end
 runpy.run_path({str(tiny.SCRIPT)!r}, run_name="__main__")
 """
 STAGES = [{"name": "adapter", "adapter": "lora", "max_steps": 2}, {"name": "whole", "adapter": "none"}]

@@ -8,8 +8,9 @@ import pytest
 import yaml
 from safetensors.numpy import load_file
 
-from seqport import AutoTokenizer, Seq2SeqTrainer, get_backend
+from seqport import AutoTokenizer, get_backend
 from seqport.summarization import launch, parsing
+from seqport.summarization.results import Results
 from seqport.summarization.settings import ModelArguments
 from tests.adapters.runs import EXAMPLES, example, read, run, with_tokenizer, write_rows
 from tests.reference import SHALLOW
@@ -91,15 +92,14 @@ def test_an_interrupted_stage_resumes_to_the_same_weights(base, recipe, backend,
     path = recipe({"name": "first", "adapter": "lora"}, {"name": "second"}, model_name_or_path=str(base), save_steps=1)
     run(backend, path, output_dir=tmp_path / "whole")
 
-    steps, compute_loss = [], Seq2SeqTrainer.compute_loss
+    steps = []
 
-    def crashing_once(trainer, *arguments):
-        steps.append((trainer.output_dir.name, trainer.state.global_step))
+    def crashing_once(self, args, state, control, **details):
+        steps.append((args.output_path.name, state.global_step))
         if len(steps) == 4:
             raise ConnectionAbortedError
-        return compute_loss(trainer, *arguments)
 
-    monkeypatch.setattr(Seq2SeqTrainer, "compute_loss", crashing_once)
+    monkeypatch.setattr(Results, "on_step_begin", crashing_once, raising=False)
     with pytest.raises(ConnectionAbortedError):
         run(backend, path)
     run(backend, path)

@@ -13,7 +13,6 @@ from contextlib import AbstractContextManager
 from typing import Any
 from unittest.mock import patch
 
-import mindspore as ms
 import numpy as np
 
 from seqport.backends.base import Activation, AdamWStep, Backend, State, Step, Tensor
@@ -29,42 +28,13 @@ from seqport.backends.ranks import Ranks
 from seqport.backends.shapes import RowByRow
 from seqport.errors import UsageError
 
-_OLDEST = (2, 10)  # 2.7's tracer hands an operator another's arguments, and those between are untested
-_numbers = itertools.count()
-
-
-def trace(step: Step, state: State) -> Step:
-    if tuple(map(int, ms.__version__.split(".")[:2])) < _OLDEST:
-        return step
-    names, failures = list(state), []
-
-    def flat(*tensors: Tensor) -> tuple[Tensor, ...]:
-        try:
-            return tuple(map(step(dict(zip(names, tensors, strict=True))).__getitem__, names))
-        except Exception as error:  # an abandoned trace would take in every later operator, and crash the process
-            failures.append(error)
-            return tensors
-
-    # Graphs are found by the function's name and address, and a freed function's address is used again.
-    flat.__name__ = f"decoding_step_{next(_numbers)}"
-    traced = ms.jit(capture_mode="trace")(flat)
-    # The tracer quotes every caller's source for each operator, and fails at one that has none, as `python -m` is.
-    tracer = sys.modules[traced.__globals__["__name__"]]
-    with patch.object(tracer, "_get_caller_lines", lambda: ([__file__], [1])):
-        try:
-            traced(*state.values())
-        finally:  # MindSpore would go on tracing after a graph that does not compile.
-            tracer.set_jit_context(None)
-    if failures:
-        raise failures[0]
-    return lambda state: dict(zip(names, traced(*map(state.__getitem__, names)), strict=True))
-
-
 # Level 3 silences a flood of warnings. It must not outlive the import: to Paddle it means "trace every call".
 with environment_default("GLOG_v", "3"):
     import mindspore as ms
     from mindspore import communication, ops
 
+_OLDEST_TRACER = (2, 10)  # 2.7's tracer hands an operator another's arguments, and those between are untested
+_numbers = itertools.count()
 _TARGETS = {"cpu": "CPU", "gpu": "GPU", "ascend": "Ascend"}
 _INSTALL_HINTS = {
     "gpu": "Its GPU plug-in needs CUDA 11.1 or 11.6 and cuDNN 8 on the library path.",
@@ -163,6 +133,34 @@ def _all_reduce(x: Tensor) -> Tensor:
 def operator(name: str, *arguments: Any) -> Any:
     """Building an operator takes longer than running a small one."""
     return getattr(ops, name)(*arguments)
+
+
+def trace(step: Step, state: State) -> Step:
+    """A decoding step as a graph, recorded by running it once."""
+    if tuple(map(int, ms.__version__.split(".")[:2])) < _OLDEST_TRACER:
+        return step
+    names, failures = list(state), []
+
+    def flat(*tensors: Tensor) -> tuple[Tensor, ...]:
+        try:
+            return tuple(map(step(dict(zip(names, tensors, strict=True))).__getitem__, names))
+        except Exception as error:  # an abandoned trace would take in every later operator, and crash the process
+            failures.append(error)
+            return tensors
+
+    # Graphs are found by the function's name and address, and a freed function's address is used again.
+    flat.__name__ = f"decoding_step_{next(_numbers)}"
+    traced = ms.jit(capture_mode="trace")(flat)
+    # The tracer quotes every caller's source for each operator, and fails at one that has none, as `python -m` is.
+    tracer = sys.modules[traced.__globals__["__name__"]]
+    with patch.object(tracer, "_get_caller_lines", lambda: ([__file__], [1])):
+        try:
+            traced(*state.values())
+        finally:  # MindSpore would go on tracing after a graph that does not compile.
+            tracer.set_jit_context(None)
+    if failures:
+        raise failures[0]
+    return lambda state: dict(zip(names, traced(*map(state.__getitem__, names)), strict=True))
 
 
 class MindSporeBackend(Backend):

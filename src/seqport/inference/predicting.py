@@ -221,7 +221,7 @@ class _Work:
 
     def _texts_of(self, parts: TokenizedDataset) -> list[str]:
         plan = replace(self.plan, step=None, on_batch=lambda: None)
-        return self.writer.texts(self._run(parts, plan, 1).ids["predictions"])
+        return replace(self.writer, tokenizer=parts.tokenizer).texts(self._run(parts, plan, 1).ids["predictions"])
 
     def _run(self, dataset: Dataset, plan: Plan, count: int) -> Stretch:
         """One pass. Only token ids and two sums outlive a batch."""
