@@ -17,8 +17,13 @@ def function_named(name: str, role: str) -> Callable[..., Any]:
         raise UsageError(f"The {role} must be named as module:function, such as my_code:clean. It is {name!r}.")
     if str(Path.cwd()) not in sys.path:  # A script's own folder is there, but not the one that it is run from.
         sys.path.append(str(Path.cwd()))
-    with explained(f"The {role} {name} cannot be loaded", "Put its file in the working folder, or on PYTHONPATH."):
-        found = getattr(importlib.import_module(module), function)
+    # It comes first for this import alone. A user's run.py must win over ours, but their `metrics` over no library's.
+    sys.path.insert(0, str(Path.cwd()))
+    try:
+        with explained(f"The {role} {name} cannot be loaded", "Put its file in the working folder, or on PYTHONPATH."):
+            found = getattr(importlib.import_module(module), function)
+    finally:
+        sys.path.remove(str(Path.cwd()))
     if not callable(found):
         raise UsageError(f"The {role} {name} is not a function.")
     return found

@@ -115,6 +115,9 @@ def test_a_calls_settings_hold_for_that_call_alone(folder):
     assert (summarizer.model.config.to_dict(), summarizer.model.generation_config.to_dict()) == before
     with pytest.raises(UsageError, match="Did you mean num_beams"):
         summarizer(TEXTS, num_beam=2)
+    with pytest.raises(UsageError, match="max_target_length"):
+        summarizer(TEXTS, max_target_length=3)
+    assert summarizer(TEXTS, max_length=None, batch_size=None) == summarizer(TEXTS)
 
 
 def echo(folder, on_batch=lambda ids: None):

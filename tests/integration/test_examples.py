@@ -37,7 +37,7 @@ def test_minimal(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", ["minimal.py", str(ENGLISH / "test.jsonl"), str(ENGLISH / "test.jsonl"), "torch"])
     runpy.run_path(str(EXAMPLES / "minimal.py"))
-    assert ast.literal_eval(capsys.readouterr().out.splitlines()[-1])["rouge1"] > 0.2
+    assert ast.literal_eval(capsys.readouterr().out.splitlines()[-1])["test_rouge1"] > 20
     assert (tmp_path / "outputs/minimal/model.safetensors").exists()
 
 

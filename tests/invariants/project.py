@@ -118,7 +118,7 @@ class Project:
 
     @staticmethod
     def forget_modules():
-        for name in ("own_rewards", "own_weights", "own_cleaning"):
+        for name in ("own_rewards", "own_weights", "own_cleaning", "run"):
             sys.modules.pop(name, None)
 
     @contextlib.contextmanager

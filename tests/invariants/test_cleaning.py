@@ -1,5 +1,6 @@
 """A model that was tuned on cleaned text never gets other text in silence, and its folder never runs code."""
 
+import io
 import sys
 
 import pytest
@@ -20,6 +21,9 @@ def nothing(row):
 
 def not_the_first(row):
     return None if row.id in ("patient-0013", 0) else row
+
+def afresh(row):
+    return type(row)(row.id, row.text)
 
 def broken(row):
     return row.txet
@@ -95,3 +99,27 @@ def test_a_cleaning_that_cannot_run_is_named(project, name, message):
         project.command("summarize", "base", TEST, f"--preprocess={name}")
     with pytest.raises(RefusedError, match=message):
         project.run(preprocess=name)
+
+
+def test_a_scripts_own_cleaning_is_applied_once_and_is_found_before_ours(project, monkeypatch):
+    script = edited(project, SCRIPT).rename("run.py")
+    project.run(script=script)
+    monkeypatch.syspath_prepend(SCRIPT.parent)  # It is there when the stock script is run.
+    for each in (script, SCRIPT):
+        project.run(**AGAIN, script=each, preprocess="run:preprocess")
+        assert read(project.folder / "again/predictions.jsonl") == read(project.folder / "out/predictions.jsonl")
+
+
+def test_of_a_template_with_several_fields_the_cleaning_sees_all_whichever_is_longest(project):
+    seen = []
+    summarizer = Summarizer("base", backend="torch", preprocess=seen.append, source_template="{title}: {text}")
+    summarizer([{"title": "a long title", "text": "bus"}, {"title": "a", "text": "the bus"}])
+    summarizer("the bus", source_template="Read {text} now")
+    assert [row.text for row in seen] == ["a long title: bus", "a: the bus", "the bus"]
+
+
+def test_a_table_keeps_its_columns_and_a_pipe_tells_of_dropped_rows(project, monkeypatch):
+    project.command("summarize", "base", TEST, "--preprocess=own_cleaning:afresh", "--output=a.csv")
+    assert (project.folder / "a.csv").read_text("utf-8-sig").startswith("id,text,")
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"the bus\nthe pool\n")))
+    assert "left out 1 row" in project.command("summarize", "base", "--preprocess=own_cleaning:not_the_first")

@@ -75,7 +75,7 @@ def test_only_a_sentence_that_the_limit_cut_is_dropped(word_model, text, is_cut,
     ends = {"eos_token_id": 2, "pad_token_id": 1, "bos_token_id": 0}
     model = SimpleNamespace(generate=lambda *given, **settings: ids, generation_config=GenerationConfig(**ends))
     limit = ids.size + 5 * (not is_cut)
-    summary = Summarizer(model, tokenizer=tokenizer).summarize("the bus", max_length=limit, whole_sentences=True)
+    [summary] = Summarizer(model, tokenizer=tokenizer).summarize("the bus", max_length=limit, whole_sentences=True)
     assert (summary.text, summary.hit_limit) == (expected, is_cut)
 
 

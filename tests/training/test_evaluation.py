@@ -3,8 +3,9 @@ import weakref
 import numpy as np
 import pytest
 
-from seqport import AutoModelForSeq2SeqLM, Seq2SeqTrainer, UsageError
+from seqport import AutoModelForSeq2SeqLM, Seq2SeqTrainer, Seq2SeqTrainingArguments, UsageError
 from tests import reference
+from tests.devices import tiny
 from tests.rows import collate, random_rows
 from tests.training.runs import ROWS, logged, trained, trainer_for
 
@@ -120,3 +121,12 @@ def test_the_trainer_saves_its_settings_and_leaves_the_models_own_alone(tiny_mod
     assert (model.config.to_dict(), model.generation_config.to_dict()) == before
     saved = type(model.generation_config).from_pretrained(tmp_path)
     assert (saved.max_length, saved.num_beams) == (5, 2)
+    trainer.task.store_in(model)
+    assert (model.generation_config.max_length, model.generation_config.num_beams) == (5, 2)
+
+
+def test_a_metric_of_the_wrong_form_is_explained(tiny_model, tmp_path):
+    args = Seq2SeqTrainingArguments(tmp_path, generation_max_length=3)
+    scoring = {"processing_class": tiny.word_tokenizer(), "metrics": lambda rows: [1.0] * len(rows)}
+    with pytest.raises(UsageError, match="a dict of scores for each prediction"):
+        Seq2SeqTrainer(tiny_model(), args, **scoring).predict(ROWS[:2])

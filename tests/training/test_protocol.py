@@ -30,6 +30,7 @@ def test_a_whole_run_reads_every_listed_member_and_no_other(tiny_model, tmp_path
     }
     settings |= {"generation_max_length": 3, "load_best_model_at_end": True, "overwrite_output_dir": True}
     for resume in (None, True):
+        model.model = tiny_model()
         trainer = trainer_for(model, tmp_path, processing_class=tiny.word_tokenizer(), **settings | more)
         trainer.train(resume)
     trainer.save_model()

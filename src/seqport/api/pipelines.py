@@ -127,8 +127,8 @@ class SummarizationPipeline:
             writer, task=replace(task, search=settings_of(config)), is_seeded=is_tuned or task != writer.task
         )
         decoding = {"skip_special_tokens": True, "clean_up_tokenization_spaces": clean_up_tokenization_spaces}
-        for part in batches.chunks(texts, writer.batch_size):
-            examples = self._summarizer.examples(part, task)
+        for number, part in enumerate(batches.chunks(texts, writer.batch_size)):
+            examples = self._summarizer.examples(part, task, number * writer.batch_size)
             rows = self._rows([row for row in examples if row is not None], writer, truncation)
             records: Records = []
             for stretch in predict(writer, rows, candidates=count):

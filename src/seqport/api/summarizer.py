@@ -21,7 +21,6 @@ from seqport.errors import UsageError, check_counts
 from seqport.generation import GenerationConfig
 from seqport.generation.config import check_settings, overlaid
 from seqport.inference import Task, Writer, batches, predict
-from seqport.inference.task import READING
 from seqport.inference.writer import Weights
 from seqport.metrics.base import Prediction
 from seqport.models.protocol import CanGenerate, as_model
@@ -29,6 +28,8 @@ from seqport.tokenization import Tokenizer
 
 logger = logging.getLogger(__name__)
 
+_READING = ["source_prefix", "source_template", "system_prompt", "max_source_length", "long_documents"]
+_READING += ["window_length", "whole_sentences", "seed"]
 Document = str | Mapping[str, Any] | Example  # a text, the fields of the model's template, or a row as it was read
 
 
@@ -68,7 +69,8 @@ class Summarizer:
         """The model may also be anything that can `generate`, with its `tokenizer`. `settings` are for generation."""
         check_counts(batch_size=batch_size, max_source_length=max_source_length)
         self.batch_size = batch_size
-        self._preprocess = cleaning.load(preprocess)
+        self._preprocess = preprocess
+        cleaning.load(preprocess, None)  # A wrong name is found before any model is loaded.
         model = model_name_or_path
         if isinstance(model, str | Path):
             check_settings(settings)
@@ -103,17 +105,12 @@ class Summarizer:
     def __call__(self, texts: Iterable[Document], **settings: Any) -> list[str]: ...
     def __call__(self, texts: Document | Iterable[Document], **settings: Any) -> str | list[str]:
         """The summary of a text, or those of several in their order. `settings` hold for this call alone."""
-        found = self.summarize(texts, **settings)
-        return found.text if isinstance(found, Prediction) else [prediction.text for prediction in found]
+        found = [prediction.text for prediction in self.summarize(texts, **settings)]
+        return found[0] if isinstance(texts, str | Mapping | Example) else found
 
-    @overload
-    def summarize(self, texts: Document, **settings: Any) -> Prediction: ...
-    @overload
-    def summarize(self, texts: Iterable[Document], **settings: Any) -> list[Prediction]: ...
-    def summarize(self, texts: Document | Iterable[Document], **settings: Any) -> Prediction | list[Prediction]:
-        if isinstance(texts, str | Mapping | Example):
-            return self.candidates([texts], 1, **settings)[0][0]
-        return [first for first, *_ in self.candidates(texts, 1, **settings)]
+    def summarize(self, texts: Document | Iterable[Document], **settings: Any) -> list[Prediction]:
+        documents = [texts] if isinstance(texts, str | Mapping | Example) else texts
+        return [first for first, *_ in self.candidates(documents, 1, **settings)]
 
     def candidates(self, texts: Iterable[Document], count: int, **settings: Any) -> list[list[Prediction]]:
         """For each text, so many samples or, if it does not sample, the best of at least so many beams."""
@@ -132,25 +129,25 @@ class Summarizer:
 
     def writer(self, **settings: Any) -> Writer:
         """With these settings over its own."""
-        check_counts(batch_size=(batch_size := settings.pop("batch_size", self.batch_size)))
-        given = {name: value for name, value in settings.items() if value is not None or name not in READING}
+        given = {name: value for name, value in settings.items() if value is not None}
+        check_counts(batch_size=(batch_size := given.pop("batch_size", self.batch_size)))
         writer = self._writer_for(overlaid(self._given, given), self.tokenizer) if given else self._writer
         return replace(writer, batch_size=batch_size)
 
-    def examples(self, texts: Iterable[Document], task: Task) -> list[Example | None]:
+    def examples(self, texts: Iterable[Document], task: Task, first: int = 0) -> list[Example | None]:
         """Each as the model is to see it, or None if `preprocess` has dropped it."""
         if isinstance(texts, str | bytes | dict | Path) or not isinstance(texts, Iterable):
             raise UsageError(f"A summarizer takes a text or a list of texts, not {type(texts).__name__}.")
         template = task.template
-        rows = [_example(text, place, template) for place, text in enumerate(texts)]
-        if self._preprocess is None:
+        rows = [_example(text, place, template) for place, text in enumerate(texts, first)]
+        if (preprocess := cleaning.load(self._preprocess, template)) is None:
             return list(rows)
-        return [self._preprocess(replace(row, text=as_text(row.text))) for row in rows]
+        return [preprocess(replace(row, text=as_text(row.text))) for row in rows]
 
     def _writer_for(self, given: Mapping[str, Any], tokenizer: Tokenizer | None) -> Writer:
         model = self._weights.model
-        search = {name: value for name, value in given.items() if name not in READING}
-        task = Task.of(model, tokenizer, search, **{name: value for name, value in given.items() if name in READING})
+        search = {name: value for name, value in given.items() if name not in _READING}
+        task = Task.of(model, tokenizer, search, **{name: given[name] for name in _READING})
         tokenizer = prompting(tokenizer, model.config_values, given["system_prompt"])
         return writer_of(self._weights, tokenizer, task, self.batch_size, self._dtype)
 

@@ -90,7 +90,7 @@ class Seq2SeqTrainer:
         self.eval_dataset = eval_dataset
         self._adopt(model_init() if model_init else model)
         self.data_collator = data_collator or DataCollatorForSeq2Seq(self.processing_class, self.model)
-        self.metrics = list(metrics)
+        self.metrics = [metrics] if callable(metrics) else list(metrics)
         self.compute_metrics = compute_metrics
         self.compute_loss_func = compute_loss_func
         self._hooks = hooks.Hooks(self, Seq2SeqTrainer)

@@ -20,6 +20,7 @@ from seqport.cli import output_files
 from seqport.cli.options import add_backend_flags, add_judge_flags, load_judge, values
 from seqport.cli.output_files import OutputFile
 from seqport.data import Example, cleaning, documents
+from seqport.data.cleaning import Preprocess
 from seqport.data.converting import RowRequest
 from seqport.data.documents import read_as_it_comes
 from seqport.data.formats.pairs import with_their_targets
@@ -30,6 +31,7 @@ from seqport.generation.flags import GenerationArguments, given_settings
 from seqport.inference import Task, predict, predicting
 from seqport.journal import Journal
 from seqport.metrics.base import as_json_lines, as_lines
+from seqport.wording import counted
 
 logger = logging.getLogger(__name__)
 
@@ -143,19 +145,30 @@ def _summarize(args: argparse.Namespace, names: list[str], settings: dict[str, A
 
 def _read(args: argparse.Namespace, names: list[str], task: Task, is_live: bool) -> Iterable[Sequence[Example]]:
     """The rows, cleaned. Those of a pipe come a few at a time if the summaries are printed."""
-    preprocess = cleaning.load(args.preprocess)
+    preprocess = cleaning.load(args.preprocess, task.template)
     request = RowRequest(
         args.text_column, None, args.id_column, False, "references", task.source_template, task.image_column
     )
     reading = (request, args.encoding, args.delimiter, args.unit)
     if names == [documents.PIPE] and is_live:
         documents.standard_input()  # This refuses a terminal.
-        clean = preprocess or (lambda row: row)
-        return (list(filter(None, map(clean, rows))) for rows in read_as_it_comes(*reading))
+        return _cleaned_as_they_come(read_as_it_comes(*reading), preprocess or (lambda row: row))
     kept = cleaning.applied(rows := documents.read_named(names, *reading), preprocess)
-    if len(kept) < len(rows):
-        logger.info("`preprocess` has left out %d of %d rows.", len(rows) - len(kept), len(rows))
+    _warn_of_dropped(len(rows) - len(kept))
     return [kept]
+
+
+def _cleaned_as_they_come(arrivals: Iterable[Sequence[Example]], preprocess: Preprocess) -> Iterator[list[Example]]:
+    dropped = 0
+    for rows in arrivals:
+        yield (kept := list(filter(None, map(preprocess, rows))))
+        dropped += len(rows) - len(kept)
+    _warn_of_dropped(dropped)
+
+
+def _warn_of_dropped(count: int) -> None:
+    if count:
+        logger.warning("--preprocess has left out %s. --jsonl gives each summary its row's id.", counted(count, "row"))
 
 
 def _print(stretches: Iterable[Any], as_text: Callable[[Any], str]) -> None:

@@ -3,9 +3,11 @@
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from seqport import user_code
+from seqport.data.converting import Template
 from seqport.data.examples import Example
 from seqport.errors import UsageError, explained
 
@@ -14,38 +16,54 @@ NO_CLEANING = "none"
 ROLE = "`preprocess` function"
 
 
-def load(given: Preprocess | str | None) -> Preprocess | None:
-    """A function, or its name as module:function."""
+def load(given: Preprocess | str | None, template: Template | None) -> Preprocess | None:
+    """A function, or its name as module:function, for rows that were made with this template."""
     if given is None or given == NO_CLEANING:
         return None
-    if callable(given):
-        return on_documents(given)
-    function = user_code.function_named(given, ROLE)
+    function = given if callable(given) else _named(given)
+    # Which of several fields is the document may differ from row to row, so the function then sees them all.
+    sees_all = template is not None and len(template.fields) > 1
 
     def preprocess(row: Example) -> Example | None:
-        with explained(f"The {ROLE} {given} failed on the row with id {row.id!r}", "Mend it, or the row."):
-            return function(row)
-
-    return on_documents(preprocess)
-
-
-def on_documents(preprocess: Preprocess) -> Preprocess:
-    """The function sees the document alone. What a template has put around that is then put back."""
-
-    def around(row: Example) -> Example | None:
-        start, end = row.span
-        original = row.text if row.original is None else row.original
-        if (cleaned := preprocess(replace(row, text=row.text[start:end], start=0, tail=0))) is None:
+        start, end = (0, len(row.text)) if sees_all else row.span
+        if (cleaned := function(replace(row, text=row.text[start:end], start=0, tail=0))) is None:
             return None
         if not (isinstance(cleaned, Example) and isinstance(cleaned.text, str)):
             raise UsageError(
                 f"`preprocess` must return an Example with a text, or None, and not {cleaned!r:.80}. "
                 "Return dataclasses.replace(row, text=...)."
             )
-        frame = {"start": start + cleaned.start, "tail": len(row.text) - end + cleaned.tail, "original": original}
-        return replace(cleaned, text=row.text[:start] + cleaned.text + row.text[end:], **frame)  # type: ignore[arg-type]
+        text = row.text[:start] + cleaned.text + row.text[end:]
+        head, tail = row.text[: row.span[0]], row.text[row.span[1] :]
+        return replace(
+            cleaned,
+            text=text,
+            columns=cleaned.columns or row.columns,
+            start=len(head) * text.startswith(head) + cleaned.start,
+            tail=len(tail) * text.endswith(tail) + cleaned.tail,
+            original=row.text if row.original is None else row.original,
+        )
 
-    return around
+    return preprocess
+
+
+def is_named(function: Preprocess | None, name: str | None) -> bool:
+    """Whether the name is that of this function. A script that is imported by its name has a second copy of each."""
+    if function is None or name in (None, NO_CLEANING):
+        return False
+    both = (getattr(each, "__code__", None) for each in (function, user_code.function_named(str(name), ROLE)))
+    places = [code and (Path(code.co_filename).resolve(), code.co_firstlineno) for code in both]
+    return places[0] is not None and places[0] == places[1]
+
+
+def _named(name: str) -> Preprocess:
+    function = user_code.function_named(name, ROLE)
+
+    def explaining(row: Example) -> Example | None:
+        with explained(f"The {ROLE} {name} failed on the row with id {row.id!r}", "Mend it, or the row."):
+            return function(row)
+
+    return explaining
 
 
 def applied(examples: Sequence[Example], preprocess: Preprocess | None) -> Sequence[Example]:

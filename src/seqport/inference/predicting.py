@@ -5,7 +5,7 @@ judged, and kept in a journal, so that a killed job goes on where it was.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -184,8 +184,10 @@ class _Work:
             ids["predictions"] = ids["predictions"][best]
         stretch.scores = [dict(prediction.scores) for prediction in predictions]
         for metric in metrics if predictions else ():
-            if len(found := metric(predictions)) != len(predictions):
-                raise UsageError(f"A metric gave {len(found)} rows of scores for {len(predictions)} predictions.")
+            found = metric(predictions)
+            is_one_each = isinstance(found, Sequence) and len(found) == len(predictions)
+            if not (is_one_each and all(isinstance(row, Mapping) for row in found)):
+                raise UsageError(f"A metric must give a dict of scores for each prediction, not {found!r:.80}.")
             stretch.scores = [{**earlier, **new} for earlier, new in zip(stretch.scores, found, strict=True)]
         stretch.predictions = [replace(prediction, source="") for prediction in predictions]
         return stretch

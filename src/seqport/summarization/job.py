@@ -95,12 +95,13 @@ class Job:
         """Each row goes through `preprocess` and gets the prefix. What deserves a look in the data is warned of."""
         self._check_model()
         task = self.task
+        is_done = cleaning.is_named(preprocess, self.script_args.preprocess)  # `read_splits` has then applied it.
         tokenized = {
             split: TokenizedDataset(
                 rows,
                 self.tokenizer,
                 prefix=task.source_prefix,
-                preprocess=cleaning.load(preprocess),
+                preprocess=None if is_done else cleaning.load(preprocess, task.template),
                 max_source_length=task.max_source_length,
                 max_target_length=task.max_target_length if split == "train" else task.val_max_target_length,
                 long_documents=task.long_documents,

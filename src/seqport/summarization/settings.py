@@ -18,6 +18,7 @@ from seqport.api.loading import SavedModel
 from seqport.backends import BACKENDS, DEVICES, Backend, get_backend
 from seqport.chat import ChatArguments
 from seqport.data import DataArguments, Example, cleaning, load_splits
+from seqport.data.converting import Template
 from seqport.data.held_out import TASK, HeldOut
 from seqport.data.tokenized import CANNOT_SEE_IMAGES
 from seqport.errors import UsageError, check_counts
@@ -169,7 +170,9 @@ class Settings:
 
     def read(self, splits: Sequence[str], data: ReadingArguments) -> dict[str, Sequence[Example]]:
         """The rows, as any --preprocess leaves them."""
-        preprocess = cleaning.load(self.script.preprocess)
+        preprocess = cleaning.load(
+            self.script.preprocess, Template(data.source_template) if data.source_template else None
+        )
         options: dict[str, Any] = {"cache_dir": self.model.cache_dir, "token": self.model.token}
         if self.training.objective != "likelihood":
             options["adapt"] = functools.partial(request_for, self.training)
