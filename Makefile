@@ -5,7 +5,7 @@ DATA ?= ../shared/data/scitldr
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints/main.txt
 PINS := pyproject.toml constraints/main.txt
-INTEGRATION := tests/integration tests/invariants tests/devices tests/native
+INTEGRATION := tests/integration tests/invariants tests/devices tests/native tests/script/features
 
 .PHONY: install run test test-integration test-slow test-native test-install lint bench
 .PHONY: test-oldest test-bare test-arm test-gpu test-ascend
