@@ -103,6 +103,11 @@ def is_model_file(name: str) -> bool:
     return name in _SMALL_FILES or any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
+def weight_files(names: Collection[str]) -> set[str]:
+    """Those among these that loading takes the weights from."""
+    return set(needed_files(names, weights=True)) - set(needed_files(names, weights=False))
+
+
 def model_files(folder: Path) -> list[Path]:
     """Those that loading reads."""
     present = {path.name for path in folder.glob("*") if path.is_file()}

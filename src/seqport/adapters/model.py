@@ -19,7 +19,7 @@ from seqport.files import write_json
 from seqport.generation.config import FILE, GenerationConfig
 from seqport.models.builtin import BuiltinModel
 from seqport.models.module import Module
-from seqport.models.parameters import HostView
+from seqport.models.parameters import HostView, portable_weights
 from seqport.models.protocol import as_model
 
 logger = logging.getLogger(__name__)
@@ -122,9 +122,7 @@ def target_layers(model: BuiltinModel, targets: str | Sequence[str] | None) -> l
 
 
 def base_fingerprint(base: BuiltinModel) -> str:
-    # Pegasus computes its positions, so their last bit may depend on the machine.
-    stored = {name: x for name, x in base.tensors.items() if "embed_positions" not in name}
-    return identity.of_weights(HostView(base.backend, stored), rounded=as_model(base).is_decoder_only)
+    return identity.of_weights(portable_weights(base.backend, base.tensors), rounded=as_model(base).is_decoder_only)
 
 
 class AdaptedModel(Module):

@@ -89,7 +89,7 @@ def _model_files(run: Path) -> list[str]:
         raise UsageError(f"{run} is not a folder. Give the output folder of a run.")
     of_a_checkpoint = set(checkpoints.listed_files(run)) - set(checkpoints.OF_THE_TRAINER)
     names = _without_a_base(of_a_checkpoint or set(contents.record_of(run).names(MODEL)))
-    if hub.needed_files(names, weights=True) == hub.needed_files(names, weights=False):
+    if not hub.weight_files(names):
         newest = checkpoints.newest_first(run)[:1]
         cure = f"Finish the run, or export {newest[0]}." if newest else "Give the output folder of a run that trained."
         raise UsageError(f"{run} holds no model that seqport wrote. {cure}")

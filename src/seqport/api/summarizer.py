@@ -22,6 +22,7 @@ from seqport.generation import GenerationConfig
 from seqport.generation.config import check_settings, overlaid
 from seqport.inference import Task, Writer, batches, predict
 from seqport.inference.writer import Weights
+from seqport.long_documents.parts import condensed
 from seqport.metrics.base import Prediction
 from seqport.models.protocol import CanGenerate, as_model
 from seqport.tokenization import Tokenizer
@@ -157,13 +158,7 @@ def writer_of(
 ) -> Writer:
     if task.whole_sentences and tokenizer is None:
         raise UsageError("`whole_sentences` needs the tokenizer. Pass it too.")
-
-    def condense(*arguments: Any) -> Any:
-        from seqport.long_documents.parts import condensed
-
-        return condensed(*arguments)
-
-    return Writer(weights, tokenizer, task, batch_size, dtype, condense)  # type: ignore[arg-type]
+    return Writer(weights, tokenizer, task, batch_size, dtype, condensed)
 
 
 def check_cleaning(config: Mapping[str, Any], preprocess: object) -> None:

@@ -32,6 +32,10 @@ class Template:
                 f"brace. It is {text!r}."
             )
 
+    @classmethod
+    def of(cls, text: str | None) -> "Template | None":
+        return cls(text) if text else None
+
     @property
     def opening(self) -> str:
         """The words that come before any field."""
@@ -63,7 +67,7 @@ class RowRequest(ColumnRequest):
 
     @functools.cached_property
     def template(self) -> Template | None:
-        return Template(self.source_template) if self.source_template else None
+        return Template.of(self.source_template)
 
     @property
     def fields(self) -> list[str]:

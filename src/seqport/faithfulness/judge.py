@@ -15,7 +15,7 @@ from seqport.errors import NotFiniteError, UsageError
 from seqport.generation import GenerationConfig
 from seqport.inference import batches
 from seqport.models.config import positions
-from seqport.models.parameters import HostView
+from seqport.models.parameters import portable_weights
 from seqport.models.protocol import Model
 from seqport.tokenization import Tokenizer
 
@@ -103,10 +103,8 @@ class Questioner:
     @functools.cached_property
     def digest(self) -> str:
         """Of its weights and its vocabulary, the same on every backend."""
-        # Pegasus computes its positions, so their last bit may depend on the machine.
-        stored = {name: x for name, x in self.model.tensors().items() if "embed_positions" not in name}
         texts = [sorted(self._tokenizer.get_vocab().items()), self._tokenizer(self.prompt("A b.", "C d."))["input_ids"]]
-        return identity.of_weights(HostView(self._backend, stored), texts, self.model.fingerprint)
+        return identity.of_weights(portable_weights(self._backend, self.model.tensors()), texts, self.model.fingerprint)
 
     def prompt(self, passage: str, sentence: str) -> str:
         texts = {"passage": passage, "sentence": sentence}

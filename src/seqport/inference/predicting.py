@@ -4,6 +4,7 @@ It works through the rows a stretch at a time. Each stretch is cut into batches 
 judged, and kept in a journal, so that a killed job goes on where it was.
 """
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -134,7 +135,7 @@ class _Rows:
         if places is None:
             return rows, None, None
         if self.are_examples:
-            rows, places = self._writer.rows(self.examples()), range(len(places))
+            rows, places = self._writer.rows(self.examples), range(len(places))
         elif self.reads_parts:
             rows, places = rows.with_examples(rows.examples[places.start : places.stop]), range(len(places))
         some = rows if len(places) == len(rows) else Mapped(rows.__getitem__, places)
@@ -142,6 +143,7 @@ class _Rows:
             return some, None, None
         return some, rows.sources.full_lengths[places].tolist(), rows.source_lengths[places].tolist()
 
+    @functools.cached_property
     def examples(self) -> list[Example]:
         """Rows of token ids are decoded. There are none for a stream, or for rows that only the collator can read."""
         if self._places is None:
@@ -167,7 +169,7 @@ class _Work:
         parts: list[list[Part]] = []
         if rows.reads_parts and self.plan.writes:
             assert self.writer.condense is not None and isinstance(dataset, TokenizedDataset)
-            originals = rows.examples() if rows.are_examples else dataset.examples
+            originals = rows.examples if rows.are_examples else dataset.examples
             (dataset, parts), read_tokens = self.writer.condense(dataset, self._texts_of, originals), source_tokens
         stretch = self._run(dataset, self.plan, self.candidates)
         entry = vars(stretch) | {"source_tokens": source_tokens, "read_tokens": read_tokens, "parts": parts}
@@ -195,7 +197,7 @@ class _Work:
     def _predictions(self, entry: dict[str, Any], rows: _Rows) -> list[Prediction]:
         if (ids := entry["ids"].get("predictions")) is None or self.writer.tokenizer is None:
             return []
-        examples = rows.examples() or datasets.examples_of(
+        examples = rows.examples or datasets.examples_of(
             None, entry["ids"].get("labels"), entry["rows"], self.writer.tokenizer
         )
         found = []
@@ -213,7 +215,7 @@ class _Work:
         """The ranks share this work too."""
         if not (self.judge and (predictions := self._predictions(entry, rows))):
             return []
-        if not rows.examples():
+        if not rows.examples:
             raise UsageError("A judge needs to find each row's source again. Evaluate a list of rows with input_ids.")
         ranks = self.plan.ranks
         with ranks.together():

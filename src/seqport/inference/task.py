@@ -31,7 +31,6 @@ BY_A_FUNCTION = "a function"
 
 _FORMAT = "seqport_format"
 _LENGTHS = ("max_source_length", "max_target_length", "val_max_target_length")
-_NO_SETTINGS: Mapping[str, Any] = MappingProxyType({})
 
 
 @dataclass(frozen=True)
@@ -105,18 +104,15 @@ class Task:
     def trained_on(self, rows: TokenizedDataset) -> "Task":
         """The model will read as these rows were made, whatever it was saved with."""
         prefix = rows.prefix or (self.source_prefix if rows.opening.startswith(self.source_prefix) else "")
+        # Whether it reads in windows is the model's to say.
+        otherwise = "parts" if rows.long_documents == "parts" else "truncate"
         cleaned_by = self.cleaned_by or BY_A_FUNCTION * rows.is_cleaned(prefix)
         return replace(
             self,
             source_prefix=prefix,
             max_source_length=rows.sources.max_length,
             max_target_length=rows.targets.max_length,
-            # Whether it reads in windows is the model's to say.
-            long_documents="windows"
-            if self.window_length
-            else "parts"
-            if rows.long_documents == "parts"
-            else "truncate",
+            long_documents="windows" if self.window_length else otherwise,
             cleaned_by=cleaned_by,
             is_tuned=True,
         )
@@ -132,7 +128,7 @@ class Task:
 
     @property
     def template(self) -> Template | None:
-        return Template(self.source_template) if self.source_template else None
+        return Template.of(self.source_template)
 
     @property
     def unbroken_length(self) -> int:

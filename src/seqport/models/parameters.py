@@ -171,3 +171,8 @@ def weight_summary(backend: Backend, parameters: Mapping[str, Tensor]) -> list[f
 def _some(names: Sequence[str]) -> str:
     more = f" and {len(names) - 3} more" if len(names) > 3 else ""
     return f"the weight{'s' * (len(names) > 1)} {', '.join(names[:3])}{more}"
+
+
+def portable_weights(backend: Backend, tensors: Mapping[str, Tensor]) -> HostView:
+    """For a digest. Pegasus computes its positions, so their last bit may depend on the machine."""
+    return HostView(backend, {name: x for name, x in tensors.items() if "embed_positions" not in name})

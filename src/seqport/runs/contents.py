@@ -103,9 +103,9 @@ def _recognised(folder: Path) -> dict[str, Entry]:
 
 
 def _model_among(present: set[str], manifests: list[list[str]]) -> set[str]:
-    names = set(hub.needed_files(present, weights=True))
-    if names == set(hub.needed_files(present, weights=False)):
+    if not hub.weight_files(present):
         return set()
+    names = set(hub.needed_files(present, weights=True))
     if hub.ADAPTER_CONFIG in names:  # A whole model beside an adapter is its base, which anyone may have written.
         names -= whole_model_files(names)
     as_checkpointed = next((listed for listed in manifests if "tokenizer_config.json" in listed), names)

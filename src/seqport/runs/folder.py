@@ -107,10 +107,8 @@ class RunFolder:
 
     def check_model_writable(self, save_tokenizer: Callable[[Path], Any] | None = None) -> None:
         """A stranger's file is in the way even if the model has none of that name, since loading would read it."""
-        names = [path.name for path in self.path.glob("*") if hub.is_model_file(path.name)]
-        self.check_not_inputs(names)
-        if save_tokenizer and (strangers := self.record.strangers(names)):
-            self._adopt_copies(strangers, save_tokenizer)
+        self.check_not_inputs(names := self._model_files())
+        self._adopt_copies(save_tokenizer)
         self.record.check(names, "replace, or take for a part of the model,")
 
     def check_trainable(self, resume: Resume, overwrite: bool) -> None:
@@ -236,8 +234,13 @@ class RunFolder:
         self.record.begin(name, WORK, FIRST_BYTES)
         self._prepared.add(name)
 
-    def _adopt_copies(self, names: list[str], save_tokenizer: Callable[[Path], Any]) -> None:
+    def _model_files(self) -> list[str]:
+        return [path.name for path in self.path.glob("*") if hub.is_model_file(path.name)]
+
+    def _adopt_copies(self, save_tokenizer: Callable[[Path], Any] | None) -> None:
         """Many programs save their tokenizer beside the trainer's model. Writing the same again loses nothing."""
+        if not (save_tokenizer and (names := self.record.strangers(self._model_files()))):
+            return
         with files.scratch_folder(self.path, "the tokenizer") as scratch:
             save_tokenizer(scratch)
             pairs = {name: (scratch / name, self.path / name) for name in names}
@@ -247,10 +250,7 @@ class RunFolder:
             self.record.seal(copies, MODEL)
 
     def _save_model(self, write: Callable[[Path], Any], save_tokenizer: Callable[[Path], Any] | None) -> None:
-        if save_tokenizer:
-            present = (path.name for path in self.path.glob("*") if hub.is_model_file(path.name))
-            if strangers := self.record.strangers(present):
-                self._adopt_copies(strangers, save_tokenizer)
+        self._adopt_copies(save_tokenizer)
         with self.record.placing(MODEL, "the model") as scratch:
             write(scratch)
             written = {path.relative_to(scratch).as_posix() for path in files.files_in(scratch)}

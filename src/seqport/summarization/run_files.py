@@ -192,8 +192,7 @@ def _passing_for_this_runs(folder: RunFolder, name: str) -> UsageError:
 
 
 def _weights_in(folder: RunFolder) -> set[str]:
-    present = [path.name for path in folder.path.glob("*")]
-    return set(hub.needed_files(present, weights=True)) - set(hub.needed_files(present, weights=False))
+    return hub.weight_files([path.name for path in folder.path.glob("*")])
 
 
 def _has_other_weights(settings: Settings, folder: RunFolder) -> bool:

@@ -170,9 +170,7 @@ class Settings:
 
     def read(self, splits: Sequence[str], data: ReadingArguments) -> dict[str, Sequence[Example]]:
         """The rows, as any --preprocess leaves them."""
-        preprocess = cleaning.load(
-            self.script.preprocess, Template(data.source_template) if data.source_template else None
-        )
+        preprocess = cleaning.load(self.script.preprocess, Template.of(data.source_template))
         options: dict[str, Any] = {"cache_dir": self.model.cache_dir, "token": self.model.token}
         if self.training.objective != "likelihood":
             options["adapt"] = functools.partial(request_for, self.training)
