@@ -24,6 +24,13 @@ ASKING = ["--faithfulness_prompt={passage} the {sentence}", "--faithfulness_answ
 EVALUATING = {"train_file": None, "max_steps": None}
 PUSHING = {"push_to_hub": True, "hub_model_id": "acme/tuned", "hub_token": TOKEN}
 REWARDED = {"reward": "own_rewards:length", "num_candidates": 2}
+CLEANED = {"preprocess": "own_cleaning:shorter"}
+CLEANING = """
+from dataclasses import replace
+
+def shorter(row):
+    return replace(row, text=row.text[4:])
+"""
 REWARDS = """
 from own_weights import WEIGHT
 
@@ -45,6 +52,7 @@ class Project:
         bad_row = {"id": "patient-0042", "text": "The pool."}
         for name, some in {TRAIN: [*rows[:10], bad_row], VALIDATION: rows[10:13], TEST: rows[13:]}.items():
             self.write_rows(name, [row | {"rejected": "the", "chosen": row.get("summary")} for row in some])
+        self.write("own_cleaning.py", CLEANING)
         self.write("own_rewards.py", REWARDS)
         self.write("own_weights.py", "WEIGHT = 1\n")
 
@@ -187,6 +195,7 @@ FEATURES = {
     "training": (_script(save_steps=1, save_total_limit=1, report_to="tensorboard"), [""]),
     "pushing": (_script(**PUSHING), [""]),
     "adapter": (_script(adapter="lora", **PUSHING), [""]),
+    "cleaning": (_script(**CLEANED, **PUSHING), [""]),
     "dpo": (_script(objective="dpo", **PUSHING), [""]),
     "brio": (_script(objective="brio", **REWARDED, **PUSHING), [""]),
     "judged": (_script(*ASKING, faithfulness_model="judge", **PUSHING), [""]),

@@ -1,6 +1,5 @@
 """Whatever is kept to be used again is made again, or refused, when anything that it was made from has changed."""
 
-import contextlib
 import functools
 import shutil
 from typing import NamedTuple
@@ -16,8 +15,18 @@ from seqport import (
     UsageError,
     add_adapter,
 )
-from seqport.inference import Writer, predicting
-from tests.invariants.project import ASKING, EVALUATING, REWARDED, TEST, TRAIN, VALIDATION, RefusedError, files_in
+from tests.interrupting import after_batches, kill
+from tests.invariants.project import (
+    ASKING,
+    CLEANED,
+    EVALUATING,
+    REWARDED,
+    TEST,
+    TRAIN,
+    VALIDATION,
+    RefusedError,
+    files_in,
+)
 from tests.models import decoders
 from tests.script.places import EXAMPLES, SCRIPT, read
 
@@ -29,24 +38,10 @@ SUMMARIZE = ["summarize", "base", TEST, "--output=out/a.jsonl", "--batch_size=1"
 PREDICTING = EVALUATING | {"validation_file": None, "per_device_eval_batch_size": 1}
 
 
-@contextlib.contextmanager
-def killed_after_a_row(project):
-    generate, calls = Writer.generate, []
-
-    def dying(*given):
-        if calls:
-            raise KeyboardInterrupt
-        return calls.append(1) or generate(*given)
-
-    project.monkeypatch.setattr(predicting, "BATCHES_IN_A_STRETCH", 1)
-    with project.monkeypatch.context() as patch, pytest.raises(SystemExit, match="130"):
-        patch.setattr(Writer, "generate", dying)
-        yield
-
-
 def killed(action):
     def first(project):
-        with killed_after_a_row(project):
+        after_batches(project.monkeypatch, 1, kill)
+        with pytest.raises(SystemExit, match="130"):
             action(project)
 
     return first
@@ -95,6 +90,7 @@ def edit_the_end_of_a_source(project):
 
 OTHER_REWARD, OTHER_HELPER = editing("own_rewards.py", "WEIGHT * ", "-100 - "), editing("own_weights.py", "1", "-1")
 OTHER_TRAINING, OTHER_VALIDATION = editing(TRAIN, " the ", " a "), editing(VALIDATION, " the ", " a ")
+OTHER_CLEANING = editing("own_cleaning.py", "[4:]", "[12:]")
 AGAIN = {"overwrite_output_dir": True}
 WINDOWS = {"long_documents": "windows", "max_source_length": 60}
 STAGES = {"stages": [{"name": "a"}, {"name": "b"}]}
@@ -146,6 +142,12 @@ KEPT = {
         OTHER_VALIDATION,
         sweep(1, 2, predict_with_generate=False),
         "other contents of its validation_file",
+    ),
+    "checkpoint, the cleaning": Case(
+        stopping(**TRAINING, **CLEANED), OTHER_CLEANING, running(**TRAINING, **CLEANED), "the training data"
+    ),
+    "sweep, the cleaning": Case(
+        sweep(1, **CLEANED), OTHER_CLEANING, sweep(1, 2, **CLEANED), "other contents of its preprocess"
     ),
     "sweep, the model": Case(sweep(1), retuning("base"), sweep(1, 2), "other contents of its model_name_or_path"),
     "sweep, the reward": Case(

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from seqport import Summarizer, UsageError
-from seqport.inference import Writer, predicting
+from tests.interrupting import after_batches, kill
 from tests.invariants.project import EVALUATING, FEATURES, PUSHING, REWARDED, TEST, TRAIN, RefusedError, files_in
 from tests.models import decoders
 from tests.script.places import read
@@ -235,26 +235,7 @@ def test_a_command_replaces_only_its_own_output_unless_told_to(project):
 @pytest.fixture
 def midway(monkeypatch):
     """Calls a function once, when the first summary has been written."""
-    monkeypatch.setattr(predicting, "BATCHES_IN_A_STRETCH", 1)
-    generate = Writer.generate
-
-    def arrange(action):
-        calls = []
-
-        def interrupted(*given):
-            calls.append(1)
-            if len(calls) == 2:
-                action()
-            return generate(*given)
-
-        monkeypatch.setattr(Writer, "generate", interrupted)
-        return calls
-
-    return arrange
-
-
-def kill():
-    raise KeyboardInterrupt
+    return lambda action: after_batches(monkeypatch, 1, action)
 
 
 def test_the_second_writer_of_a_file_is_refused(project, midway):

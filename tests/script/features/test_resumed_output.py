@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from seqport import cli
 from seqport.cli.output_files import GrowingFile, OutputFile
 from seqport.data import Example, read_examples
-from seqport.inference import Writer, predicting
+from tests.interrupting import after_batches, kill
 from tests.script.places import ENGLISH, read
 
 ROWS = read_examples(ENGLISH / "train.jsonl")[:9]
@@ -18,21 +18,7 @@ ROWS = read_examples(ENGLISH / "train.jsonl")[:9]
 @pytest.fixture
 def stop_after(monkeypatch):
     """Returns the list of batches that have been summarized."""
-    monkeypatch.setattr(predicting, "BATCHES_IN_A_STRETCH", 1)
-    generate = Writer.generate
-
-    def arrange(count):
-        calls = []
-
-        def stopping(*given):
-            if len(calls) == count:
-                raise KeyboardInterrupt
-            return calls.append(1) or generate(*given)
-
-        monkeypatch.setattr(Writer, "generate", stopping)
-        return calls
-
-    return arrange
+    return lambda count: after_batches(monkeypatch, count, kill)
 
 
 @given(st.lists(st.text(max_size=9), min_size=1, max_size=7), st.sampled_from(["csv", "jsonl", "txt"]), st.data())
