@@ -13,7 +13,7 @@ from seqport.data.examples import Example
 from seqport.data.tokenized import COUNTED_WHOLE, TokenColumn
 from seqport.errors import UsageError, explained
 from seqport.flags import first_set, flag, json_object
-from seqport.inference.task import around_a_document
+from seqport.inference.prompts import around_a_document
 from seqport.tokenization import Tokenizer, marks
 from seqport.tokenization.marks import ANSWER, REASONING, REASONING_TAGS, TEMPLATE_OPTIONS, USER
 

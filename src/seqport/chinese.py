@@ -1,8 +1,10 @@
 """What counts as Chinese, where its spaces do not belong, and how it splits into words."""
 
 import functools
+import itertools
 import re
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 # Character classes for regular expressions. The ideographs are those that BERT's tokenizer isolates.
@@ -20,6 +22,15 @@ _STRAY_SPACES = re.compile(
 def remove_stray_spaces(text: str) -> str:
     """Drop the spaces that touch Chinese: `北 京 New York` becomes `北京New York`."""
     return _STRAY_SPACES.sub("", text)
+
+
+def space_between(first: str, second: str) -> str:
+    """What joins two lines of one paragraph."""
+    return "" if CHINESE_CHARACTER.search(first[-1:] + second[:1]) else " "
+
+
+def joined_lines(lines: Sequence[str]) -> str:
+    return lines[0] + "".join(space_between(*pair) + pair[1] for pair in itertools.pairwise(lines))
 
 
 def segment(text: str) -> list[str]:

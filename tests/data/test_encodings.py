@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from seqport.data import documents, sources
+from seqport.data import pipes, sources
 from seqport.data.converting import RowRequest
 from seqport.errors import UsageError
 from tests.data.writers import ENGLISH, SIMPLIFIED, TRADITIONAL, delimited, json_array, json_lines
@@ -114,5 +114,5 @@ def test_padding_zeros_are_neither_text_nor_utf16(read):
 def test_standard_input_is_one_document_a_line(encoding, monkeypatch):
     piped = "rain\r\n\r\n今天下雨,明天放晴。\r\n".encode(encoding)
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(piped))))
-    examples = documents.read_named([documents.PIPE], RowRequest(None, None, None, False), None, None, None)
+    examples = pipes.read_named([pipes.PIPE], RowRequest(None, None, None, False), None, None, None)
     assert [(example.id, example.text) for example in examples] == [(0, "rain"), (1, "今天下雨,明天放晴。")]

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from seqport.data import read_examples
 from seqport.data.converting import RowRequest
-from seqport.data.documents import read_as_it_comes
+from seqport.data.pipes import read_as_it_comes
 
 TEXTS = st.lists(
     st.sampled_from(["The pool is closed, again.", "北京下雨了。", "Café closed", "Rain"]), min_size=1, max_size=6

@@ -21,7 +21,9 @@ def condense(tmp_path_factory):
 
     def run(texts, limit, write=lambda text: "c", head=""):
         examples = [Example(n, head + text, start=len(head)) for n, text in enumerate(texts)]
-        rows = TokenizedDataset(examples, tokenizer, prefix="q: ", max_source_length=limit, max_target_length=8)
+        rows = TokenizedDataset(
+            examples, tokenizer, prefix="q: ", max_source_length=limit, long_documents="parts", max_target_length=8
+        )
         passes = []
 
         def summarize(parts):

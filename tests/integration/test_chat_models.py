@@ -4,7 +4,7 @@ import pytest
 
 from seqport import AutoModelForCausalLM, AutoTokenizer, DataCollatorForSeq2Seq, hub
 from seqport.data import Example, TokenizedDataset
-from seqport.inference.task import INSTRUCTION
+from seqport.inference.prompts import INSTRUCTION
 from seqport.tokenization import ChatTokenizer
 from tests.models import decoders
 from tests.texts import ARTICLES, SUMMARIES

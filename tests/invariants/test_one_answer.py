@@ -7,7 +7,7 @@ import pytest
 from seqport import AutoTokenizer, Summarizer, pipeline
 from seqport.api.loading import AutoModel
 from seqport.data import read_examples
-from seqport.inference.task import INSTRUCTION
+from seqport.inference.prompts import INSTRUCTION
 from tests.invariants.project import EVALUATING, PUSHING, TEST
 from tests.models import decoders
 from tests.script.places import read
@@ -23,6 +23,7 @@ FEATURES = {
     "a card's path": {"capture": "all", "static_shapes": True, "num_beams": 2},
     "samples": {"do_sample": True, "seed": 7},
     "whole sentences": {"whole_sentences": True, "do_sample": True, "max_target_length": 30},
+    "a length": {"max_words": 4, "sentences": 1, "do_sample": True, "teach_length": True},
     "windows": {"long_documents": "windows", "window_length": 12, "max_source_length": 60},
     "parts": {"long_documents": "parts", "max_source_length": 20},
     "cleaning": {"preprocess": "own_cleaning:backwards"},

@@ -7,7 +7,7 @@ import numpy as np
 
 from seqport import hub
 from seqport.data import read_examples
-from seqport.inference.task import INSTRUCTION
+from seqport.inference.prompts import INSTRUCTION
 from tests.reference import VOCABULARY
 from tests.script.places import ENGLISH
 

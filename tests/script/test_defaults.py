@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from seqport import Seq2SeqTrainer, Seq2SeqTrainingArguments
-from seqport.inference.task import EARLIER_INSTRUCTION
+from seqport.inference.prompts import EARLIER_INSTRUCTION
 from seqport.objectives.arguments import SETTINGS
 from seqport.summarization import defaults
 from tests.models import decoders

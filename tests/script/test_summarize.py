@@ -95,7 +95,7 @@ def test_each_text_file_of_a_folder_is_one_document(documents, refused, tmp_path
     assert documents("notes") == expected
     assert documents("notes/2.md", "notes/10.TXT", "--one_per_file") == expected[:2]
     (tmp_path / "empty").mkdir()
-    assert "empty has no file that ends in .txt" in refused("empty")
+    assert "empty is a folder with no document" in refused("empty")
 
 
 def test_the_ending_of_the_output_chooses_its_format(summarize, tmp_path):

@@ -9,7 +9,7 @@ import transformers
 
 from seqport import AutoTokenizer, UsageError
 from seqport.data import Example, TokenCache, TokenizedDataset
-from seqport.inference.task import INSTRUCTION
+from seqport.inference.prompts import INSTRUCTION
 from seqport.tokenization import ChatTokenizer, decode_summaries, marks
 from tests.devices import tiny
 from tests.models.decoders import CHAT_TEMPLATE, asked, chat_tokenizer

@@ -11,7 +11,8 @@ import yaml
 from seqport.adapters import AdaptedModel
 from seqport.chat import ChatTokenizer
 from seqport.inference import Task
-from seqport.inference.task import around_a_document
+from seqport.inference.prompts import around_a_document, asking_for
+from seqport.metrics.length import Limit
 from seqport.models.protocol import Seq2SeqModel, as_model
 from seqport.tokenization import Tokenizer
 from seqport.tokenization.marks import TEMPLATE_OPTIONS
@@ -59,7 +60,8 @@ def text(
         settings={name: value for name, value in _settings(model, task, run).items() if value is not None},
         warnings=warnings,
         other_warnings=len(run.warned.get("warnings", warnings)) - len(warnings),
-        around=around_a_document(task.source_prefix),
+        around=around_a_document(task.prompt),
+        taught=asking_for(Limit(20), task.source_prefix, is_taught=True),
         template_options=TEMPLATE_OPTIONS,
         after_template=tokenizer.after_template if isinstance(tokenizer, ChatTokenizer) else "",
         dict=dict,
@@ -76,7 +78,15 @@ def without_private_parts(text: str) -> str:
 def _settings(model: Seq2SeqModel, task: Task, run: Run) -> dict[str, Any]:
     saved, backend = task.as_saved(), model.backend
     texts = ("prefix", "source_template", "system_prompt", "image_column", "image_options")
-    others = ("max_source_length", "max_target_length", "long_documents", "window_length", "num_beams", "max_length")
+    others: tuple[str, ...] = (
+        "max_source_length",
+        "max_target_length",
+        "long_documents",
+        "window_length",
+        "num_beams",
+        "max_length",
+    )
+    others += ("max_words", "sentences", "teach_length")
     found = {**run.facts} | {name: repr(saved[name]) for name in texts if name in saved}
     found |= {name: saved.get(name) for name in others}
     found |= {"backend": backend.name, "device": backend.device, "ranks": backend.ranks.size}

@@ -11,7 +11,7 @@ import numpy as np
 
 from seqport import hub, native
 from seqport.api.loading import AutoModel, SavedModel
-from seqport.api.summarizer import Summarizer, documents_in, warn_of_cuts
+from seqport.api.summarizer import Summarizer, documents_in, length_if_cut, warn_of_cuts
 from seqport.backends import TENSOR_TYPES, Backend, device_named, get_backend
 from seqport.data import Example, legibility
 from seqport.data.cleaning import Preprocess
@@ -145,7 +145,7 @@ class SummarizationPipeline:
             rows = self._rows([row for row in examples if row is not None], writer, truncation)
             records: Records = []
             for stretch in predict(writer, rows, candidates=count, plan=Plan(is_whole_job=False)):
-                warn_of_cuts([row.source_tokens or 0 for row in stretch.predictions[::count]], task)
+                warn_of_cuts(list(map(length_if_cut, stretch.predictions[::count])), task)
                 for ids, row in zip(stretch.ids["predictions"], stretch.predictions, strict=True):
                     is_as_in_its_run = is_tuned and not clean_up_tokenization_spaces
                     text = row.text if is_as_in_its_run else self.tokenizer.decode(ids, **decoding)
@@ -161,7 +161,8 @@ class SummarizationPipeline:
         if (
             not examples
             or (task.is_tuned and may_cut)
-            or task.long_documents != "truncate"
+            or not task.cuts_rows
+            or any(row.file for row in examples)
             or writer.model.is_decoder_only
         ):
             return examples

@@ -10,7 +10,7 @@ from typing import Any, overload
 import numpy as np
 from tqdm import tqdm
 
-from seqport import hub, native
+from seqport import citations, hub, native
 from seqport.api.loading import SavedModel, prompting
 from seqport.backends import Backend, get_backend
 from seqport.backends.base import check_capture
@@ -22,19 +22,23 @@ from seqport.data.inspection import cut_warning
 from seqport.data.reading import examples_from
 from seqport.data.tables import as_rows
 from seqport.errors import UsageError, check_counts
+from seqport.flags import first_set
 from seqport.generation import GenerationConfig
 from seqport.generation.config import check_settings, overlaid
 from seqport.inference import Task, Writer, batches, predict
 from seqport.inference.writer import Weights
+from seqport.long_documents import combining
+from seqport.long_documents.combining import Combination
 from seqport.long_documents.parts import condensed
-from seqport.metrics.base import Prediction
+from seqport.metrics.base import Judge, Prediction
+from seqport.metrics.length import Limit
 from seqport.models.protocol import CanGenerate, as_model
 from seqport.tokenization import Tokenizer
 
 logger = logging.getLogger(__name__)
 
 _READING = ["source_prefix", "source_template", "system_prompt", "max_source_length", "long_documents"]
-_READING += ["window_length", "whole_sentences", "seed"]
+_READING += ["window_length", "whole_sentences", "max_words", "sentences", "seed"]
 Document = str | Mapping[str, Any] | Example  # a text, the fields of the model's template, or a row as it was read
 
 
@@ -60,6 +64,9 @@ class Summarizer:
         long_documents: str | None = None,
         window_length: int | None = None,
         whole_sentences: bool | None = None,
+        max_words: int | None = None,
+        sentences: int | None = None,
+        cite: bool = False,
         batch_size: int = 8,
         seed: int | None = None,
         model_source: str | None = None,
@@ -74,9 +81,11 @@ class Summarizer:
     ) -> None:
         """The model may also be anything that can `generate`, with its `tokenizer`. `settings` are for generation."""
         check_counts(batch_size=batch_size, max_source_length=max_source_length)
+        check_counts(max_words=max_words, sentences=sentences)
         check_capture(capture)
         self.batch_size = batch_size
         self._preprocess = preprocess
+        self._cite = cite
         cleaning.load(preprocess, None)  # A wrong name is found before any model is loaded.
         model = model_name_or_path
         if isinstance(model, str | Path):
@@ -94,7 +103,7 @@ class Summarizer:
         self._given = {"source_prefix": source_prefix, "source_template": source_template, "seed": seed}
         self._given |= {"system_prompt": system_prompt, "max_source_length": max_source_length}
         self._given |= {"long_documents": long_documents, "window_length": window_length}
-        self._given |= {"whole_sentences": whole_sentences, **settings}
+        self._given |= {"whole_sentences": whole_sentences, "max_words": max_words, "sentences": sentences, **settings}
         self._writer = self._writer_for(self._given, tokenizer)
         self.tokenizer = self._writer.tokenizer
 
@@ -102,7 +111,7 @@ class Summarizer:
         model, task, config = self._weights.model, self.task, self.generation_config
         name = model.name_or_path or type(self.model).__name__
         place = f" with {model.backend.name} on {model.backend.device}" if model.backend else ""
-        way = {"truncate": "", "windows": " in windows", "parts": " at a time"}[task.long_documents]
+        way = {"windows": " in windows", "parts": " at a time"}.get(task.long_documents, "")
         search = (
             "sampling" if config.do_sample else f"{config.num_beams} beams" if config.num_beams > 1 else "greedy search"
         )
@@ -123,28 +132,48 @@ class Summarizer:
     def __call__(self, texts: Iterable[Document], **settings: Any) -> list[str]: ...
     def __call__(self, texts: Document | Iterable[Document], **settings: Any) -> str | list[str]:
         """The summary of a text, or those of several in their order. `settings` hold for this call alone."""
-        found = [prediction.text for prediction in self.summarize(texts, **settings)]
+        if settings.pop("cite", False):
+            raise UsageError("Calling a summarizer gives only text. For citations, call its `summarize`.")
+        found = [prediction.text for prediction in self.summarize(texts, cite=False, **settings)]
         return found[0] if isinstance(texts, str | Mapping | Example) else found
 
-    def summarize(self, texts: Document | Iterable[Document], **settings: Any) -> list[Prediction]:
-        documents = [texts] if isinstance(texts, str | Mapping | Example) else texts
-        return [first for first, *_ in self.candidates(documents, 1, **settings)]
+    def summarize(
+        self,
+        texts: Document | Iterable[Document],
+        *,
+        cite: bool | None = None,
+        judge: Judge | None = None,
+        **settings: Any,
+    ) -> list[Prediction]:
+        """A `judge`, such as a `Faithfulness`, scores each summary and its citations."""
+        writer = self.writer(**settings)
+        rows = self.examples([texts] if isinstance(texts, str | Mapping | Example) else texts, writer.task)
+        found = [first for first, *_ in _predictions(writer, rows, judge=judge)]
+        documents = [row or Example(place, "") for place, row in enumerate(rows)]
+        return cited(found, documents, judge) if first_set(cite, self._cite) else found
 
     def candidates(self, texts: Iterable[Document], count: int, **settings: Any) -> list[list[Prediction]]:
         """For each text, so many samples or, if it does not sample, the best of at least so many beams."""
         check_counts(count=count)
         writer = self.writer(**settings)
-        rows = self.examples(texts, writer.task)
-        kept = [row for row in rows if row is not None]
-        found: list[Prediction] = []
-        with tqdm(desc="Summarizing", total=len(kept), unit=" rows", delay=2, leave=False, disable=None) as bar:
-            for stretch in predict(writer, kept, candidates=count):
-                found += stretch.predictions
-                bar.update(stretch.rows)
-        legibility.account(Counter(prediction.skipped for prediction in found[::count]))
-        warn_of_cuts([prediction.source_tokens or 0 for prediction in found[::count]], writer.task)
-        by_row = batches.chunks(found, count)
-        return [[Prediction(place, "")] * count if row is None else next(by_row) for place, row in enumerate(rows)]
+        return _predictions(writer, self.examples(texts, writer.task), count)
+
+    def combine(
+        self, texts: Iterable[Document], *, cite: bool | None = None, judge: Judge | None = None, **settings: Any
+    ) -> Prediction:
+        """One summary of them all, in which each has its say."""
+        documents = list(filter(None, self.examples(texts, self.writer(**settings).task)))
+        combination = self.combination(documents, **settings)
+        summaries = [first for first, *_ in _predictions(combination.writer, documents, judge=judge)]
+        return combined(combination, summaries, first_set(cite, self._cite), judge)
+
+    def combination(self, documents: Sequence[Example], **settings: Any) -> Combination:
+        """A limit that was given is for the whole summary. One that the model was saved with is for each document."""
+        given = overlaid(self._given, {name: value for name, value in settings.items() if value is not None})
+        check_counts(**(limit := {name: given[name] for name in ("max_words", "sentences")}))
+        batch_size = given.pop("batch_size", self.batch_size)
+        writer = replace(self._writer_for(given | dict.fromkeys(limit), self.tokenizer), batch_size=batch_size)
+        return Combination(writer, documents, Limit(*(count or 0 for count in limit.values())))
 
     def writer(self, **settings: Any) -> Writer:
         """With these settings over its own."""
@@ -161,7 +190,7 @@ class Summarizer:
         rows = [_example(text, place, template) for place, text in enumerate(documents_in(texts, template), first)]
         if (preprocess := cleaning.load(self._preprocess, template)) is None:
             return list(rows)
-        return [preprocess(replace(row, text=as_document(row.text))) for row in rows]
+        return [preprocess(_tidied(row)) for row in rows]
 
     def _writer_for(self, given: Mapping[str, Any], tokenizer: Tokenizer | None) -> Writer:
         model = self._weights.model
@@ -171,11 +200,44 @@ class Summarizer:
         return writer_of(self._weights, tokenizer, task, self.batch_size, self._dtype)
 
 
+def _predictions(
+    writer: Writer, rows: Sequence[Example | None], count: int = 1, judge: Judge | None = None
+) -> list[list[Prediction]]:
+    kept = [row for row in rows if row is not None]
+    found: list[Prediction] = []
+    with tqdm(desc="Summarizing", total=len(kept), unit=" rows", delay=2, leave=False, disable=None) as bar:
+        for stretch in predict(writer, kept, judge=judge, candidates=count):
+            found += stretch.predictions
+            bar.update(stretch.rows)
+    legibility.account(Counter(prediction.skipped for prediction in found[::count]))
+    warn_of_cuts(list(map(length_if_cut, found[::count])), writer.task)
+    by_row = batches.chunks(found, count)
+    return [[Prediction(place, "")] * count if row is None else next(by_row) for place, row in enumerate(rows)]
+
+
+def cited(summaries: Sequence[Prediction], documents: Sequence[Example], judge: Judge | None) -> list[Prediction]:
+    """Each against its own document."""
+    pairs = zip(summaries, documents, strict=True)
+    found = [citations.cited(summary, [(summary.text, [document])]) for summary, document in pairs]
+    return citations.with_support(found, judge) if judge else found
+
+
+def combined(combination: Combination, summaries: Sequence[Prediction], cite: bool, judge: Judge | None) -> Prediction:
+    """From each document's own summary."""
+    shares = combination.shares(summaries, judge)
+    whole = combining.joined([share for share, _ in shares], summaries)
+    if cite:
+        whole = citations.cited(whole, [(share.text, documents) for share, documents in shares])
+    return citations.with_support([whole], judge)[0] if cite and judge else whole
+
+
 def writer_of(
     weights: Weights, tokenizer: Tokenizer | None, task: Task, batch_size: int, dtype: str | None = None
 ) -> Writer:
-    if task.whole_sentences and tokenizer is None:
-        raise UsageError("`whole_sentences` needs the tokenizer. Pass it too.")
+    if (task.whole_sentences or task.limit) and tokenizer is None:
+        raise UsageError(
+            f"{'A limit on words' if task.limit else '`whole_sentences`'} needs the tokenizer. Pass it too."
+        )
     return Writer(weights, tokenizer, task, batch_size, dtype, condensed)
 
 
@@ -187,9 +249,13 @@ def check_cleaning(config: Mapping[str, Any], preprocess: object) -> None:
         )
 
 
-def warn_of_cuts(source_tokens: Sequence[int], task: Task) -> None:
-    if task.long_documents != "parts" and max(source_tokens, default=0) > task.max_source_length:
-        lengths = np.asarray(source_tokens)
+def length_if_cut(row: Prediction) -> int:
+    return row.source_tokens or 0 if row.read_tokens != row.source_tokens else 0
+
+
+def warn_of_cuts(lengths_if_cut: Sequence[int], task: Task) -> None:
+    if max(lengths_if_cut, default=0) > task.max_source_length:
+        lengths = np.asarray(lengths_if_cut)
         logger.warning("%s", cut_warning("the documents", lengths, task.max_source_length, task.long_documents))
 
 
@@ -206,6 +272,10 @@ def documents_in(given: Any, template: Template | None) -> Iterable[Any]:
         return list(examples_from(rows, request))
     except UsageError as problem:
         raise UsageError(f"{problem} Here, choose a column by passing it alone, as in frame['body'].") from None
+
+
+def _tidied(row: Example) -> Example:
+    return replace(row, text=as_document(row.text), original=first_set(row.original, row.text))
 
 
 def _example(document: Document, place: int, template: Template | None) -> Example:

@@ -26,12 +26,13 @@ from seqport.data.converting import RowRequest
 from seqport.data.datasets import Batch, Collator, Dataset
 from seqport.data.reading import examples_from
 from seqport.data.tables import as_rows
-from seqport.errors import UsageError
+from seqport.errors import UsageError, check_counts
 from seqport.faithfulness.arguments import DEFAULT_JUDGE
 from seqport.generation import GenerationConfig
 from seqport.inference import Task, Writer, predicting, special_tokens
 from seqport.inference.writer import Weights
 from seqport.metrics.base import Judge, Metric
+from seqport.metrics.length import Limit
 from seqport.models.parameters import weight_summary
 from seqport.models.protocol import as_model
 from seqport.objectives.arguments import request_for
@@ -332,6 +333,7 @@ class Seq2SeqTrainer:
             examples_from(rows, request_for(self.args, split, request)),
             prompting(self.processing_class, as_model(self.model).config_values),
             prefix=task.source_prefix,
+            prompt=task.prompt_for(split),
             max_source_length=task.max_source_length,
             max_target_length=task.max_target_length if split == "train" else task.val_max_target_length,
             long_documents=task.long_documents,
@@ -511,8 +513,11 @@ class Seq2SeqTrainer:
     def _searching(self, writer: Writer, settings: Mapping[str, Any]) -> Writer:
         given = {name: value for name, value in settings.items() if value is not None}
         own = {name: given.pop(name) for name in ("seed", "whole_sentences") if name in given}
+        limit = {name: given.pop(name, None) for name in ("max_words", "sentences")}
+        check_counts(**limit)
         task = writer.task.searching(writer.model, writer.tokenizer, given) if given else writer.task
-        return dataclasses.replace(writer, task=dataclasses.replace(task, **own))
+        writer = dataclasses.replace(writer, task=dataclasses.replace(task, **own))
+        return writer.within(Limit(*(count or 0 for count in limit.values()))) if any(limit.values()) else writer
 
     def _evaluator(self, writer: Writer) -> Evaluator:
         return Evaluator(

@@ -111,15 +111,15 @@ def _adopt_unfinished(output: OutputFile) -> None:
         record.begin(journal.name, "summarize", FIRST_BYTES)
 
 
-ENDINGS = (".jsonl", ".csv", ".tsv", ".txt")
-_ADDED_COLUMNS = ("prediction", "faithfulness", "missing_numbers", "new_share", "repeated_share", "flaws")
+_ADDED_COLUMNS = ["prediction", "error", "left_out", "citations", "unsupported", "faithfulness", "missing_numbers"]
+_ADDED_COLUMNS += ["new_share", "repeated_share", "flaws"]
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]")
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?")
 
 
 def write(output: OutputFile, rows: Sequence[dict[str, Any]], examples: Sequence[Example]) -> None:
     with output.replacing() as path:
-        path.write_bytes(_encoded(output.ending, rows, examples, is_first=True))
+        path.write_text(as_rows(output.ending, rows, examples, is_first=True), "utf-8", "replace", newline="")
 
 
 class GrowingFile:
@@ -144,8 +144,8 @@ class GrowingFile:
         with files.writing(output.path.parent, output.path.name):
             self.journal.path.touch(self._mode | stat.S_IWUSR)
 
-    def append(self, rows: Sequence[dict[str, Any]], examples: Sequence[Example]) -> None:
-        output, content = self._output, _encoded(self._output.ending, rows, examples, is_first=self._size == 0)
+    def append(self, text: str) -> None:
+        output, content = self._output, text.encode(errors="replace")
         if self._size == 0:
             output.check(output.path)
             with files.writing(output.path.parent, output.path.name):
@@ -162,12 +162,10 @@ class GrowingFile:
         output.record.forget([self.journal.path.name])
 
 
-def _encoded(ending: str, rows: Sequence[dict[str, Any]], examples: Sequence[Example], is_first: bool) -> bytes:
+def as_rows(ending: str, rows: Sequence[dict[str, Any]], examples: Sequence[Example], is_first: bool) -> str:
     if ending in (".csv", ".tsv"):
-        text = _as_table(rows, examples, "," if ending == ".csv" else "\t", is_first)
-    else:
-        text = as_json_lines(rows) if ending == ".jsonl" else as_lines(rows)
-    return text.encode(errors="replace")
+        return _as_table(rows, examples, "," if ending == ".csv" else "\t", is_first)
+    return as_json_lines(rows) if ending == ".jsonl" else as_lines(rows)
 
 
 def _as_table(rows: Sequence[dict[str, Any]], examples: Sequence[Example], delimiter: str, is_first: bool) -> str:
@@ -179,7 +177,7 @@ def _as_table(rows: Sequence[dict[str, Any]], examples: Sequence[Example], delim
         table.write("\ufeff")  # The mark tells Excel the encoding.
         writer.writerow(map(_as_cell, [*names, *(_unused(name, names) for name in added)]))
     for row, example in zip(rows, examples, strict=True):
-        writer.writerow(map(_as_cell, [*(example.columns[name] for name in names), *(row[name] for name in added)]))
+        writer.writerow(map(_as_cell, [*(example.columns[name] for name in names), *map(row.get, added)]))
     return table.getvalue()
 
 

@@ -8,39 +8,45 @@ import signal
 import sys
 from array import array
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, get_type_hints
 
 from tqdm import tqdm
 
-from seqport import native
+from seqport import citations, native
 from seqport.api.loading import SavedModel, local_files
-from seqport.api.summarizer import Summarizer, check_cleaning, warn_of_cuts
+from seqport.api.summarizer import Summarizer, check_cleaning, cited, combined, length_if_cut, warn_of_cuts
 from seqport.backends.base import CAPTURES
 from seqport.cli import output_files
 from seqport.cli.options import add_backend_flags, add_judge_flags, load_judge, values
-from seqport.cli.output_files import OutputFile
-from seqport.data import Example, cleaning, documents, legibility
+from seqport.cli.output_files import GrowingFile, OutputFile
+from seqport.data import Example, cleaning, legibility, pipes
 from seqport.data.cleaning import Preprocess
 from seqport.data.converting import RowRequest
-from seqport.data.documents import read_as_it_comes
 from seqport.data.formats.pairs import with_their_targets
+from seqport.data.reading import check_all_were_read
+from seqport.data.sources import find_files
 from seqport.data.tokenized import LONG_DOCUMENTS
 from seqport.errors import UsageError, check_counts
 from seqport.faithfulness.arguments import JUDGE_CURE
 from seqport.generation.config import check_settings, overlaid
 from seqport.generation.flags import GenerationArguments, given_settings
-from seqport.inference import Task, predict, predicting
+from seqport.inference import Task, Writer, predict, predicting
 from seqport.journal import Journal
+from seqport.long_documents.combining import COMBINED, Combination
 from seqport.metrics import flaws
-from seqport.metrics.base import NO_TEXT, as_json_lines, as_lines
+from seqport.metrics.base import NO_TEXT, Judge, Prediction
+from seqport.reports.cited import cited_page
 from seqport.wording import counted
 
 logger = logging.getLogger(__name__)
 
 HELP = "Summarize files, a folder or standard input with a tuned model."
 _UNJUDGED = "unjudged"
+_ENDINGS = (".jsonl", ".csv", ".tsv", ".txt", *output_files.PAGES)
+
+Stretches = Iterator[tuple[Sequence[Prediction], Sequence[Example]]]
 
 _AS_ARGPARSE: dict[Any, dict[str, Any]] = {
     int | None: {"type": int},
@@ -53,7 +59,7 @@ _AS_ARGPARSE: dict[Any, dict[str, Any]] = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="a run's output folder, or any model")
-    parser.add_argument("files", nargs="*", help="tables, text with one document a line, or folders of text files")
+    parser.add_argument("files", nargs="*", help="documents, folders of them, tables, or text with one document a line")
     add_backend_flags(parser)
     parser.add_argument("--model_source", choices=["builtin", *native.SOURCES], help="default: as it was tuned")
     parser.add_argument(
@@ -62,8 +68,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--capture", default="decoding", choices=CAPTURES, help="none: use no CUDA graphs")
     writing = parser.add_mutually_exclusive_group()
     writing.add_argument("--jsonl", action="store_true", help="print an object with an id for each row")
-    writing.add_argument("--output", type=Path, metavar="FILE", help="write .jsonl, .csv, .tsv or .txt instead")
+    writing.add_argument("--output", type=Path, metavar="FILE", help="write .jsonl, .csv, .tsv, .txt or .html")
     output_files.add_overwrite_flag(parser)
+    parser.add_argument("--combine", action="store_true", help="write one summary of all the documents")
+    parser.add_argument("--cite", action="store_true", help="show the sentences that each sentence came from")
 
     reading = parser.add_argument_group("reading (each is detected or as saved, unless given)")
     unit = reading.add_mutually_exclusive_group()
@@ -79,6 +87,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     reading.add_argument("--window_length", type=int, help="the tokens of a window or a part")
 
     search = parser.add_argument_group("generation (each is as saved, unless given)")
+    search.add_argument("--max_words", type=int, help="The most words of a summary or, in Chinese, characters.")
+    search.add_argument("--sentences", type=int, help="The most sentences of a summary.")
     search.add_argument("--generation_max_length", type=int, help="The length limit of summaries, in tokens.")
     search.add_argument("--num_beams", type=int)
     search.add_argument("--whole_sentences", action=argparse.BooleanOptionalAction, help="Drop a cut last sentence.")
@@ -93,94 +103,151 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    names = args.files or [documents.PIPE]
-    check_counts(rerank=args.rerank, batch_size=args.batch_size)
+    args.files = args.files or [pipes.PIPE]
+    check_counts(**values(args, "rerank", "batch_size", "max_words", "sentences"))
     settings = _generation_settings(args)
     inputs_of = functools.cache(functools.partial(_inputs, args))
-    with output_files.claimed(args, "output", output_files.ENDINGS, inputs_of) as output:
+    with output_files.claimed(args, "output", _ENDINGS, inputs_of) as output:
         output_files.check_standard_output(inputs_of())
-        _summarize(args, names, settings, output)
+        _summarize(args, settings, output)
 
 
 def _inputs(args: argparse.Namespace) -> output_files.Inputs:
-    names = args.files or [documents.PIPE]
-    paths = with_their_targets([path for name in names for path in documents.files_of(name)])
+    paths = with_their_targets([path for name in args.files if name != pipes.PIPE for path, _ in find_files(name)])
     paths += local_files(args.model, args.faithfulness_model, args.generation_config)
     return [*paths, sys.stdin]
 
 
-def _summarize(args: argparse.Namespace, names: list[str], settings: dict[str, Any], output: OutputFile | None) -> None:
+def _summarize(args: argparse.Namespace, settings: dict[str, Any], output: OutputFile | None) -> None:
     config = SavedModel(args.model).config
     check_cleaning(config, args.preprocess)
     task = Task.resolve(config, can_grow=True, **values(args, "source_template", "image_column"))
-    arrivals = _read(args, names, task, is_live=output is None)
+    arrivals = _read(args, task, is_live=output is None and not args.combine)
 
     options = values(args, "backend", "device", "portable_kernels", "dtype", "batch_size", "seed", "model_source")
     options |= values(args, "source_prefix", "source_template", "system_prompt", "whole_sentences")
-    options |= values(args, "max_source_length", "long_documents", "window_length", "capture")
+    options |= values(args, "max_source_length", "long_documents", "window_length", "capture", "max_words", "sentences")
     summarizer = Summarizer(args.model, preprocess=cleaning.NO_CLEANING, **options, **settings)  # `_read` has cleaned.
-    writer, candidates, lengths = summarizer.writer(), args.rerank or 1, array("q")
     judge = load_judge(args, summarizer.model.backend) if args.faithfulness_model or args.rerank else None
-    plan, obstacles, flawed = predicting.Plan(is_whole_job=False), Counter[str](), Counter[str]()
+    job = _Job(args, summarizer, judge, output)
     if isinstance(arrivals, list):  # Those of a pipe can be counted only at its end.
-        predicting.check_readable(writer, arrivals[0], judge)
+        predicting.check_readable(job.writer, arrivals[0], judge)
+    try:
+        for examples in arrivals:
+            job.run(examples)
+    except BrokenPipeError:  # The reader has had enough, as `head` does.
+        raise SystemExit(128 + signal.SIGPIPE) from None
+    job.give_account()
 
-    def stretches(
-        examples: Sequence[Example], journal: Journal | None = None
-    ) -> Iterator[tuple[Any, Sequence[Example]]]:
-        is_quiet = output is None and (sys.stdout.isatty() or isinstance(examples, list))
+
+class _Job:
+    def __init__(
+        self, args: argparse.Namespace, summarizer: Summarizer, judge: Judge | None, output: OutputFile | None
+    ) -> None:
+        self.writer = summarizer.writer()
+        self._args, self._summarizer, self._judge, self._output = args, summarizer, judge, output
+        self._ending = output.ending if output else ".jsonl" if args.jsonl else ".txt"
+        self._cites = args.cite or self._ending in output_files.PAGES
+        self._candidates = args.rerank or 1
+        self._lengths = array("q")
+        self._obstacles, self._flaws = Counter[str](), Counter[str]()
+        self._failures: list[Example] = []
+
+    def run(self, examples: Sequence[Example]) -> None:
+        combination = self._summarizer.combination(examples) if self._args.combine else None
+        writer = combination.writer if combination else self.writer
+        file = None
+        if self._output:
+            file = GrowingFile(self._output, predicting.job_of(writer, examples, self._judge, self._candidates))
+        stretches = self._stretches(writer, examples, file.journal if file else None)
+        for text in (
+            self._combined(combination, stretches, examples) if combination else self._each(stretches, examples)
+        ):
+            if file:
+                file.append(text)
+            else:
+                sys.stdout.buffer.write(text.encode(errors="replace"))
+                sys.stdout.buffer.flush()
+        if file:
+            file.finish()
+
+    def _each(self, stretches: Stretches, examples: Sequence[Example]) -> Iterator[str]:
+        if self._cites:
+            stretches = ((cited(rows, own, self._judge), own) for rows, own in stretches)
+        if self._ending in output_files.PAGES:
+            summaries = (row for rows, _ in stretches for row in rows)
+            yield cited_page("Summaries", zip(summaries, ([each] for each in examples), strict=True))
+            return
+        # A table's header must have the column from the start.
+        has_errors = self._ending in (".csv", ".tsv") and any(row.failure for row in examples)
+        for number, (rows, own) in enumerate(stretches):
+            yield self._as_text(rows, own, number == 0, {"error": ""} if has_errors else {})
+
+    def _combined(self, combination: Combination, stretches: Stretches, examples: Sequence[Example]) -> Iterator[str]:
+        summaries = [dataclasses.replace(row, parts=()) for rows, _ in stretches for row in rows]
+        legibility.refuse_if_mostly_unreadable(row.skipped for row in summaries)
+        whole = combined(combination, summaries, self._cites, self._judge)
+        if self._ending in output_files.PAGES:
+            title = f"Summary of {counted(len(examples) - len(whole.left_out), 'document')}"
+            yield cited_page(title, [(whole, examples)])
+        else:
+            yield self._as_text([whole], [Example(COMBINED, "")], True, {})
+
+    def _as_text(
+        self, rows: Sequence[Prediction], examples: Sequence[Example], is_first: bool, columns: dict[str, str]
+    ) -> str:
+        if self._cites and self._ending == ".txt":
+            return "".join(map(citations.as_text, rows))
+        return output_files.as_rows(self._ending, [columns | row.as_row() for row in rows], examples, is_first)
+
+    def _stretches(self, writer: Writer, examples: Sequence[Example], journal: Journal | None) -> Stretches:
+        is_printed = self._output is None and not self._args.combine
+        is_quiet = is_printed and (sys.stdout.isatty() or isinstance(examples, list))
+        options: dict[str, Any] = {"judge": self._judge, "candidates": self._candidates, "journal": journal}
         with tqdm(desc="Summarizing", total=len(examples), unit=" rows", delay=2, disable=is_quiet or None) as bar:
-            for stretch in predict(writer, examples, judge=judge, candidates=candidates, journal=journal, plan=plan):
+            for stretch in predict(writer, examples, **options, plan=predicting.Plan(is_whole_job=False)):
                 own = examples[stretch.first : stretch.first + stretch.rows]
                 for row, example in zip(stretch.predictions, own, strict=True):
-                    lengths.append(row.source_tokens or 0)
-                    obstacles[row.skipped] += 1
-                    if not row.skipped:
-                        flawed.update(flaws.flaws(row.text, example.text[slice(*example.span)], row.hit_limit))
-                        flawed[_UNJUDGED] += bool(judge and row.scores[judge.score_name] is None)
-                yield [row.as_row() for row in stretch.predictions], own
+                    self._note(row, example)
+                yield stretch.predictions, own
                 bar.update(stretch.rows)
 
-    if output:
-        [examples] = arrivals
-        file = output_files.GrowingFile(output, predicting.job_of(writer, examples, judge, candidates))
-        for rows, own in stretches(examples, file.journal):
-            file.append(rows, own)
-        file.finish()
-    else:
-        _print(
-            (rows for examples in arrivals for rows, _ in stretches(examples)),
-            as_json_lines if args.jsonl else as_lines,
-        )
-    warn_of_cuts(lengths, writer.task)
-    _give_account(obstacles, flawed)
+    def _note(self, row: Prediction, example: Example) -> None:
+        self._lengths.append(length_if_cut(row))
+        self._obstacles[row.skipped] += 1
+        self._failures += [example] * bool(example.failure)
+        if not row.skipped:
+            self._flaws.update(flaws.flaws(row.text, example.text[slice(*example.span)], row.hit_limit))
+            self._flaws[_UNJUDGED] += bool(self._judge and row.scores[self._judge.score_name] is None)
+
+    def give_account(self) -> None:
+        obstacles = self._obstacles
+        warn_of_cuts(self._lengths, self.writer.task)
+        legibility.account(obstacles)
+        if obstacles[NO_TEXT]:
+            logger.warning("No text, and so no summary: %s.", counted(obstacles[NO_TEXT], "row"))
+        if (unjudged := self._flaws[_UNJUDGED]) > obstacles[""] / 2:
+            raise UsageError(
+                f"The judge cannot read {counted(unjudged, 'row')}: its vocabulary lacks their letters. {JUDGE_CURE}"
+            )
+        if unjudged:
+            logger.warning("The judge cannot read, and so has not scored, %s.", counted(unjudged, "row"))
+        if phrases := list(flaws.described(self._flaws)):
+            logger.warning("Of the summaries of %s, %s.", counted(obstacles[""], "document"), ", ".join(phrases))
+        check_all_were_read(self._failures)
 
 
-def _give_account(obstacles: Counter[str], flawed: Counter[str]) -> None:
-    legibility.account(obstacles)
-    if obstacles[NO_TEXT]:
-        logger.warning("No text, and so no summary: %s.", counted(obstacles[NO_TEXT], "row"))
-    if (unjudged := flawed[_UNJUDGED]) > obstacles[""] / 2:
-        raise UsageError(
-            f"The judge cannot read {counted(unjudged, 'row')}: its vocabulary lacks their letters. {JUDGE_CURE}"
-        )
-    if unjudged:
-        logger.warning("The judge cannot read, and so has not scored, %s.", counted(unjudged, "row"))
-    if phrases := list(flaws.described(flawed)):
-        logger.warning("Of the summaries of %s, %s.", counted(obstacles[""], "document"), ", ".join(phrases))
-
-
-def _read(args: argparse.Namespace, names: list[str], task: Task, is_live: bool) -> Iterable[Sequence[Example]]:
+def _read(args: argparse.Namespace, task: Task, is_live: bool) -> Iterable[Sequence[Example]]:
     """The rows, cleaned. Those of a pipe come a few at a time if the summaries are printed."""
     preprocess = cleaning.load(args.preprocess, task.template)
     request = RowRequest(
         args.text_column, None, args.id_column, False, "references", task.source_template, task.image_column
     )
     reading = (request, args.encoding, args.delimiter, args.unit)
-    if names == [documents.PIPE] and is_live:
-        documents.standard_input()  # This refuses a terminal.
-        return _cleaned_as_they_come(read_as_it_comes(*reading), preprocess or (lambda row: row))
-    kept = cleaning.applied(rows := documents.read_named(names, *reading), preprocess)
+    if args.files == [pipes.PIPE] and is_live:
+        pipes.standard_input()  # This refuses a terminal.
+        return _cleaned_as_they_come(pipes.read_as_it_comes(*reading), preprocess or (lambda row: row))
+    kept = cleaning.applied(rows := pipes.read_named(args.files, *reading), preprocess)
     _warn_of_dropped(len(rows) - len(kept))
     return [kept]
 
@@ -196,15 +263,6 @@ def _cleaned_as_they_come(arrivals: Iterable[Sequence[Example]], preprocess: Pre
 def _warn_of_dropped(count: int) -> None:
     if count:
         logger.warning("--preprocess has left out %s. --jsonl gives each summary its row's id.", counted(count, "row"))
-
-
-def _print(stretches: Iterable[Any], as_text: Callable[[Any], str]) -> None:
-    try:
-        for rows in stretches:
-            sys.stdout.buffer.write(as_text(rows).encode())
-            sys.stdout.buffer.flush()
-    except BrokenPipeError:  # The reader has had enough, as `head` does.
-        raise SystemExit(128 + signal.SIGPIPE) from None
 
 
 def _generation_settings(args: argparse.Namespace) -> dict[str, Any]:

@@ -25,6 +25,8 @@ def load(given: Preprocess | str | None, template: Template | None) -> Preproces
     sees_all = template is not None and len(template.fields) > 1
 
     def preprocess(row: Example) -> Example | None:
+        if row.failure:
+            return row
         start, end = (0, len(row.text)) if sees_all else row.span
         if (cleaned := function(replace(row, text=row.text[start:end], start=0, tail=0))) is None:
             return None
@@ -41,6 +43,7 @@ def load(given: Preprocess | str | None, template: Template | None) -> Preproces
             columns=cleaned.columns or row.columns,
             start=len(head) * text.startswith(head) + cleaned.start,
             tail=len(tail) * text.endswith(tail) + cleaned.tail,
+            file=row.file,
             original=row.text if row.original is None else row.original,
         )
 

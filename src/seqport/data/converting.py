@@ -115,7 +115,7 @@ class Converter:
         images, fault = self._images(row)
         if fault:  # A summary that was written without the image would be invented.
             return Example(identifier, "", tuple(references), cells), fault
-        example = Example(identifier, text, tuple(references), cells, start, tail, images)
+        example = Example(identifier, text, tuple(references), cells, start, tail, images, file=row.file)
         if [text, *references] != fields:
             return example, "characters that do not decode (is `encoding` needed?)"
         return example, None if text or images else "no text"

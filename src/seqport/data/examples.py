@@ -1,5 +1,6 @@
 """A document with its reference summaries, and a compact list of them."""
 
+import bisect
 import copy
 import hashlib
 import mmap
@@ -7,9 +8,9 @@ import pickle
 import tempfile
 from array import array
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar, overload
+from typing import Any, NamedTuple, TypeVar, overload
 
 import numpy as np
 
@@ -45,6 +46,28 @@ class Spool:
 T = TypeVar("T")
 
 
+class Piece(NamedTuple):
+    """A stretch of a document's text, as a reader finds it."""
+
+    text: str
+    place: float | None = None  # its page, or the second at which it is spoken
+    begins_line: bool = True
+
+
+class WholeFile(NamedTuple):
+    """What is known of a file that is one document."""
+
+    unit: str = ""  # "page" or "time", if it has places
+    places: tuple[
+        tuple[int, float], ...
+    ] = ()  # Each is a character of the text, and the page or time that begins there.
+    failure: str = ""  # why it could not be read
+
+    def place_of(self, character: int) -> dict[str, float]:
+        before = bisect.bisect_right(self.places, character, key=lambda place: place[0])
+        return {self.unit: self.places[before - 1][1]} if before else {}
+
+
 @dataclass(frozen=True, slots=True)
 class Example:
     """`id` is the row's value in the id column, or else its place in its split, from 0.
@@ -54,6 +77,7 @@ class Example:
     `tail` counts the characters that follow the document. A chat prompt that is cut keeps them.
     `images` are the paths of those that go with the text.
     `original` is the text as it was read, by which a run knows whether it has been cleaned since.
+    `file` is set if the document is a whole file, and no row of one.
     """
 
     id: str | int
@@ -64,6 +88,17 @@ class Example:
     tail: int = field(default=0, compare=False, repr=False)
     images: tuple[str, ...] = field(default=(), repr=False)
     original: str | None = field(default=None, compare=False, repr=False)
+    file: WholeFile | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def failure(self) -> str:
+        return self.file.failure if self.file else ""
+
+    @property
+    def as_read(self) -> str:
+        """The document before any cleaning, without what a template has put around it."""
+        read = self if self.original is None else replace(self, text=self.original)
+        return read.text[slice(*read.span)]
 
     @property
     def span(self) -> tuple[int, int]:
@@ -101,8 +136,8 @@ class ExampleList(Sequence[Example]):
             return self.select(range(len(self))[index])
         spool, place = self._rows[index].tolist()
         identifier, text, references, cells, *rest = pickle.loads(self._spools[spool][place])
-        start, tail, images = rest
-        return Example(identifier, text, references, _Cells(self._blank_row | cells), start, tail, images, text)
+        start, tail, images, file = rest
+        return Example(identifier, text, references, _Cells(self._blank_row | cells), start, tail, images, text, file)
 
     def __repr__(self) -> str:
         return f"<{len(self):,} examples>"
@@ -126,7 +161,7 @@ class ExampleList(Sequence[Example]):
 
     def _pickled(self, example: Example) -> bytes:
         self._blank_row |= dict.fromkeys(example.columns, "")
-        rest = (example.start, example.tail, example.images)
+        rest = (example.start, example.tail, example.images, example.file)
         return pickle.dumps((example.id, example.text, example.references, dict(example.columns), *rest))
 
 

@@ -43,8 +43,8 @@ class _Side:
         self.percentiles = np.percentile(lengths, [50, 90, 99, 100], method="inverted_cdf").astype(int).tolist()
         self.max_length = column.max_length
         self.long_documents = dataset.long_documents
-        is_read_whole = name == "documents" and self.long_documents == "parts" and split != "train"
-        self.lengths = lengths[:0] if is_read_whole else lengths
+        may_be_read_whole = name == "documents" and split != "train"
+        self.lengths = np.where(np.array(dataset.in_parts, bool), 0, lengths) if may_be_read_whole else lengths
         self.truncated = float(np.sum(self.lengths > column.max_length) / len(rows))
         sample = rows[seeding.permutation(len(rows), "inspection")[:_UNKNOWN_SAMPLE_ROWS]].tolist()
         examples = {row: dataset.examples[row] for row in sample}
@@ -119,13 +119,12 @@ class DataReport:
 def cut_warning(documents: str, full_lengths: np.ndarray, limit: int, long_documents: str = "truncate") -> str:
     cut = int(np.sum(full_lengths > limit))
     cure = {
-        "truncate": ", and `long_documents` reads them whole",
         "windows": "",
         "parts": ". Under `long_documents='parts'`, training reads only that much",
-    }
+    }.get(long_documents, ", and `long_documents` reads them whole")
     return (
         f"{cut:,} of {documents} ({100 * cut / len(full_lengths):.3g}%) {'is' if cut == 1 else 'are'} cut to {limit:,} "
-        f"tokens; the longest has {full_lengths.max():,}. `max_source_length` sets the limit{cure[long_documents]}."
+        f"tokens; the longest has {full_lengths.max():,}. `max_source_length` sets the limit{cure}."
     )
 
 

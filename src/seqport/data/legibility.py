@@ -11,7 +11,7 @@ from seqport.data import datasets
 from seqport.data.examples import Example
 from seqport.data.tokenized import TokenizedDataset
 from seqport.errors import UsageError
-from seqport.metrics.base import NO_TEXT, UNREADABLE
+from seqport.metrics.base import FAILED, NO_TEXT, UNREADABLE
 from seqport.metrics.flaws import words_of
 from seqport.tokenization import Tokenizer, decode_summaries
 
@@ -40,8 +40,10 @@ class Alphabet:
         return 2 * len("".join(spoilt).encode()) <= len("".join(words).encode())
 
     def obstacle(self, row: Example | Mapping[str, Any], prefix: str = "") -> str:
-        """NO_TEXT, UNREADABLE, or "" if the row can be summarized. A row of token ids may begin with `prefix`."""
+        """Why the row cannot be summarized, or "" if it can. A row of token ids may begin with `prefix`."""
         if isinstance(row, Example):
+            if row.failure:
+                return FAILED
             document = row.text[slice(*row.span)]
             if not has_words(document):
                 return "" if row.images else NO_TEXT

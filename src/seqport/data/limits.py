@@ -10,6 +10,10 @@ MAX_NESTING = 32
 # Prose compresses about 3 times. A small file may always grow to FREE_UNPACKED_BYTES.
 MAX_COMPRESSION_RATIO = 100
 FREE_UNPACKED_BYTES = 256_000_000
+MAX_DOCUMENT_BYTES = 1_000_000_000  # of a PDF or a Word file, which is mostly its pictures
+MAX_MARKUP_BYTES = 200_000_000  # of a Word file's XML, an e-mail, a transcript or plain text
+MAX_PAGE_BYTES = 50_000_000  # of a web page or subtitles
+MAX_PAGES = 10_000
 
 
 def check_unpacked_size(name: str, unpacked: int, packed: int) -> None:
@@ -17,8 +21,18 @@ def check_unpacked_size(name: str, unpacked: int, packed: int) -> None:
     if unpacked > limit:
         raise UsageError(
             f"{name} unpacks to more than {limit:,} bytes, the limit for a file of its size. "
-            "If it is sound, save it as uncompressed CSV or JSON Lines."
+            "If it is sound, save it as plain text, or as uncompressed CSV or JSON Lines."
         )
+
+
+def check_document_size(name: str, size: int, limit: int) -> None:
+    if size > limit:
+        raise UsageError(f"{name} has {size:,} bytes, and the limit for its kind is {limit:,}. Split it.")
+
+
+def check_pages(name: str, pages: int) -> None:
+    if pages > MAX_PAGES:
+        raise UsageError(f"{name} has {pages:,} pages, and the limit is {MAX_PAGES:,}. Split it.")
 
 
 def check_row_size(place: str, characters: int) -> None:

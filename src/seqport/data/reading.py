@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from seqport.data.cells import as_text, with_turns
@@ -13,12 +14,14 @@ from seqport.data.columns import Chats, Columns
 from seqport.data.conversations import Chat, chat_of
 from seqport.data.converting import Converter, RowRequest
 from seqport.data.examples import Example, ExampleList
-from seqport.data.formats import read_table
+from seqport.data.formats import read_lines, read_table
+from seqport.data.formats.documents import documents_table, folder_table, reader_of
 from seqport.data.formats.json_rows import record_row
 from seqport.data.formats.pairs import without_their_targets
-from seqport.data.sources import Paths, find_sources
+from seqport.data.sources import Paths, Source, expanded, find_sources
 from seqport.data.tables import Row, Table, as_rows, is_blank
 from seqport.errors import UsageError
+from seqport.flags import as_list
 from seqport.wording import counted
 
 logger = logging.getLogger(__name__)
@@ -38,21 +41,24 @@ def read_examples(
     id_column: str | None = None,
     encoding: str | None = None,
     delimiter: str | None = None,
-    need_summaries: bool = True,
+    need_summaries: bool | None = None,
     source_template: str | None = None,
     summary_lists: str | None = None,
     image_column: str | None = None,
 ) -> Sequence[Example]:
-    """The rows of one or more files or globs, in order, or those of a pandas DataFrame.
+    """The rows of one or more files, globs or folders, in order, or those of a pandas DataFrame.
 
     With `need_summaries`, a bad row is named in a warning and left out. Without it, every row gives
-    one example, so that predictions line up with their input.
+    one example, so that predictions line up with their input. By default a table needs them, and a document does not.
     """
     columns = (text_column, summary_column, id_column)
-    request = RowRequest(*columns, need_summaries, summary_lists, source_template, image_column)
+    request = RowRequest(*columns, need_summaries is not False, summary_lists, source_template, image_column)
     if (records := as_rows(paths)) is not paths:
         return examples_from(records, request)
-    return collect_examples(read_tables(paths, request, encoding, delimiter), request)
+    tables = list(read_tables(paths, request, encoding, delimiter))
+    if need_summaries is None and all(table.unit == "file" for table in tables):
+        request = replace(request, need_summaries=False)
+    return collect_examples(tables, request)
 
 
 def examples_from(records: Iterable[Any], request: RowRequest) -> ExampleList:
@@ -61,35 +67,81 @@ def examples_from(records: Iterable[Any], request: RowRequest) -> ExampleList:
     return collect_examples([table_of(rows, "The DataFrame", "pandas")], request)
 
 
+def check_all_were_read(examples: Iterable[Example]) -> None:
+    """For the end of a job that has gone on without some files."""
+    if failed := list(dict.fromkeys(str(row.id) for row in examples if row.failure)):
+        more = f" and {len(failed) - _PLACES_SHOWN:,} more" if failed[_PLACES_SHOWN:] else ""
+        names = ", ".join(failed[:_PLACES_SHOWN]) + more
+        raise UsageError(f"{counted(len(failed), 'file')} could not be read, for the reasons above: {names}.")
+
+
 def table_of(records: Iterable[Mapping[str, Any]], name: str, description: str) -> Table:
     rows = (record_row(number, record, f"{name}, row {number}") for number, record in enumerate(records, 1))
     return Table(name, description, "row", rows)
 
 
-def read_tables(paths: Paths, request: RowRequest, encoding: str | None, delimiter: str | None) -> Iterator[Table]:
-    sources = without_their_targets(find_sources(paths))
-    return (read_table(source, request, encoding, delimiter) for source in sources)
+def read_tables(
+    given: Paths | Sequence[str | Source],
+    request: RowRequest,
+    encoding: str | None,
+    delimiter: str | None,
+    unit: str | None = None,
+) -> Iterator[Table]:
+    """`unit` is "file" or "line" where the user has said what one document is. A folder's files are always whole."""
+
+    def found(name: str | Path | Source) -> Sequence[Source | Path]:
+        return (
+            [name] if isinstance(name, Source) else [expanded(name)] if expanded(name).is_dir() else find_sources(name)
+        )
+
+    def kind_of(item: Source | Path) -> str:
+        if isinstance(item, Path):
+            return "folder"
+        return unit or ("file" if reader_of(item, request, encoding) else "table")
+
+    items = [item for name in as_list(given) for item in found(name)] or find_sources([])
+    kept = set(without_their_targets([item for item in items if isinstance(item, Source)]))
+    for kind, grouped in itertools.groupby((x for x in items if unit or isinstance(x, Path) or x in kept), kind_of):
+        group: list[Any] = list(grouped)
+        if kind == "folder":
+            yield from (folder_table(folder, request, encoding) for folder in group)
+        elif kind == "file":
+            name = group[0].name + f" and {len(group) - 1:,} more" * bool(group[1:])
+            yield documents_table(name, group, request, encoding)
+        elif kind == "line":
+            yield from (read_lines(source, source.encoding(encoding)) for source in group)
+        else:
+            yield from (read_table(source, request, encoding, delimiter) for source in group)
 
 
 def collect_examples(tables: Iterable[Table], request: RowRequest, most: int | None = None) -> ExampleList:
     """The examples of one split. Reading stops after `most` of them."""
     places = itertools.count()
     names = []
+    failures: list[str] = []
     examples: list[ExampleList] = []
     for table in tables:
         names.append(table.name)
         room = None if most is None else most - sum(map(len, examples))
         examples.append(_read(table, request, places, room))
+        failures += (row.failure for row in examples[-1] if row.failure) if table.unit == "file" else ()
         if len(examples[-1]) == room:
             break
     if not any(examples):
         raise UsageError(f"There are no rows in {', '.join(names)}. Check that this is the right file.")
-    return ExampleList.join(examples)
+    whole = ExampleList.join(examples)
+    if all(row.failure for row in whole):
+        raise UsageError(" ".join(row.failure for row in whole[:_PLACES_SHOWN]))
+    for failure in failures:
+        logger.warning("%s", failure)
+    return whole
 
 
 def _read(table: Table, request: RowRequest, places: Iterator[int], most: int | None) -> ExampleList:
+    if table.unit == "file" and request.need_summaries:
+        raise UsageError(f"{table.name} has only documents, and this needs summaries. Give a table that has both.")
     rows = filled_rows(table.rows)
-    if not (head := list(itertools.islice(rows, _COLUMN_SEARCH_ROWS))):
+    if not (head := list(itertools.islice(rows, 1 if table.unit == "file" else _COLUMN_SEARCH_ROWS))):
         logger.warning("%s has no rows.", table.name)
         return ExampleList()
     reader = TableReader(table, head, request, places)
@@ -125,7 +177,7 @@ class TableReader:
             )
             if need_summaries and not (fault or example.references):
                 fault = "no summary"
-            if fault:
+            if fault and not example.failure:
                 self._faults[fault].append(row.number)
             if not (fault and need_summaries):
                 self._count += 1

@@ -6,6 +6,7 @@ import gzip
 import io
 import re
 import shutil
+import sys
 import tempfile
 import weakref
 import zlib
@@ -14,9 +15,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, cast
 
+from seqport import record
 from seqport.data import limits
 from seqport.errors import UsageError
-from seqport.files import writing
+from seqport.files import is_among, writing
+from seqport.flags import as_list
 
 # This error handler leaves a lone surrogate for bytes that do not decode, so that one damaged row
 # can be named and the rest of its file read.
@@ -41,6 +44,15 @@ def check_encoding(name: str) -> str:
     return f"{codec}-le" if codec in ("utf-16", "utf-32") else _WIDER.get(codec, codec)
 
 
+def widest_codec(label: str | None) -> str | None:
+    """For the label in a mail's header. None for one that tells nothing, so that the content decides."""
+    try:
+        codec = check_encoding(label or "ascii")
+    except UsageError:
+        return None
+    return codec if label and codecs.lookup(label).name != "ascii" else None
+
+
 STANDARD_INPUT = "standard input"
 
 Paths = str | Path | Sequence[str | Path]
@@ -57,8 +69,7 @@ class Source:
         self.size = len(content) if isinstance(content, bytes) else content.stat().st_size
         self.is_gzip = False  # So that the first bytes are read as they are.
         self.is_gzip = self.first_bytes().startswith(b"\x1f\x8b")
-        if self.is_gzip:
-            self._check_gzip()
+        self.unpacked_size = self._size_of_gzip() if self.is_gzip else self.size
 
     @classmethod
     def of_pipe(cls, name: str, pipe: IO[bytes], start: bytes = b"", sheet: str | None = None) -> "Source":
@@ -78,9 +89,9 @@ class Source:
             return cast(IO[bytes], gzip.open(packed))
         return io.BytesIO(self._content) if isinstance(self._content, bytes) else self._content.open("rb")
 
-    def first_bytes(self) -> bytes:
+    def first_bytes(self, count: int = 32) -> bytes:
         with self.open() as stream:
-            return stream.read(32)
+            return stream.read(count)
 
     def encoding(self, requested: str | None) -> str:
         """A byte-order mark decides, then what was requested, and then chardet."""
@@ -105,6 +116,11 @@ class Source:
         """Every kind of line end reads as a line feed."""
         return io.TextIOWrapper(self.open(), encoding=encoding, errors=MARK_DAMAGE)
 
+    def text(self, requested: str | None) -> str:
+        """All of it, in the encoding that is requested or detected."""
+        with self.open_text(self.encoding(requested)) as stream:
+            return stream.read().lstrip("\ufeff")
+
     def lines(self, encoding: str) -> Iterator[tuple[int, str]]:
         """Lines with their numbers. Files that were joined end to end have their marks of start and end inside."""
         with self.open_text(encoding) as stream:
@@ -113,7 +129,7 @@ class Source:
                 limits.check_row_size(f"{self.name}, line {number}", len(line))
                 yield number, line.strip("\ufeff\x1a")
 
-    def _check_gzip(self) -> None:
+    def _size_of_gzip(self) -> int:
         unpacked = 0
         try:
             with self.open() as stream:
@@ -122,6 +138,7 @@ class Source:
                     limits.check_unpacked_size(self.name, unpacked, self.size)
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise UsageError(f"{self.name} is a damaged gzip file ({error}). Copy it again.") from None
+        return unpacked
 
 
 def find_sources(paths: Paths) -> list[Source]:
@@ -131,23 +148,37 @@ def find_sources(paths: Paths) -> list[Source]:
         with path.open("rb") as pipe:
             return Source.of_pipe(str(path), pipe, sheet=sheet)
 
+    if folder := next(filter(Path.is_dir, map(expanded, as_list(paths))), None):
+        raise UsageError(f"{folder} is a folder. Name its files, as in '{folder / '*.csv'}'.")
     found = find_files(paths)
     with _readable():
         return [source(path, sheet) for path, sheet in found]
 
 
 def find_files(paths: Paths) -> list[tuple[Path, str | None]]:
-    """Files in the order given, and a glob's files in natural order, each with the sheet named after it."""
+    """In the order given, but a glob's or a folder's in natural order. Each comes with the sheet named after it."""
     files: list[tuple[Path, str | None]] = []
-    for pattern in map(str, [paths] if isinstance(paths, str | Path) else paths):
+    for pattern in map(str, as_list(paths)):
         sheet = None
         if named_sheet := re.fullmatch(r"(.*\.xls[xm])#(.+)", pattern, re.IGNORECASE):
             pattern, sheet = named_sheet.groups()
         with _readable():
             files += [(path, sheet) for path in _expand(pattern)]
-    if not files:
+    if not as_list(paths):
         raise UsageError("No file was given. Name at least one.")
     return files
+
+
+def files_in(folder: Path) -> list[Path]:
+    """At any depth, but for hidden ones, the locks of Word and Excel, and what seqport itself has written there."""
+    found = {path for path in folder.rglob("*") if path.is_file()} - record.written_under(folder)
+    visible = (x for x in found if not any(part.startswith((".", "~$")) for part in x.relative_to(folder).parts))
+    # The shell makes the file that it redirects our output to, before we start.
+    return in_natural_order(sorted(x for x in visible if x.stat().st_size or not is_among(x, [sys.stdout])))
+
+
+def expanded(name: str | Path) -> Path:
+    return Path(name).expanduser() if str(name).startswith("~/") else Path(name)
 
 
 @contextmanager
@@ -159,9 +190,8 @@ def _readable() -> Iterator[None]:
 
 
 def _expand(pattern: str) -> list[Path]:
-    path = Path(pattern).expanduser() if pattern.startswith("~/") else Path(pattern)
-    if path.is_dir():
-        raise UsageError(f"{path} is a folder. Name its files, as in '{path / '*.csv'}'.")
+    if (path := expanded(pattern)).is_dir():
+        return files_in(path)
     if path.exists():
         return [path]
     matches = map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207 (Path.glob needs a root)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from seqport.data.columns import ColumnRequest, Columns
+from seqport.data.examples import WholeFile
 from seqport.errors import UsageError
 
 _HEADER_SEARCH_ROWS = 30
@@ -20,6 +21,7 @@ class Row(NamedTuple):
     cells: Any  # By name or, in a grid whose header is not known yet, as a list.
     fault: str | None = None  # Why the row could not be split into cells.
     is_record: bool = False  # It was written as a row, so it is one even if it is empty. A blank line is not.
+    file: WholeFile | None = None
 
 
 @dataclass(frozen=True)

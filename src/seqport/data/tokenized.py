@@ -5,7 +5,7 @@ import hashlib
 import itertools
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, overload
 
@@ -175,11 +175,15 @@ _BATCH_ROWS = 256
 _BATCH_CHARACTERS = 1_000_000
 _LONGEST_OPENING = 10_000
 
-LONG_DOCUMENTS = ("truncate", "windows", "parts")
+LONG_DOCUMENTS = ("truncate", "windows", "parts", "auto")
 IN_EVERY_WINDOW = 2  # in an attention mask, as Longformer marks its global tokens
 CANNOT_SEE_IMAGES = "This model cannot see images. Use a vision-language model, with `model_source='transformers'`."
 
 Features = dict[str, Any]  # arrays, and the paths of `images` for a model that sees
+
+
+def is_read_in_parts(row: Example, long_documents: str) -> bool:
+    return long_documents == "parts" or (long_documents == "auto" and getattr(row, "file", None) is not None)
 
 
 class TokenizedDataset(Sequence[Features]):
@@ -187,10 +191,11 @@ class TokenizedDataset(Sequence[Features]):
 
     `examples` may also be a pandas DataFrame, whose columns are chosen as a file's are.
     `preprocess` turns each example into the one to use, or into None to leave it out; `examples` are its results.
+    `prompt` makes a row's own prefix from `prefix`, as a task does that asks for a length.
     With a `cache`, the ids are mapped from the disk, and texts that were tokenized before are not again.
     `source_lengths` and `target_lengths` are taken after truncation; a row without labels has 0.
     With `long_documents="windows"` the mask marks the tokens of every window. With "parts", whoever summarizes the
-    rows reads their whole texts.
+    rows reads their whole texts, as it does by default for rows that are whole files. `in_parts` marks those rows.
     """
 
     def __init__(
@@ -199,6 +204,7 @@ class TokenizedDataset(Sequence[Features]):
         tokenizer: Tokenizer,
         *,
         prefix: str = "",
+        prompt: Callable[[str, Example], str] | None = None,
         preprocess: Preprocess | None = None,
         max_source_length: int,
         max_target_length: int,
@@ -209,7 +215,9 @@ class TokenizedDataset(Sequence[Features]):
             raise UsageError(f"`long_documents` must be one of {', '.join(LONG_DOCUMENTS)}, not {long_documents!r}.")
         self.tokenizer = tokenizer
         self.prefix = prefix
-        self.long_documents = long_documents or "truncate"
+        self.prompt = prompt
+        self.long_documents = long_documents or "auto"
+        self.in_parts = bytearray()
         self.opening = ""  # What all sources begin with.
         self._additions: set[str | None] = set()  # What was put before each original text. None if it was edited.
         self._sees_images = getattr(tokenizer, "sees_images", False)
@@ -259,10 +267,14 @@ class TokenizedDataset(Sequence[Features]):
             examples,
             self.tokenizer,
             prefix=self.prefix,
+            prompt=self.prompt,
             max_source_length=self.sources.max_length,
             max_target_length=self.targets.max_length,
             long_documents=long_documents or self.long_documents,
         )
+
+    def prefix_of(self, row: Example) -> str:
+        return self.prompt(self.prefix, row) if self.prompt else self.prefix
 
     def is_cleaned(self, prefix: str | None = None) -> bool:
         """Whether any text is not as it was read. A `prefix` that `preprocess` has put before each does not count."""
@@ -289,20 +301,22 @@ class TokenizedDataset(Sequence[Features]):
             self._note_texts(batch, is_first=number == 0)
             if not self._sees_images and any(row.images for row in batch):
                 raise UsageError(CANNOT_SEE_IMAGES)
-            sources = (self.sources.text_of(self.prefix, row) for row in batch)
             yield [
                 (
-                    source,
+                    self.sources.text_of(prefix, row),
                     next(map(self.targets.without_marks, row.references), None),
-                    self.prefix + row.text[: max(row.start, 0)],
+                    prefix + row.text[: max(row.start, 0)],
                 )
-                for source, row in zip(sources, batch, strict=True)
+                for prefix, row in zip(map(self.prefix_of, batch), batch, strict=True)
             ]
 
     def _note_texts(self, batch: Sequence[Example], is_first: bool) -> None:
         starts = [self.prefix + row.text[:_LONGEST_OPENING] for row in batch]
         self.opening = os.path.commonprefix(starts if is_first else [self.opening, *starts])  # noqa: RUF071
+        if is_first:  # With a cache, the texts are gone through twice.
+            self.in_parts.clear()
         for row in batch:
+            self.in_parts.append(is_read_in_parts(row, self.long_documents))
             self._has_marks = self._has_marks or any(x != self.targets.without_marks(x) for x in row.references)
             if row.original is not None and len(self._additions) < 3:  # Three already show that the texts have changed.
                 is_kept = row.text.endswith(row.original)

@@ -133,6 +133,8 @@ class GenerationConfig:
                 off = 0 if name == "top_k" else getattr(GenerationConfig, name, None)
                 setattr(self, name, off if value is None else value)
             elif name not in _CHANGE_NO_TEXT:
+                if name in ("max_words", "sentences"):
+                    raise UsageError(f"`{name}` needs a tokenizer to count with. Pass it to a Summarizer.")
                 hints = "".join(f" Did you mean {near}?" for near in difflib.get_close_matches(name, SUPPORTED, 1))
                 raise UsageError(f"The generation setting {name} is not supported.{hints}")
 

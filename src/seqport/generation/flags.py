@@ -6,12 +6,24 @@ from pathlib import Path
 from typing import Any
 
 from seqport import hub
-from seqport.errors import UsageError
+from seqport.errors import UsageError, check_counts
 from seqport.files import read_json
 from seqport.flags import flag, json_object
 from seqport.generation.config import FILE, settings_of
 
 _EARLY_STOPPING = {"true": True, "false": False, "never": "never"}
+
+
+@dataclass(kw_only=True)
+class LengthArguments:
+    max_words: int | None = flag(None, "The most words of a summary or, in Chinese, characters. It ends as a sentence.")
+    sentences: int | None = flag(None, "The most sentences of a summary.")
+    teach_length: bool | None = flag(
+        None, "Tell each training row its summary's length, so that the model learns to aim.", nargs="?", const=True
+    )
+
+    def __post_init__(self) -> None:
+        check_counts(max_words=self.max_words, sentences=self.sentences)
 
 
 @dataclass

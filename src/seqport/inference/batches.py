@@ -1,7 +1,7 @@
 """Cutting rows into batches."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -45,7 +45,7 @@ def filled(batch: Batch, batch_size: int, backend: Backend | None) -> Batch:
     if count >= rows:
         return batch
     places = np.minimum(np.arange(rows), count - 1)
-    full = {name: _rows(values, places) for name, values in batch.items()}
+    full = dict(some(batch, places.tolist()))
     for name in full.keys() & _FILLERS:
         full[name][count:] = _FILLERS[name]
     return full
@@ -55,8 +55,11 @@ def split(batch: Batch, size: int) -> Iterator[tuple[int, Batch]]:
     """Parts of so many rows at most, each with the place of its first row."""
     count = len(batch["input_ids"])
     for first in range(0, count, size):
-        places = np.arange(first, min(first + size, count))
-        yield first, batch if count <= size else {name: _rows(values, places) for name, values in batch.items()}
+        yield first, batch if count <= size else some(batch, range(first, min(first + size, count)))
+
+
+def some(batch: Batch, places: Sequence[int]) -> Batch:
+    return {name: _rows(values, np.asarray(places)) for name, values in batch.items()}
 
 
 def _rows(values: Any, places: np.ndarray) -> Any:

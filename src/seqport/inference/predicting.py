@@ -5,6 +5,7 @@ judged, and kept in a journal, so that a killed job goes on where it was.
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -20,6 +21,7 @@ from seqport.data import Example, TokenizedDataset, datasets, legibility
 from seqport.data.datasets import Batch, Collator, Dataset
 from seqport.data.examples import Mapped, digest_of
 from seqport.data.legibility import Alphabet, are_examples
+from seqport.data.tokenized import is_read_in_parts
 from seqport.errors import NotFiniteError, UsageError
 from seqport.inference import batches
 from seqport.inference.writer import Writer
@@ -27,6 +29,7 @@ from seqport.journal import Journal
 from seqport.metrics.base import Judge, Metric, Part, Prediction, Scores
 
 BATCHES_IN_A_STRETCH = 8  # on each rank. Rows are sorted by length within a stretch.
+_CHARACTERS_A_ROW = 4 * batches.TOKENS_A_ROW
 
 
 class StoppedError(Exception):
@@ -94,6 +97,8 @@ def predict(
     while count is None or first < count:
         entry = ranks.gather(next(kept, None))[0] if journal else None
         places = None if count is None else range(first, min(first + (entry["rows"] if entry else size), count))
+        if places and journal and not entry:
+            places = _within_reach(writer, rows, places)
         some = _Rows(writer, rows, places)
         if entry is None:
             entry = work.entry_for(some)
@@ -103,6 +108,16 @@ def predict(
         if count is None:
             return
         first += entry["rows"]
+
+
+def _within_reach(writer: Writer, rows: Any, places: range) -> range:
+    """A document that is read in parts takes as long as many rows, so a stretch of such has fewer. A kill loses one."""
+    examples, way = legibility.rows_of(rows), getattr(rows, "long_documents", writer.task.long_documents)
+    if way not in ("auto", "parts") or not are_examples(examples):
+        return places
+    sizes = (len(row.text) * is_read_in_parts(row, way) for row in map(examples.__getitem__, places))
+    most = _CHARACTERS_A_ROW * BATCHES_IN_A_STRETCH * writer.batch_size
+    return places[: next((n for n, total in enumerate(itertools.accumulate(sizes), 1) if total > most), len(places))]
 
 
 def check_readable(writer: Writer, rows: Dataset, judge: Judge | None) -> None:
@@ -118,7 +133,7 @@ def job_of(writer: Writer, rows: Dataset, judge: Judge | None, *settings: Any) -
     if are_examples(rows):
         data: Any = digest_of(rows)
     else:  # Parts and judges read whole texts, beyond the tokens that are held.
-        reads_texts = isinstance(rows, TokenizedDataset) and (judge or rows.long_documents == "parts")
+        reads_texts = isinstance(rows, TokenizedDataset) and (judge or any(rows.in_parts))
         data = [datasets.fingerprint(rows), reads_texts and digest_of(rows.examples)]
     return [data, writer.digest(), judge and judge.identity, *settings]
 
@@ -131,11 +146,13 @@ class _Rows:
         self._rows = rows
         self._places = places
         self.are_examples = are_examples(rows)
-        self.reads_parts = (
-            writer.task.long_documents == "parts"
-            if self.are_examples
-            else isinstance(rows, TokenizedDataset) and rows.long_documents == "parts"
-        )
+
+    @functools.cached_property
+    def reads_parts(self) -> bool:
+        if self.are_examples:
+            return any(is_read_in_parts(row, self._writer.task.long_documents) for row in self.examples)
+        places = self._places or range(0)
+        return isinstance(self._rows, TokenizedDataset) and any(self._rows.in_parts[places.start : places.stop])
 
     def tokenized(self) -> tuple[Dataset, list[int] | None, list[int] | None]:
         """With each source's tokens before and after it was cut, where those are known."""
@@ -189,7 +206,10 @@ class _Work:
         if rows.reads_parts and self.plan.writes:
             assert self.writer.condense is not None and isinstance(dataset, TokenizedDataset)
             originals = rows.examples if rows.are_examples else dataset.examples
-            (dataset, parts), read_tokens = self.writer.condense(dataset, self._texts_of, originals), source_tokens
+            read_tokens = np.where(
+                list(dataset.in_parts), dataset.sources.full_lengths, dataset.source_lengths
+            ).tolist()
+            dataset, parts = self.writer.condense(dataset, self._texts_of, originals)
         stretch = self._run(dataset, self.plan, self.candidates, rows.skipped)
         entry = vars(stretch) | {"source_tokens": source_tokens, "read_tokens": read_tokens, "parts": parts}
         return entry | {"scores": self._judged(entry, rows)}
@@ -226,7 +246,8 @@ class _Work:
         for number, (text, is_cut) in enumerate(zip(self.writer.texts(ids), self.writer.hit_limit(ids), strict=True)):
             example = examples[row := number // self.candidates]
             if row in rows.skipped:
-                found.append(Prediction(example.id, "", example.references, skipped=rows.skipped[row]))
+                why: dict[str, Any] = {"skipped": rows.skipped[row], "error": example.failure}
+                found.append(Prediction(example.id, "", example.references, **why))
                 continue
             tokens = [entry[name] and entry[name][row] for name in ("source_tokens", "read_tokens")]
             parts = tuple(Part(*part) for part in entry["parts"][row]) if entry["parts"] else ()
@@ -250,7 +271,10 @@ class _Work:
 
     def _texts_of(self, parts: TokenizedDataset) -> list[str]:
         plan = replace(self.plan, step=None, on_batch=lambda: None)
-        return replace(self.writer, tokenizer=parts.tokenizer).texts(self._run(parts, plan, 1).ids["predictions"])
+        # A limit on words is for the last summary alone.
+        writer = replace(self.writer, task=replace(self.writer.task, max_words=0, sentences=0))
+        ids = replace(self, writer=writer)._run(parts, plan, 1).ids["predictions"]
+        return replace(writer, tokenizer=parts.tokenizer).texts(ids)
 
     def _run(self, dataset: Dataset, plan: Plan, count: int, skipped: Collection[int] = ()) -> Stretch:
         """One pass. Only token ids and two sums outlive a batch."""

@@ -21,6 +21,8 @@ from seqport.generation.config import (
     settings_of,
 )
 from seqport.inference import special_tokens
+from seqport.inference.prompts import EARLIER_INSTRUCTION, INSTRUCTION, LengthPrompt, asking_for
+from seqport.metrics.length import Limit
 from seqport.models.config import positions, task_settings
 from seqport.models.families import is_decoder_only
 from seqport.models.protocol import Model, as_model
@@ -33,11 +35,6 @@ TARGET_LENGTH = 128
 WINDOW_LENGTH = 512
 DOCUMENT_LENGTH = 16_384  # A document that is read in windows is cut here.
 SHORTEST_WINDOW = 8
-# A chat model's prefix by default. Tuned models store these very words, so other words would need a name of their own.
-INSTRUCTION = (
-    "What is the main point of the text above? Summarize it in one or two short sentences, in the same language.\n\n"
-)
-EARLIER_INSTRUCTION = "Summarize the following in a few sentences, in its own language.\n\n"
 BY_A_FUNCTION = "a function"
 
 _FORMAT = "seqport_format"
@@ -54,9 +51,12 @@ class Task:
     max_source_length: int = SOURCE_LENGTH  # of a document or, when it is read in parts, of each part
     max_target_length: int = TARGET_LENGTH
     val_max_target_length: int = TARGET_LENGTH
-    long_documents: str = "truncate"
+    long_documents: str = "auto"
     window_length: int = 0  # It is set only for windows.
     whole_sentences: bool = False
+    max_words: int = 0  # 0 is no limit.
+    sentences: int = 0
+    teach_length: bool = False
     seed: int = 42
     model_source: str = "builtin"
     # If the model was tuned on cleaned text: BY_A_FUNCTION, or the digest of the script that did the cleaning.
@@ -79,7 +79,7 @@ class Task:
         of the source length that it was saved with.
         """
         given = {name: value for name, value in given.items() if value is not None}
-        check_counts(**{name: given[name] for name in _LENGTHS if name in given})
+        check_counts(**{name: given[name] for name in (*_LENGTHS, "max_words", "sentences") if name in given})
         saved = task_settings(config)
         values = {name: saved[name] for name in _SAVED if saved.get(name) is not None} | given
         values["source_prefix"] = first_set(given.get("source_prefix"), _prefix(config, values.get("source_template")))
@@ -103,6 +103,10 @@ class Task:
         """With these generation settings on top, within the model's positions."""
         config = one_summary_a_row(self.generation_config, settings)
         asks = any(settings.get(name) is not None for name in ("min_length", "min_new_tokens"))
+        if self.limit and config.shortest:
+            if asks:
+                logger.warning("`min_length` gives way to the limit of %s.", self.limit)
+            config = config.updated(min_length=0)
         if asks and config.shortest > config.longest:
             raise UsageError(
                 f"A summary cannot have {config.shortest} tokens at least and {config.longest} at most. "
@@ -138,7 +142,7 @@ class Task:
         """The model will read as these rows were made, whatever it was saved with."""
         prefix = rows.prefix or (self.source_prefix if rows.opening.startswith(self.source_prefix) else "")
         # Whether it reads in windows is the model's to say.
-        otherwise = "parts" if rows.long_documents == "parts" else "truncate"
+        otherwise = "auto" if rows.long_documents == "windows" else rows.long_documents
         cleaned_by = self.cleaned_by or BY_A_FUNCTION * rows.is_cleaned(prefix)
         return replace(
             self.taught(rows.target_lengths),
@@ -147,6 +151,7 @@ class Task:
             max_target_length=rows.targets.max_length,
             long_documents="windows" if self.window_length else otherwise,
             cleaned_by=cleaned_by,
+            teach_length=isinstance(rows.prompt, LengthPrompt) and rows.prompt.teaches,
             is_tuned=True,
         )
 
@@ -164,13 +169,33 @@ class Task:
         return Template.of(self.source_template)
 
     @property
+    def limit(self) -> Limit:
+        return Limit(self.max_words, self.sentences)
+
+    @property
+    def prompt(self) -> str:
+        """The prefix as the model gets it when it summarizes."""
+        return asking_for(self.limit, self.source_prefix, self.teach_length)
+
+    def prompt_for(self, split: str) -> LengthPrompt | None:
+        """A limit is for summarizing, and changes no training row."""
+        if split == "train":
+            return LengthPrompt(Limit(), is_taught=True, teaches=True) if self.teach_length else None
+        return LengthPrompt(self.limit, self.teach_length) if self.limit else None
+
+    @property
+    def cuts_rows(self) -> bool:
+        """Whether it reads only the start of a long text that is not a whole file."""
+        return self.long_documents in ("auto", "truncate")
+
+    @property
     def unbroken_length(self) -> int:
         """The longest source that the model should be given where there are no windows, as in transformers."""
         return self.window_length or self.max_source_length
 
     def check_room(self, tokenizer: Tokenizer, limit: int | None = None) -> None:
         """Refuse a prefix and a template that leave no room for a document."""
-        if instruction := self.source_prefix + (self.template.opening if self.template else ""):
+        if instruction := self.prompt + (self.template.opening if self.template else ""):
             column: TokenColumn = column_class(tokenizer)(tokenizer, limit or self.max_source_length)
             column.check_room(instruction)
 
@@ -257,13 +282,6 @@ def with_run_settings(config: Mapping[str, Any], run: Mapping[str, Any], is_a_ch
     return {"task_specific_params": (config.get("task_specific_params") or {}) | {"summarization": merged}}
 
 
-def around_a_document(text: str) -> tuple[str, str]:
-    """A chat prompt's start, and what follows its document: the default instruction, or a small model would copy."""
-    if not text.startswith(INSTRUCTION):
-        return text, ""
-    return text.removeprefix(INSTRUCTION), f"\n\n{INSTRUCTION.strip()}"
-
-
 def _prefix(config: Mapping[str, Any], template: str | None) -> str:
     """A chat model is told what to do, unless a template that it was not tuned with does that."""
     saved = task_settings(config)
@@ -275,7 +293,7 @@ def _prefix(config: Mapping[str, Any], template: str | None) -> str:
 def _reading(config: Mapping[str, Any], given: Mapping[str, Any], usual: int | None) -> dict[str, Any]:
     """Which way a long document is read, and in what lengths."""
     saved, window, length = task_settings(config), given.get("window_length"), given.get("max_source_length")
-    way = given.get("long_documents") or saved.get("long_documents", "truncate")
+    way = given.get("long_documents") or saved.get("long_documents", "auto")
     if way not in LONG_DOCUMENTS:
         raise UsageError(f"`long_documents` must be one of {', '.join(LONG_DOCUMENTS)}, not {way!r}.")
     if window is not None and not (isinstance(window, int) and window >= SHORTEST_WINDOW):
@@ -285,7 +303,7 @@ def _reading(config: Mapping[str, Any], given: Mapping[str, Any], usual: int | N
         length = length or (own_window and saved.get("max_source_length")) or DOCUMENT_LENGTH
         window = window or own_window or min(WINDOW_LENGTH, positions(config, "encoder") or WINDOW_LENGTH)
         return {"long_documents": way, "max_source_length": length, "window_length": window}
-    if window and way == "truncate":
+    if window and way in ("auto", "truncate"):
         logger.warning("`window_length` changes nothing unless `long_documents` is windows or parts.")
     # A chat model may claim 131,072 positions, which no cache could hold.
     of_the_model = None if is_decoder_only(config) else config.get("max_position_embeddings")

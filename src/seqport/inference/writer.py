@@ -1,6 +1,5 @@
 """A model with its tokenizer and its task, ready to turn one batch of sources into summaries."""
 
-import bisect
 import contextlib
 import functools
 import threading
@@ -12,22 +11,24 @@ import numpy as np
 
 from seqport import identity
 from seqport.backends import memory, on_host
+from seqport.collators.seq2seq import padded
 from seqport.data import Example, TokenizedDataset
 from seqport.data.cells import as_document
 from seqport.data.datasets import Batch
 from seqport.errors import UsageError
 from seqport.generation import GenerationConfig
+from seqport.generation.config import overlaid
 from seqport.inference import batches, special_tokens
+from seqport.inference.endings import Endings, Fitting, Texts
 from seqport.inference.task import Task
 from seqport.metrics.base import Part
-from seqport.metrics.sentences import split_sentences
+from seqport.metrics.length import Limit
 from seqport.models.parameters import HostView
 from seqport.models.protocol import Model
 from seqport.tokenization import Tokenizer, decode_summaries
 from seqport.tokenization.saving import tokenizer_digest
 
 _TO_SAVE_MEMORY = "Lower `batch_size`, `num_beams` or `max_source_length`, or read in `long_documents='windows'`."
-_NEXT = "Next"
 
 Summarize = Callable[[TokenizedDataset], Sequence[str]]
 
@@ -87,24 +88,46 @@ class Writer:
                 [replace(row, references=()) for row in tidied],  # No loss is taken, so they need no tokens.
                 self.tokenizer,
                 prefix=task.source_prefix,
+                prompt=task.prompt_for("predict"),
                 max_source_length=task.max_source_length,
                 max_target_length=task.val_max_target_length,
                 long_documents=task.long_documents,
             )
 
+    def within(self, limit: Limit) -> "Writer":
+        """With the counts that this limit sets in place of the task's."""
+        words, sentences = limit.words or self.task.max_words, limit.sentences or self.task.sentences
+        task = replace(self.task, max_words=words, sentences=sentences)
+        return replace(self, task=task.searching(self.model, self.tokenizer, {}))
+
     def generate(self, batch: Batch, count: int = 1) -> np.ndarray:
         """The summaries of one padded batch, as token ids: `count` for each row."""
-        model, rows = self.model, len(batch["input_ids"])
         sources = {name: batch[name] for name in ("input_ids", "attention_mask", "images") if name in batch}
-        sources = dict(self.filled(sources))
+        if not self.task.limit:
+            ids = self._search(sources, count, {})
+            return Endings(*self._for_endings()).whole_sentences(ids) if self.task.whole_sentences else ids
+
+        def search(rows: Sequence[int], count: int, changes: dict[str, Any]) -> np.ndarray:
+            # Another library's samples depend on the rows beside them.
+            groups = [[row] for row in rows] if "seed" in changes and not self.model.prepare_weights else [rows]
+            found = [ids for group in groups for ids in self._search(batches.some(sources, group), count, changes)]
+            return padded(found, max(map(len, found)), self.pad)
+
+        needs = self._for_endings()
+        vocabulary = self.model.vocabulary_size or len(self.tokenizer or ())
+        rows = list(on_host(sources["input_ids"]))
+        return Fitting(*needs, self.task.limit, search, self._wider, rows, vocabulary).summaries(count)
+
+    def _search(self, batch: Batch, count: int, changes: dict[str, Any]) -> np.ndarray:
+        model, rows, sources = self.model, len(batch["input_ids"]), dict(self.filled(batch))
+        settings = overlaid(self._settings(count), changes) | self.weights.prepared
         with self._running():
             input_ids = special_tokens.readable(on_host(sources.pop("input_ids")), model, self.tokenizer)
-            mask = sources.pop("attention_mask", None)
-            generated = model.summaries(input_ids, mask, **sources, **self._settings(count), **self.weights.prepared)
+            generated = model.summaries(input_ids, sources.pop("attention_mask", None), **sources, **settings)
             ids = on_host(getattr(generated, "sequences", generated))
-            if len(ids) != len(input_ids) * count:
-                raise UsageError(f"The model wrote {len(ids)} summaries for {len(input_ids)} rows.")
-            return self._whole_sentences(ids[: rows * count]) if self.task.whole_sentences else ids[: rows * count]
+        if len(ids) != len(input_ids) * count:
+            raise UsageError(f"The model wrote {len(ids)} summaries for {len(input_ids)} rows.")
+        return ids[: rows * count]
 
     def filled(self, batch: Batch) -> Batch:
         """With as many rows as static shapes want for sources of this length."""
@@ -155,23 +178,16 @@ class Writer:
         is_its_own_window = self.task.window_length == (self.model.window_length or 0)
         return settings if is_its_own_window else settings | {"window_length": self.task.window_length}
 
-    def _whole_sentences(self, ids: np.ndarray) -> np.ndarray:
-        """It cuts the ids, so that metrics and files agree. A special token at the limit shows that it was reached."""
+    def _for_endings(self) -> tuple[GenerationConfig, int, list[int], Texts]:
         if self.tokenizer is None:
-            raise UsageError("`whole_sentences` needs the tokenizer. Pass it too.")
-        marks = (*self.generation_config.end_tokens, *self.tokenizer.all_special_ids)
-        trimmed = ids.copy()
-        for row in np.flatnonzero(self.hit_limit(ids)):
-            if (length := self._whole_length(ids[row])) is not None:
-                trimmed[row, length:] = self.pad
-                trimmed[row, -1] = next((mark for mark in marks if mark != self.pad), self.pad)
-        return trimmed
+            raise UsageError("`whole_sentences`, `max_words` and `sentences` need the tokenizer. Pass it too.")
+        return self.generation_config, self.pad, self.tokenizer.all_special_ids, self.texts
 
-    def _whole_length(self, ids: np.ndarray) -> int | None:
-        """None if the summary ends with a sentence, or has no whole one."""
-        [text] = self.texts(ids[None])
-        *whole, last = split_sentences(f"{text} {_NEXT}")
-        if last == _NEXT or not whole:
+    def _wider(self, count: int, penalty: float) -> dict[str, Any] | None:
+        """Only the built-in search has groups of beams. Any other that takes settings draws samples."""
+        if self.model.generation_config is None:
             return None
-        kept = text[: text.rindex(last.removesuffix(_NEXT).strip())].strip()
-        return bisect.bisect_left(range(len(ids)), len(kept), key=lambda length: len(self.texts(ids[None, :length])[0]))
+        if self.model.prepare_weights and not self.generation_config.do_sample:
+            return {"num_beams": count, "num_beam_groups": count, "diversity_penalty": penalty}
+        cautious = {} if self.generation_config.do_sample else {"top_k": 10, "temperature": 0.7}
+        return {"do_sample": True, "num_beams": 1, "seed": self.task.seed + count, **cautious}

@@ -21,8 +21,8 @@ def condensed(
 
     The spans of each row's parts lie in `originals`, the rows as they were before any tidying.
     """
-    limit = rows.sources.max_length
-    long = {n: _Document(originals[n], rows) for n, length in enumerate(rows.sources.full_lengths) if length > limit}
+    is_long = rows.sources.full_lengths > rows.sources.max_length
+    long = {n: _Document(row, rows) for n, row in enumerate(originals) if is_long[n] and rows.in_parts[n]}
     spans = {n: document.spans() for n, document in long.items()}
     unfinished = {n: [long[n].body[start:end] for start, end in spans[n]] for n in long}
     parts: dict[int, list[Part]] = {}
@@ -38,7 +38,8 @@ def condensed(
             if len(unfinished[n]) == 1:
                 last_sources[n] = long[n].around(rows.examples[n], unfinished.pop(n)[0])
     examples = [last_sources.get(n, row) for n, row in enumerate(rows.examples)]
-    whole = [[Part(0, len(row.text) - max(row.start, 0), "")] for row in originals]
+    is_asked_for = rows.long_documents == "parts"
+    whole = [[Part(0, len(row.text) - max(row.start, 0), "")] * is_asked_for for row in originals]
     return rows.with_examples(examples, "truncate"), [parts.get(n, only) for n, only in enumerate(whole)]
 
 
@@ -47,7 +48,8 @@ class _Document:
         start, end = example.span if rows.sources.keeps_tails else (example.span[0], len(example.text))
         self.body, self._tail = example.text[start:end], example.text[end:]
         self._limit = rows.sources.max_length
-        self._count: Count = lambda text: rows.sources.count(rows.prefix + self.head + as_text(text) + self._tail)
+        prefix = rows.prefix_of(example)
+        self._count: Count = lambda text: rows.sources.count(prefix + self.head + as_text(text) + self._tail)
         self.head = ""
         head = example.text[:start]
         if head and self._count(head) > self._limit // 2 and not rows.sources.keeps_tails:  # leave room for the text

@@ -10,7 +10,9 @@ from typing import Any, NamedTuple, Protocol
 from seqport.wording import CONTROLS, printable
 
 Scores = Mapping[str, Any]
-NO_TEXT, UNREADABLE = "no text", "unreadable"
+# It has `sentence`, `summary_span`, `id`, `span` and `text`, and may have `page`, `time` and `support`.
+Citation = dict[str, Any]
+NO_TEXT, UNREADABLE, FAILED = "no text", "unreadable", "failed"
 
 
 class Part(NamedTuple):
@@ -33,21 +35,28 @@ class Prediction:
     scores: Scores = field(default_factory=dict)  # a judge's
     source: str = field(default="", repr=False, compare=False)  # Metrics get the document. It is not kept afterwards.
     place: int | None = None  # in its split, for a row of a sample
-    skipped: str = ""  # NO_TEXT or UNREADABLE, if that is why the row has no summary and no score.
+    skipped: str = ""  # NO_TEXT, UNREADABLE or FAILED, if that is why the row has no summary and no score.
+    error: str = ""  # why its file could not be read
+    citations: tuple[Citation, ...] | None = None  # if they were asked for
+    unsupported: tuple[int, ...] = ()  # the numbers of the sentences that have none
+    left_out: tuple[dict[str, Any], ...] = ()  # Of a combined summary: each such document's `id` and `error`.
 
     def as_row(self) -> dict[str, Any]:
         """A line of predictions.jsonl."""
         row: dict[str, Any] = {"id": self.id, "prediction": self.text, "hit_limit": self.hit_limit}
-        row |= {"skipped": self.skipped} if self.skipped else {}
+        row |= {name: value for name in ("skipped", "error") if (value := getattr(self, name))}
+        row |= {"left_out": list(self.left_out)} if self.left_out else {}
         if self.source_tokens is not None:
             row |= {"source_tokens": self.source_tokens, "read_tokens": self.read_tokens}
         row |= {"parts": [part._asdict() for part in self.parts]} if self.parts else {}
         row |= {"references": list(self.references)} if self.references else {}
+        if self.citations is not None:
+            row |= {"citations": list(self.citations), "unsupported": list(self.unsupported)}
         return row | dict(self.scores) | ({} if self.place is None else {"place": self.place})
 
     @classmethod
     def from_row(cls, row: Mapping[str, Any]) -> "Prediction":
-        marks = {name: row[name] for name in ("place", "skipped") if name in row}
+        marks = {name: row[name] for name in ("place", "skipped", "error") if name in row}
         known = ("id", "prediction", "references", "hit_limit", "source_tokens", "read_tokens", "parts", *marks)
         reading = (bool(row.get("hit_limit")), row.get("source_tokens"), row.get("read_tokens"))
         scores = {name: value for name, value in row.items() if name not in known}

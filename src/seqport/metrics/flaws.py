@@ -31,7 +31,7 @@ def flaws(summary: str, source: str, hit_limit: bool | None = None) -> list[str]
     found = {
         LOOPS: repeated_share(words) > _LOOPING,
         COPIES: _is_a_copy(words, words_of(source)),
-        CUT: _breaks_off(summary.strip()) if hit_limit is None else hit_limit,
+        CUT: breaks_off(summary.strip()) if hit_limit is None else hit_limit,
     }
     return [flaw for flaw, applies in found.items() if applies]
 
@@ -65,7 +65,7 @@ def _is_a_copy(words: list[str], source: list[str]) -> bool:
     return len(own & theirs) >= max(_COPIED * len(own), min(_MOST_OF_A_SOURCE * len(theirs), _LONG_COPY))
 
 
-def _breaks_off(summary: str) -> bool:
+def breaks_off(summary: str) -> bool:
     """A title or a list's item needs no stop, so a missing one counts only after a sentence that has one."""
     sentences = list(split_sentences(summary.splitlines()[-1]))
     return bool(_DANGLING.search(summary)) or (len(sentences) > 1 and summary[-1].isalnum())

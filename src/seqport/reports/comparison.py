@@ -197,6 +197,7 @@ def _summaries(entries: Sequence[Entry]) -> Iterator[str]:
         yield f"Only {first.label} has summaries."
         return
     yield from _two(*entries) if len(entries) == 2 else _many(entries)
+    yield from (f"{entry.label}: {entry.run.limit.account(entry.rows)}" for entry in entries if entry.run.limit)
     if first.scored:
         yield f"Rows scored: {len(first.scored):,}. Words a reference: {first.reference_words:.1f}."
         yield f"Signature: {first.run.rouge.signature(use_stemmer=True)}"

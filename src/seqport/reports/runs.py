@@ -12,6 +12,7 @@ from seqport.errors import UsageError
 from seqport.files import parse_json, read_json
 from seqport.metrics import Interval, Prediction, Rouge
 from seqport.metrics.flaws import words_of
+from seqport.metrics.length import Limit
 from seqport.redaction import SECRETS
 from seqport.runs import contents
 
@@ -122,6 +123,11 @@ class Run:
     @property
     def rouge(self) -> Rouge:
         return Rouge(self.settings.get("rouge_chinese_tokens") or "char")
+
+    @property
+    def limit(self) -> Limit:
+        settings = self.settings | self.settings.get("last_evaluated_with", {})
+        return Limit(settings.get("max_words") or 0, settings.get("sentences") or 0)
 
     @property
     def last_step(self) -> int:

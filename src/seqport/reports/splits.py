@@ -73,6 +73,8 @@ class Split:
         references = [text for row in rows for text in row.references]
         self.reference_words = mean_words(references) if references else None
 
+        self.limit = run.limit
+
         saved = run.results_of(name)
         saved_means = {key: saved[key] for key in ROUGE_LABELS if saved.get(key) is not None}
         self.means = {key: fmean(values) for key, values in self.scores.items()} or saved_means

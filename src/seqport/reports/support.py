@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from seqport.metrics import Interval, Prediction, mean_interval
-from seqport.metrics.base import NO_TEXT, UNREADABLE
+from seqport.metrics.base import FAILED, NO_TEXT, UNREADABLE
 from seqport.metrics.checks import check
 from seqport.metrics.flaws import COPIES, LOOPS, described, flaws
 from seqport.wording import counted
@@ -92,7 +92,8 @@ def problems_of(rows: Sequence[Prediction], row_flaws: Sequence[Sequence[str]]) 
     skipped = Counter(row.skipped for row in rows)
     if phrases := list(described(Counter(flaw for each in row_flaws for flaw in each))):
         yield f"Of the summaries of {counted(skipped[''], 'document')}, {', '.join(phrases)}."
-    for reason, cause in {NO_TEXT: "with no text", UNREADABLE: "that the model cannot read"}.items():
+    causes = {NO_TEXT: "with no text", UNREADABLE: "that the model cannot read", FAILED: "whose file could not be read"}
+    for reason, cause in causes.items():
         if skipped[reason]:
             yield f"{counted(skipped[reason], 'row')} {cause} got no summary and no score."
 

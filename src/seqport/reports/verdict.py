@@ -38,9 +38,11 @@ class Verdict:
 
     def answers(self) -> dict[str, list[str]]:
         nothing_wrong = "Nothing that can be seen without reading." if self._splits else "No summaries were looked at."
+        lengths = [f"{split.title}: {split.limit.account(split.rows)}" for split in self._splits if split.limit]
         return {
             "What improved": list(self._gains()) or ["There is nothing to compare the model with."],
             "What looks wrong": self._problems or [nothing_wrong],
+            **({"Did the lengths meet the limit?": lengths} if lengths else {}),
             "Are there enough rows?": [self._enough_rows()],
             "Were facts checked?": [f"{x.title}: {facts_of(x.rows)}" for x in self._judged] or [FACTS_UNCHECKED],
         }
@@ -93,6 +95,8 @@ def _of_split(split: Split) -> Iterator[str]:
 
 
 def _length_advice(split: Split) -> str:
+    if split.limit:
+        return "The model wrote no whole sentence that fits. Give it more room, or train it with --teach_length."
     if split.words is None or split.reference_words is None:
         return "--whole_sentences drops what is left of their last sentence."
     if split.words < split.reference_words:

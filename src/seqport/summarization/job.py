@@ -54,7 +54,9 @@ class Job:
         self.script_args = settings.script
         self.backend = settings.backend
         self.output_dir = folder.path
-        self.prediction_writer = Results(settings, folder, on_data=self._check_cleaning)
+        self.failures: list[Example] = []  # files that could not be read
+        self.prediction_writer = Results(settings, folder, on_data=self._check_data)
+        self._has_tokenized = False
         self._is_cleaning_settled = settings.script.preprocess is not None
 
     # The flags, with what the model settles
@@ -87,7 +89,9 @@ class Job:
         wanted = splits or self._settings.splits
         check_splits(self._settings.data, wanted)
         self._check_model()  # A large corpus takes long to read.
-        return self._settings.read(wanted, self.data_args)
+        read = self._settings.read(wanted, self.data_args)
+        self.failures += (row for row in read.get("predict", ()) if row.failure)
+        return read
 
     def tokenize(
         self, splits: Mapping[str, Sequence[Example]], preprocess: Preprocess | None = None
@@ -101,6 +105,7 @@ class Job:
                 rows,
                 self.tokenizer,
                 prefix=task.source_prefix,
+                prompt=task.prompt_for(split),
                 preprocess=None if is_done else cleaning.load(preprocess, task.template),
                 max_source_length=task.max_source_length,
                 max_target_length=task.max_target_length if split == "train" else task.val_max_target_length,
@@ -109,6 +114,7 @@ class Job:
             )
             for split, rows in splits.items()
         }
+        self._has_tokenized = True
         self._check_cleaning(tokenized.values())
         if any(rows.is_cleaned() for split, rows in tokenized.items() if split != "predict"):
             self._cleaned_by = (
@@ -226,6 +232,13 @@ class Job:
         self._saved.check_supported()
         self._settings.check_model(self._saved)
         self.task.check_room(self.tokenizer)
+
+    def _check_data(self, given: Iterable[Dataset]) -> None:
+        """Of the data sets that the trainer is about to use."""
+        self._check_cleaning(given := list(given))
+        needs_a_prompt = self.task.prompt != self.task.source_prefix or self._settings.data.teach_length
+        if needs_a_prompt and not self._has_tokenized and not any(getattr(rows, "prompt", None) for rows in given):
+            raise UsageError("This script tokenizes its rows itself, so they lack the length. Use job.tokenize.")
 
     def _check_cleaning(self, given: Iterable[Dataset]) -> None:
         """The script's own cleaning will do, if it is seen at work or is the one that the model was tuned with."""

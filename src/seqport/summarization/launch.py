@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from seqport import console, identity
-from seqport.data import TokenizedDataset, inspect_data
-from seqport.inference.task import EARLIER_INSTRUCTION
+from seqport.data import Example, TokenizedDataset, inspect_data
+from seqport.data.reading import check_all_were_read
+from seqport.inference.prompts import EARLIER_INSTRUCTION
 from seqport.runs import RunFolder, contents
 from seqport.runs.mirroring import mirror_model
 from seqport.summarization import parsing, run_files, stages, sweeps
@@ -51,6 +52,7 @@ def launch(
                 logger.info("All stages are finished. The last is in %s.", planned[-1].folder)
         else:
             script.run(Settings(parsing.overlay(parser.from_mapping(recipe), flags), extra_flags))
+        check_all_were_read(script.failures)
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,7 @@ class _Script:
     main: Callable[[Job], None]
     load_data: LoadData | None
     flags: Sequence[str]
+    failures: list[Example] = dataclasses.field(default_factory=list)  # files that its runs could not read
 
     @functools.cached_property
     def code(self) -> str:
@@ -82,8 +85,9 @@ class _Script:
                 settings.data.source_prefix = EARLIER_INSTRUCTION
             notices = Notices(folder, self.flags)
             with notices.kept(args.do_train, not folder.is_finished if args.do_train else settings.is_in_place):
-                self.main(Job(settings, folder, notices, lambda: self.code))
+                self.main(job := Job(settings, folder, notices, lambda: self.code))
             afterwards(folder)
+        self.failures.extend(job.failures)
 
     def run_sweep(self, sweep: sweeps.Sweep) -> None:
         planned = [stage for run in sweep.runs.values() for stage in run]

@@ -15,7 +15,7 @@ from seqport.data.formats.pairs import with_their_targets
 from seqport.data.sources import find_files
 from seqport.data.splits import open_dataset
 from seqport.errors import UsageError
-from seqport.generation.flags import GenerationArguments, given_settings
+from seqport.generation.flags import GenerationArguments, LengthArguments, given_settings
 from seqport.models.config import read_config
 from seqport.objectives.rewards import code_digests
 from seqport.record import MODEL
@@ -107,7 +107,13 @@ def _generation_file(given: Any) -> dict[str, Any] | None:
 _DECISIVE = ["source_prefix", "source_template", "system_prompt", "max_source_length", "max_target_length"]
 _DECISIVE += ["val_max_target_length", "long_documents", "window_length", "whole_sentences", "lang", "forced_bos_token"]
 _DECISIVE += ["num_beams", "generation_num_beams", "generation_max_length", "generation_config", "seed", "bf16", "fp16"]
-_DECISIVE += ["rouge_chinese_tokens", "image_options", "preprocess", *vars(GenerationArguments())]
+_DECISIVE += [
+    "rouge_chinese_tokens",
+    "image_options",
+    "preprocess",
+    *vars(GenerationArguments()),
+    *vars(LengthArguments()),
+]
 _OF_ALL_SPLITS = (contents.REPORT, contents.COMPARISON, contents.ALL_RESULTS, contents.CARD)
 
 

@@ -25,8 +25,9 @@ from seqport.data.tokenized import CANNOT_SEE_IMAGES
 from seqport.errors import UsageError, check_counts
 from seqport.flags import flag
 from seqport.generation.config import check_settings, overlaid
-from seqport.generation.flags import GenerationArguments
-from seqport.inference.task import EARLIER_INSTRUCTION, READING, Task
+from seqport.generation.flags import GenerationArguments, LengthArguments
+from seqport.inference.prompts import EARLIER_INSTRUCTION
+from seqport.inference.task import READING, Task
 from seqport.long_documents import LongDocumentArguments
 from seqport.metrics import ROUGE_TYPES
 from seqport.models import families
@@ -70,12 +71,13 @@ class ModelArguments:
 
 
 @dataclass
-class ReadingArguments(ChatArguments, LongDocumentArguments, DataArguments):
+class ReadingArguments(ChatArguments, LengthArguments, LongDocumentArguments, DataArguments):
     """A job's `data_args`."""
 
     def __post_init__(self) -> None:
         DataArguments.__post_init__(self)
         ChatArguments.__post_init__(self)
+        LengthArguments.__post_init__(self)
 
 
 @dataclass
@@ -108,6 +110,7 @@ FLAG_GROUPS = (
     GenerationArguments,
 )
 _TEXTS = ("source_prefix", "source_template")  # A script may put these into its prompts, so they are never None.
+_KEPT = (*_TEXTS, "teach_length")  # None would bring back what the model was saved with.
 
 
 class Fitted(NamedTuple):
@@ -196,10 +199,11 @@ class Settings:
         given = self.reading(self.data) | {"max_source_length": self.given.get("max_source_length")}
         has_target_length = not is_as_saved or self.given.keys() & {"max_target_length", "val_max_target_length"}
         given |= {} if has_target_length else {"max_target_length": None, "val_max_target_length": None}
+        given |= {"teach_length": bool(self.data.teach_length)} if args.do_train else {}
         can_grow = self.model.resize_position_embeddings
         task = Task.resolve(config, can_grow, None if is_as_saved else self.data.max_source_length, **given)
         settled = {name: getattr(task, name) for name in given}
-        unset: dict[str, Any] = {name: None for name, value in settled.items() if not value and name not in _TEXTS}
+        unset: dict[str, Any] = {name: None for name, value in settled.items() if not value and name not in _KEPT}
         if is_as_saved:
             args.seed = self.given.get("seed", saved.seed)
         if not args.do_train:
@@ -275,6 +279,8 @@ class Settings:
     def _check(self) -> None:
         if self.model.model_source == "builtin":  # Another library may know more settings.
             check_settings(self.training.generation_settings())
+        if self.data.teach_length and self.training.objective != "likelihood":
+            raise UsageError("--teach_length needs one summary a row. Use it in an earlier stage, without --objective.")
         own = {"objective", *SETTINGS[self.training.objective]}
         for name in (field.name for field in dataclasses.fields(ObjectiveArguments)):
             if name in self.given and name not in own:

@@ -10,7 +10,7 @@ import pytest
 from seqport import Faithfulness, Summarizer, pipeline
 from seqport.cli import main
 from seqport.data import read_examples
-from seqport.inference.task import INSTRUCTION
+from seqport.inference.prompts import INSTRUCTION
 from seqport.summarization import launch
 from tests.models import decoders
 from tests.script.places import ENGLISH

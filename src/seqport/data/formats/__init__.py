@@ -4,6 +4,7 @@ import re
 
 from seqport.data.columns import ColumnRequest, Columns
 from seqport.data.formats.delimited import detect_dialect, read_delimited
+from seqport.data.formats.documents import refuse_binary
 from seqport.data.formats.excel import read_workbook
 from seqport.data.formats.json_rows import read_json
 from seqport.data.formats.pairs import read_pairs, targets_beside
@@ -13,15 +14,7 @@ from seqport.data.sources import STANDARD_INPUT, Source
 from seqport.data.tables import Row, Table
 from seqport.errors import UsageError
 
-_NOT_TEXT = {
-    b"\xd0\xcf\x11\xe0": "an old or password-protected Office file. Save it as plain xlsx or CSV",
-    b"version https://git-lfs": "a Git LFS pointer, not the data. Run `git lfs pull`",
-    b"%PDF-": "a PDF file. Export its text",
-    b"BZh91AY": "compressed with bzip2. Unpack it first",
-    b"\xfd7zXZ": "compressed with xz. Unpack it first",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it first",
-}
-_UNSUPPORTED = _NOT_TEXT | {
+_UNSUPPORTED = {
     b"```": "Markdown. Remove the lines with ``` around the data",
     b"<?xml": "XML. Export its records as CSV or JSON Lines",
 }
@@ -35,7 +28,10 @@ def read_table(source: Source, request: ColumnRequest, encoding: str | None, del
     first_bytes = source.first_bytes()
     if first_bytes.startswith(b"PK\x03\x04"):
         return read_workbook(source, request)
-    refuse_unsupported(source)
+    refuse_binary(source)
+    for start_of_markup, what in _UNSUPPORTED.items():
+        if first_bytes.startswith(start_of_markup):
+            raise UsageError(f"{source.name} is {what}.")
     if first_bytes.startswith(b"PAR1\x15") or source.suffix == ".parquet":
         return read_parquet(source)
 
@@ -64,14 +60,6 @@ def read_table(source: Source, request: ColumnRequest, encoding: str | None, del
             "Summaries in a file of their own are found if the two are named like train.source and train.target."
         )
     return read_lines(source, encoding)
-
-
-def refuse_unsupported(source: Source, as_text: bool = False) -> None:
-    """As one whole text, Markdown and XML will do, and a zip archive will not."""
-    kinds = _NOT_TEXT | {b"PK\x03\x04": "an Office file or an archive. Export its text"} if as_text else _UNSUPPORTED
-    for magic, what in kinds.items():
-        if source.first_bytes().startswith(magic):
-            raise UsageError(f"{source.name} is {what}.")
 
 
 def read_lines(source: Source, encoding: str) -> Table:

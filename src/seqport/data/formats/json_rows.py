@@ -40,6 +40,11 @@ def read_json_lines(source: Source, encoding: str, request: ColumnRequest) -> Ta
     return Table(source.name, f"JSON Lines, {encoding}", "line", rows)
 
 
+def values_in(source: Source, encoding: str) -> Iterator[Any]:
+    """The items of a file's array, or the values that follow one another in it."""
+    return (value for _, value in _document_values(source, encoding))
+
+
 def record_row(number: int, record: Mapping[str, Any], place: str) -> Row:
     limits.check_nesting(place, record)
     return Row(number, _flatten(record), is_record=bool(record))

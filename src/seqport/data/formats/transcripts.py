@@ -1,0 +1,137 @@
+"""Subtitles, and the JSON of transcription tools, as one line for each speaker's turn."""
+
+import contextlib
+import html
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from seqport.data.columns import ColumnRequest
+from seqport.data.conversations import turns_of
+from seqport.data.examples import Piece
+from seqport.data.formats.json_rows import values_in
+from seqport.data.sources import Source
+from seqport.errors import UsageError
+
+_VOICE = re.compile(r"<v(?:\.[\w.-]+)?\s+([^>]+)>")
+# WebVTT's tags and the times of single words, and the formatting of SRT and of ASS.
+_TAG = re.compile(r"</?(?:[bciuv]|font|lang|ruby|rt)\b[^<>]*>|<[\d:.]+>|\{\\[^{}]*\}", re.IGNORECASE)
+_NAMED = re.compile(r"(?:- ?|>> ?)?(\w[\w.'’-]*(?: [\w.'’-]+){0,3}?)(?:: |：)")
+_NEW_TURN = re.compile(r"- ?(?=\D)|>> ?")
+_ROLLING_GAP = 1  # second. The same words after a longer pause were said again.
+_SEGMENT_LISTS = ("segments", "chunks", "transcription")  # Whisper, transformers' pipeline and whisper.cpp
+_CLOCK = re.compile(r"(?:\d+:){0,2}\d+(?:[.,]\d+)?")
+
+
+class _Line(NamedTuple):
+    speaker: str  # empty if none is named
+    words: str
+
+
+def read_subtitles(source: Source, encoding: str | None) -> Iterator[Piece]:
+    import webvtt
+
+    lines = source.text(encoding).strip().split("\n")
+    is_vtt = lines[0].startswith("WEBVTT")
+    captions = webvtt.from_buffer(
+        lines if is_vtt else map(str.strip, lines), format="vtt" if is_vtt else "srt"
+    ).captions
+    # The library passes over a cue that it cannot parse.
+    if any("-->" in line for line in lines) and not captions:
+        raise UsageError(f"{source.name} has no cue with text and sound times, such as 00:00:01.000 --> 00:00:04.000.")
+    return _as_turns(_without_repeats(captions))
+
+
+def _without_repeats(captions: Iterable[Any]) -> Iterator[tuple[float, _Line]]:
+    """Automatic captions roll: each cue shows the end of the last one again, and then adds to it."""
+    shown: list[_Line] = []
+    shown_until = 0.0
+    for caption in captions:
+        start, lines = _seconds(caption.start), list(_lines_of(caption.raw_text))
+        repeated = shown if start - shown_until <= _ROLLING_GAP else []
+        for first in range(len(repeated)):
+            if (rest := _beyond(repeated[first:], lines)) is not None:
+                break
+        else:
+            rest = lines
+        yield from ((start, line) for line in rest if line.words)
+        shown, shown_until = lines or shown, _seconds(caption.end)
+
+
+def _beyond(old: list[_Line], new: list[_Line]) -> list[_Line] | None:
+    """What follows the old lines in the new ones, or None if those begin otherwise. The last may have grown."""
+    count = len(old)
+    if len(new) < count or new[: count - 1] != old[:-1] or new[count - 1].speaker != old[-1].speaker:
+        return None
+    grown, words = new[count - 1], old[-1].words
+    splits_a_word = words[-1].isascii() and words[-1].isalnum() and grown.words[len(words) :][:1].isalnum()
+    if not grown.words.startswith(words) or splits_a_word:
+        return None
+    return [grown._replace(words=grown.words[len(words) :].strip()), *new[count:]]
+
+
+def _lines_of(cue: str) -> Iterator[_Line]:
+    first, *voiced = _VOICE.split(cue)
+    for speaker, text in [("", first), *zip(voiced[::2], voiced[1::2], strict=True)]:
+        for line in filter(None, (" ".join(html.unescape(_TAG.sub("", x)).split()) for x in text.split("\n"))):
+            named = None if speaker else _NAMED.match(line)
+            if named and named.end() < len(line) and not named[1].islower():
+                yield _Line(named[1], line[named.end() :])
+            else:
+                yield _Line(html.unescape(speaker).strip(), line)
+
+
+def _as_turns(lines: Iterable[tuple[float | None, _Line]]) -> Iterator[Piece]:
+    """A sentence may run over several cues, so those of one speaker share a line."""
+    current = ""
+    for time, (speaker, words) in lines:
+        if speaker and speaker != current:
+            yield Piece(f"{(current := speaker)}: {words}", time)
+        elif mark := _NEW_TURN.match(words):
+            current = ""
+            yield Piece(words[mark.end() :], time)
+        else:
+            yield Piece(words, time, begins_line=False)
+
+
+def segments_in(source: Source, encoding: str | None, request: ColumnRequest) -> Iterator[Mapping[str, Any]] | None:
+    """None unless the file is a transcript: timed texts, with no summaries beside them."""
+    with contextlib.suppress(UsageError):  # Whoever reads it as a table reports what is wrong.
+        values = values_in(source, source.encoding(encoding))
+        if not isinstance(first := next(values, None), dict) or request.summaries_among(list(first)):
+            return None
+        if _is_segment(first):
+            return values_in(source, source.encoding(encoding))
+        lists = (first[name] for name in _SEGMENT_LISTS if isinstance(first.get(name), list))
+        segments = next((each for each in lists if each and _is_segment(each[0])), None)
+        if segments and not request.summaries_among(list(segments[0])) and next(values, None) is None:
+            return iter(segments)
+    return None
+
+
+def read_segments(source: Source, encoding: str | None) -> Iterator[Piece]:
+    segments = segments_in(source, encoding, ColumnRequest()) or ()
+    spoken = ((_start_of(each), turn) for each in segments for turn in turns_of([each]))
+    return _as_turns((time, _Line(turn.speaker, " ".join(turn.words.split()))) for time, turn in spoken)
+
+
+def _is_segment(item: Any) -> bool:
+    has_an_end = isinstance(item, dict) and item.keys() & {"end", "end_time", "duration", "timestamp", "timestamps"}
+    return bool(has_an_end and isinstance(item.get("text"), str) and _CLOCK.fullmatch(str(_start_as_written(item))))
+
+
+def _start_as_written(segment: Mapping[str, Any]) -> Any:
+    match segment:
+        case {"start": start} | {"start_time": start} | {"timestamp": [start, _]} | {"timestamps": {"from": start}}:
+            return start
+    return None
+
+
+def _start_of(segment: Mapping[str, Any]) -> float | None:
+    start = str(_start_as_written(segment))
+    return _seconds(start) if _CLOCK.fullmatch(start) else None
+
+
+def _seconds(clock: str) -> float:
+    fields = reversed(clock.replace(",", ".").split(":"))
+    return round(sum(float(field) * 60**power for power, field in enumerate(fields)), 3)
