@@ -11,6 +11,7 @@ import pytest
 
 from seqport.backends import BACKENDS, get_backend
 from tests import reference
+from tests.chat_server import KEY, ChatServer
 
 with contextlib.suppress(ModuleNotFoundError):  # the device suite runs without it
     from hypothesis import settings
@@ -40,6 +41,21 @@ def backend(request):
     """The backend under test. One that cannot start is a failure, never a skip."""
     options = ("--backend", "--device", "--static-shapes", "--portable-kernels")
     return get_backend(*map(request.config.getoption, options))
+
+
+@pytest.fixture
+def chat_server(monkeypatch, tmp_path_factory):
+    """What `openai:NAME` reaches. Its answers are kept in a cache of this test's own."""
+    from huggingface_hub import constants
+
+    with ChatServer() as server:
+        cache = str(tmp_path_factory.mktemp("answers"))
+        for name, value in {"OPENAI_BASE_URL": server.address, "OPENAI_API_KEY": KEY, "HF_ASSETS_CACHE": cache}.items():
+            monkeypatch.setenv(name, value)
+        monkeypatch.setenv("no_proxy", "*")
+        monkeypatch.setattr(constants, "HF_ASSETS_CACHE", cache)
+        monkeypatch.setattr("seqport.remote._PAUSES", (0.01,) * 8)
+        yield server
 
 
 @pytest.fixture(scope="session")

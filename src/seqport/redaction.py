@@ -25,4 +25,10 @@ def learn_from(text: str) -> None:
 def hidden(text: str) -> str:
     for token in sorted({*_known, *_WORD.findall(os.environ.get("HF_TOKEN", ""))}, key=len, reverse=True):
         text = text.replace(token, "***")
-    return _BY_ITS_LOOKS.sub("***", text)
+    return _BY_ITS_LOOKS.sub("***", without_keys(text))
+
+
+def without_keys(text: str) -> str:
+    """A local server takes any word as its key, and such a word must not vanish from every text."""
+    key = os.environ.get("OPENAI_API_KEY", "").strip()
+    return text.replace(key, "***") if len(key) >= 8 and not (key.isalpha() and len(key) < 16) else text

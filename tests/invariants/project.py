@@ -209,6 +209,8 @@ FEATURES = {
     "summarize": (_command("summarize", "base", TEST, "--output=out/predictions.jsonl"), [""]),
     "cited page": (_command("summarize", "base", TEST, "--combine", "--output=out/cited.html"), [""]),
     "taught lengths": (_script(teach_length=True, max_words=3, **PUSHING), [""]),
+    "teacher": (_script(label_with="judge", max_words=3, **PUSHING), [""]),
+    "check of a run": (_command("check", "tuned", "--faithfulness_model=none", "--output=out/a.csv", after={}), [""]),
     "check": (_command("check", TEST, "--faithfulness_model=none", "--output=out/a.csv", "--html=out/a.html"), [""]),
     "compare": (_command("compare", "tuned", "tuned", "--html=out/comparison.html", after={}), [""]),
     "export": (_command("export", "tuned", "out", after={"objective": "dpo"}), [""]),

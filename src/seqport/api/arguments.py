@@ -1,10 +1,12 @@
 """Seq2SeqTrainingArguments: the training loop's own, and those of each add-on."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from seqport.backends import Backend
 from seqport.errors import UsageError
 from seqport.faithfulness.arguments import FaithfulnessArguments
+from seqport.faithfulness.score import Scorer
 from seqport.objectives.arguments import ObjectiveArguments
 from seqport.sharding import ShardingArguments
 from seqport.training.arguments import TrainingArguments
@@ -28,3 +30,11 @@ class Seq2SeqTrainingArguments(ShardingArguments, FaithfulnessArguments, Objecti
                 f"On {backend.name}, `fsdp` takes neither `optim='adafactor'` nor `auto_find_batch_size`. Drop one."
             )
         super().apply_to(backend)
+
+    def load_judge(self, backend: Backend) -> Scorer:
+        """The one that is named or, if none is, the one for the language of the first texts that it gets."""
+        from seqport.api.faithfulness import Faithfulness
+
+        asking: dict[str, Any] = {"prompt": self.faithfulness_prompt, "answers": self.faithfulness_answers}
+        size = self.per_device_eval_batch_size
+        return Faithfulness(self.faithfulness_model, backend=backend, batch_size=size, **asking, **self.hub_options)

@@ -33,6 +33,7 @@ class Run(NamedTuple):
     facts: Mapping[str, Any]
     results: Mapping[str, Any]
     warned: Mapping[str, Any]  # A script has left its warnings in the run's folder.
+    saved: Mapping[str, Any]
 
 
 def text(
@@ -56,6 +57,7 @@ def text(
         library=_other_library(model, tokenizer),
         is_chat=members.is_decoder_only,
         results=run.results,
+        saved=run.saved,
         scores={key: x for key, x in run.results.items() if re.search("loss|rouge|gen_len|faithfulness", key)},
         settings={name: value for name, value in _settings(model, task, run).items() if value is not None},
         warnings=warnings,

@@ -124,6 +124,8 @@ class SummarizationPipeline:
         **settings: Any,
     ) -> Iterator[Records]:
         writer = self._summarizer.writer(batch_size=1 if batch_size is None else batch_size)
+        if not isinstance(writer, Writer):
+            raise UsageError("A pipeline needs a local model. Give a remote one to a Summarizer.")
         task = replace(writer.task, seed=settings.pop("seed", writer.task.seed))
         config = self.generation_config.updated(**settings_of(generation_config or GenerationConfig())).updated(
             **settings

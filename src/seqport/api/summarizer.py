@@ -26,6 +26,8 @@ from seqport.flags import first_set
 from seqport.generation import GenerationConfig
 from seqport.generation.config import check_settings, overlaid
 from seqport.inference import Task, Writer, batches, predict
+from seqport.inference.predicting import AnyWriter
+from seqport.inference.text_writer import TextWriter
 from seqport.inference.writer import Weights
 from seqport.long_documents import combining
 from seqport.long_documents.combining import Combination
@@ -33,12 +35,14 @@ from seqport.long_documents.parts import condensed
 from seqport.metrics.base import Judge, Prediction
 from seqport.metrics.length import Limit
 from seqport.models.protocol import CanGenerate, as_model
+from seqport.remote import RemoteModel, is_remote
 from seqport.tokenization import Tokenizer
 
 logger = logging.getLogger(__name__)
 
 _READING = ["source_prefix", "source_template", "system_prompt", "max_source_length", "long_documents"]
 _READING += ["window_length", "whole_sentences", "max_words", "sentences", "seed"]
+_OF_A_REMOTE = ("source_prefix", "source_template", "max_words", "sentences")
 Document = str | Mapping[str, Any] | Example  # a text, the fields of the model's template, or a row as it was read
 
 
@@ -87,7 +91,16 @@ class Summarizer:
         self._preprocess = preprocess
         self._cite = cite
         cleaning.load(preprocess, None)  # A wrong name is found before any model is loaded.
+        self._given = {"source_prefix": source_prefix, "source_template": source_template, "seed": seed}
+        self._given |= {"system_prompt": system_prompt, "max_source_length": max_source_length}
+        self._given |= {"long_documents": long_documents, "window_length": window_length}
+        self._given |= {"whole_sentences": whole_sentences, "max_words": max_words, "sentences": sentences, **settings}
         model = model_name_or_path
+        if is_remote(model):
+            self.model: Any = RemoteModel(str(model), cache_dir, batch_size)
+            self.tokenizer: Any = None
+            self._writer = self._writer_for(self._given, None)
+            return
         if isinstance(model, str | Path):
             check_settings(settings)
             where = {"cache_dir": cache_dir, "revision": revision, "token": token, "local_files_only": local_files_only}
@@ -100,14 +113,13 @@ class Summarizer:
         self._weights = Weights(members := as_model(self.model), capture)
         check_cleaning(members.config_values, preprocess)
         self._dtype = members.backend.dtype_named(dtype) if dtype and members.backend else None
-        self._given = {"source_prefix": source_prefix, "source_template": source_template, "seed": seed}
-        self._given |= {"system_prompt": system_prompt, "max_source_length": max_source_length}
-        self._given |= {"long_documents": long_documents, "window_length": window_length}
-        self._given |= {"whole_sentences": whole_sentences, "max_words": max_words, "sentences": sentences, **settings}
         self._writer = self._writer_for(self._given, tokenizer)
+        assert isinstance(self._writer, Writer)
         self.tokenizer = self._writer.tokenizer
 
     def __repr__(self) -> str:
+        if isinstance(self.model, RemoteModel):
+            return f"<Summarizer of {self.model.name!r} at {self.model.address}>"
         model, task, config = self._weights.model, self.task, self.generation_config
         name = model.name_or_path or type(self.model).__name__
         place = f" with {model.backend.name} on {model.backend.device}" if model.backend else ""
@@ -175,7 +187,7 @@ class Summarizer:
         writer = replace(self._writer_for(given | dict.fromkeys(limit), self.tokenizer), batch_size=batch_size)
         return Combination(writer, documents, Limit(*(count or 0 for count in limit.values())))
 
-    def writer(self, **settings: Any) -> Writer:
+    def writer(self, **settings: Any) -> AnyWriter:
         """With these settings over its own."""
         given = {name: value for name, value in settings.items() if value is not None}
         check_counts(batch_size=(batch_size := given.pop("batch_size", self.batch_size)))
@@ -192,7 +204,13 @@ class Summarizer:
             return list(rows)
         return [preprocess(_tidied(row)) for row in rows]
 
-    def _writer_for(self, given: Mapping[str, Any], tokenizer: Tokenizer | None) -> Writer:
+    def _writer_for(self, given: Mapping[str, Any], tokenizer: Tokenizer | None) -> AnyWriter:
+        if isinstance(self.model, RemoteModel):
+            if lacking := [name for name, value in given.items() if value is not None and name not in _OF_A_REMOTE]:
+                raise UsageError(f"`{lacking[0]}` cannot be passed on to {self.model.name}. Leave it out.")
+            return TextWriter(
+                self.model, Task.resolve({}, **{name: given[name] for name in _OF_A_REMOTE}), self.batch_size
+            )
         model = self._weights.model
         search = {name: value for name, value in given.items() if name not in _READING}
         task = Task.of(model, tokenizer, search, **{name: given[name] for name in _READING})
@@ -201,7 +219,7 @@ class Summarizer:
 
 
 def _predictions(
-    writer: Writer, rows: Sequence[Example | None], count: int = 1, judge: Judge | None = None
+    writer: AnyWriter, rows: Sequence[Example | None], count: int = 1, judge: Judge | None = None
 ) -> list[list[Prediction]]:
     kept = [row for row in rows if row is not None]
     found: list[Prediction] = []

@@ -27,7 +27,6 @@ from seqport.data.datasets import Batch, Collator, Dataset
 from seqport.data.reading import examples_from
 from seqport.data.tables import as_rows
 from seqport.errors import UsageError, check_counts
-from seqport.faithfulness.arguments import DEFAULT_JUDGE
 from seqport.generation import GenerationConfig
 from seqport.inference import Task, Writer, predicting, special_tokens
 from seqport.inference.writer import Weights
@@ -254,7 +253,8 @@ class Seq2SeqTrainer:
         rows = {"training rows": self.train_dataset, "validation rows": self.eval_dataset}
         facts: dict[str, Any] = {name: datasets.length_of(each) for name, each in rows.items()}
         facts |= {"steps": self.state.global_step, "epochs": self.state.epoch, "objective": self._objective.identity}
-        run = card.Run(self.args, facts, self._results, self._folder.read_json(contents.WARNINGS))
+        saved = self._folder.read_json(contents.ALL_RESULTS)  # A script has added its own figures there.
+        run = card.Run(self.args, facts, self._results, self._folder.read_json(contents.WARNINGS), saved)
         address = self._repository.name if self._repository else "."
         text = card.text(self.model, self.processing_class, self.task, run, address, metadata)
         self._folder.write(contents.CARD, text)
@@ -366,17 +366,10 @@ class Seq2SeqTrainer:
         self._folder.check_trainable(resume, self.args.overwrite_output_dir)
 
     def _load_judge(self) -> Judge:
-        from seqport.api.faithfulness import Faithfulness
-
-        args = self.args
-        return Faithfulness(
-            args.faithfulness_model or DEFAULT_JUDGE,
-            backend=self.backend,
-            prompt=args.faithfulness_prompt,
-            answers=args.faithfulness_answers,
-            batch_size=args.per_device_eval_batch_size,
-            **args.hub_options,
-        )
+        judge = self.args.load_judge(self.backend)
+        if known := [rows for rows in (self.train_dataset, self.eval_dataset) if isinstance(rows, TokenizedDataset)]:
+            judge.choose_for([row.as_read for row in legibility.sample(known[0].examples)])
+        return judge
 
     def _started_objective(self) -> Objective:
         if not self._has_started_objective:

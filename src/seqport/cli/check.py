@@ -2,15 +2,15 @@
 
 import argparse
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from seqport import console
 from seqport.api.loading import local_files
-from seqport.backends import get_backend
 from seqport.cli import output_files
-from seqport.cli.options import add_backend_flags, add_judge_flags, load_judge
+from seqport.cli.options import NO_JUDGE, add_backend_flags, add_judge_flags, add_reading_flags, load_judge, reading_of
 from seqport.cli.output_files import OutputFile
+from seqport.data import Example
 from seqport.data.formats.pairs import with_their_targets
 from seqport.data.legibility import has_words
 from seqport.data.reading import collect_examples, read_tables
@@ -18,66 +18,89 @@ from seqport.data.sources import find_files
 from seqport.errors import UsageError
 from seqport.metrics import Prediction
 from seqport.metrics.base import NO_TEXT
-from seqport.metrics.flaws import wording
+from seqport.metrics.flaws import breaks_off, wording
+from seqport.reports import systems
 from seqport.reports.page import write_check
 from seqport.reports.summary_files import SourceRequest
 from seqport.reports.support import Support, doubts
 from seqport.runs import contents
 from seqport.wording import aligned
 
-HELP = "Score how well a table's sources support its summaries. It needs no references."
-_NO_JUDGE = "none"
+HELP = "Score how well the sources support the summaries of a run or a table. It needs no references."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("files", nargs="+", help="tables with a source and a summary in each row")
+    parser.add_argument("files", nargs="+", help="a run's folder, or tables with a source and a summary in each row")
+    parser.add_argument("--data", nargs="+", metavar="FILE", help="the sources, for a file that has only summaries")
     parser.add_argument("--output", type=Path, metavar="FILE", help="also write each row's scores: .jsonl, .csv, .tsv")
     parser.add_argument("--html", type=Path, metavar="FILE", help="also write a page of the least supported")
     output_files.add_overwrite_flag(parser)
     add_backend_flags(parser)
-    add_judge_flags(parser, f"default: google/flan-t5-base; `{_NO_JUDGE}` for only the checks that need no model")
+    add_judge_flags(parser, f"default: one for the language; `{NO_JUDGE}` for only the checks that need no model")
     parser.add_argument("--threshold", type=float, help="a sentence that scores less is doubtful")
-    reading = parser.add_argument_group("reading (each is detected unless given)")
-    for name in ("text_column", "summary_column", "id_column", "encoding", "delimiter"):
-        reading.add_argument(f"--{name}")
+    add_reading_flags(parser).add_argument("--prediction_column", help="the column of the summaries to check")
 
 
 def run(args: argparse.Namespace) -> None:
-    tables = with_their_targets([path for path, _ in find_files(args.files)])
+    first = Path(args.files[0])
+    named = [name for name in (*args.files, *(args.data or ())) if name != args.files[0] or not first.is_dir()]
+    tables = with_their_targets([path for name in named for path, _ in find_files(name)])
     for path in tables:
         contents.check_whole(path)
-    inputs = tables + local_files(args.faithfulness_model)
+    own = contents.record_of(first).names() if first.is_dir() else ()
+    inputs = tables + local_files(args.faithfulness_model) + [first / name for name in own]
     output_files.check_standard_output(inputs)
     with (
         output_files.claimed(args, "output", (".jsonl", ".csv", ".tsv"), lambda: inputs) as output,
         output_files.claimed(args, "html", output_files.PAGES, lambda: inputs) as page,
     ):
-        _check(args, output, page)
+        is_a_system = args.data or first.is_dir() or systems.split_of(first)
+        _check(args, *(_of_a_system if is_a_system else _of_tables)(args), output, page)
 
 
-def _check(args: argparse.Namespace, output: OutputFile | None, page: OutputFile | None) -> None:
-    request = SourceRequest(args.text_column, args.summary_column, args.id_column, False, "sentences")
+def _of_a_system(args: argparse.Namespace) -> tuple[Sequence[Prediction], Sequence[Example]]:
+    if args.files[1:]:
+        raise UsageError("A run, or a file of summaries for --data, is checked alone. `seqport compare` takes several.")
+    reading = reading_of(args)
+    system = reading.system(Path(args.files[0]), args.prediction_column)
+    documents = reading.documents(args.data) if args.data else systems.own_documents(system, reading)
+    rows = systems.beside(system, documents, args.data[0] if args.data else "the run's data")
+    examples = [Example(str(x.id), x.source, (), {"id": x.id, "text": x.source, "prediction": x.text}) for x in rows]
+    return [dataclasses.replace(row, scores={}) for row in rows], examples
+
+
+def _of_tables(args: argparse.Namespace) -> tuple[Sequence[Prediction], Sequence[Example]]:
+    column = args.prediction_column or args.summary_column
+    request = SourceRequest(args.text_column, column, args.id_column, False, "sentences")
     examples = collect_examples(read_tables(args.files, request, args.encoding, args.delimiter), request)
     if not any(example.references for example in examples):
         raise UsageError(f"There are no summaries in {args.files[0]}. Give a table of sources and summaries.")
-
-    sources = [example.text for example in examples]
-    texts = [next(iter(example.references), "") for example in examples]
-    predictions = [
-        Prediction(row.id, text, source=row.text, skipped="" if has_words(row.text + text) else NO_TEXT)
+    texts = (next(iter(example.references), "") for example in examples)
+    rows = [
+        Prediction(row.id, text, (), bool(text) and breaks_off(text), source=row.text)
         for row, text in zip(examples, texts, strict=True)
     ]
-    signature = None
-    if args.faithfulness_model != _NO_JUDGE:
-        backend = get_backend(args.backend, args.device, portable_kernels=args.portable_kernels)
-        judge = load_judge(args, backend, threshold=args.threshold)
-        judged = judge.compute(predictions=texts, sources=sources)
+    return [
+        row if has_words(row.source + row.text) else dataclasses.replace(row, skipped=NO_TEXT) for row in rows
+    ], examples
+
+
+def _check(
+    args: argparse.Namespace,
+    predictions: Sequence[Prediction],
+    examples: Sequence[Example],
+    output: OutputFile | None,
+    page: OutputFile | None,
+) -> None:
+    sources, signature = [row.source for row in predictions], None
+    if args.faithfulness_model != NO_JUDGE:
+        judge = load_judge(args, threshold=args.threshold)
+        judge.check(sources)
         predictions = [
-            dataclasses.replace(row, scores={judge.score_name: score, "sentences": sentences})
-            for row, score, sentences in zip(predictions, judged["rows"], judged["details"], strict=True)
+            dataclasses.replace(x, scores=own) for x, own in zip(predictions, judge(predictions), strict=True)
         ]
         signature = judge.signature()
-    support = Support(predictions, sources, signature, knows_limit=False)
+    support = Support(predictions, sources, signature)
 
     console.say(*_lines(support))
     if output:

@@ -1,43 +1,93 @@
-"""`seqport compare`: how runs differ."""
+"""`seqport compare`: how runs differ, and whether one system's summaries are as good as another's."""
 
 import argparse
+import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 
 from seqport import console
+from seqport.api.loading import local_files
 from seqport.cli import output_files
+from seqport.cli.options import NO_JUDGE, add_backend_flags, add_judge_flags, add_reading_flags, load_judge, reading_of
+from seqport.data.formats.pairs import with_their_targets
+from seqport.data.sources import find_files
 from seqport.errors import UsageError
-from seqport.reports import compare_runs, write_comparison
+from seqport.faithfulness.coverage import coverage_of
+from seqport.faithfulness.score import Scorer
+from seqport.metrics import Prediction
+from seqport.reports import compare_runs, systems, write_comparison
+from seqport.reports.runs import Run
 from seqport.runs import contents
 
-HELP = "Show how two or more runs differ in settings, losses, ROUGE and summaries."
+HELP = "Tell how runs differ, and whether one system's summaries are as good as another's."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run_a", type=Path, metavar="RUN_A", help="The --output_dir of a run.")
-    parser.add_argument("run_b", type=Path, metavar="RUN_B", help="That of another. Differences are B - A.")
-    parser.add_argument("more", type=Path, nargs="*", metavar="RUN", help="Further runs, each compared with A.")
+    parser.add_argument("first", type=Path, metavar="A", help="A run's --output_dir, or any file of summaries.")
+    parser.add_argument("others", type=Path, nargs="+", metavar="B", help="Others, each of which is compared with A.")
+    parser.add_argument("--data", nargs="+", metavar="FILE", help="The documents, with any references. Adds a judge.")
     parser.add_argument(
         "--html",
         type=Path,
         nargs="?",
         const=Path("comparison.html"),
         metavar="FILE",
-        help="Also write a page, with the curves and the rows of largest gain and loss. Default: comparison.html.",
+        help="Also write a page, with the curves and every row. Default: comparison.html.",
     )
     output_files.add_overwrite_flag(parser)
+    add_backend_flags(parser)
+    add_judge_flags(parser, f"default: one for the language of --data; `{NO_JUDGE}` for no model")
+    add_reading_flags(parser).add_argument(
+        "--prediction_column", nargs="+", help="the column of summaries: one name for all files, or one for each"
+    )
 
 
 def run(args: argparse.Namespace) -> None:
     if args.html and args.html.suffix.lower() not in output_files.PAGES:
         raise UsageError(f"--html {args.html} must end in .html. Name the runs before the flag.")
-    folders = [args.run_a, args.run_b, *args.more]
-    inputs = [folder / name for folder in folders for name in contents.record_of(folder).names()]
-    output_files.check_standard_output(inputs)
-    read = [path for path in inputs if path.suffix not in output_files.PAGES]
+    paths: list[Path] = [args.first, *args.others]
+    if absent := next((path for path in paths if not path.exists() and "#" not in path.name), None):
+        raise UsageError(f"{absent} is not a folder or a file. Give a run's output folder, or a file of summaries.")
+    of_runs = [path / name for path in paths if path.is_dir() for name in contents.record_of(path).names()]
+    named = [str(path) for path in paths if not path.is_dir()] + (args.data or [])
+    others = with_their_targets([path for name in named for path, _ in find_files(name)])
+    others += local_files(args.faithfulness_model)
+    output_files.check_standard_output(of_runs + others)
+    read = [path for path in of_runs if path.suffix not in output_files.PAGES] + others
     with output_files.claimed(args, "html", output_files.PAGES, lambda: read) as page:
-        for line in compare_runs(*folders):
+        runs = _runs(args, paths)
+        for line in compare_runs(*runs):
             console.say(line)
         if page:
             with page.replacing() as path:
-                write_comparison(folders, path)
+                write_comparison(runs, path)
             console.say(f"\nThe page is {args.html}.")
+
+
+def _runs(args: argparse.Namespace, paths: Sequence[Path]) -> list[Run]:
+    reading, file_count = reading_of(args), sum(not path.is_dir() for path in paths)
+    columns = args.prediction_column or [None]
+    if len(columns) not in (1, file_count):
+        raise UsageError(f"--prediction_column has {len(columns)} names for {file_count} files. Give one, or one each.")
+    each = iter(columns * file_count)
+    runs = [reading.system(path, None if path.is_dir() else next(each)) for path in paths]
+    if args.data:
+        documents, name = reading.documents(args.data), args.data[0]
+    elif args.faithfulness_model in (None, NO_JUDGE):
+        return runs if all(path.is_dir() for path in paths) else systems.without_documents(runs)
+    else:
+        owner = next((run for run in runs if run.folder.is_dir()), runs[0])
+        documents, name = systems.own_documents(owner, reading), str(owner.folder)
+    matched = [systems.beside(run, documents, name) for run in runs]  # All are matched before any is judged.
+    judge = None if args.faithfulness_model == NO_JUDGE else load_judge(args)
+    return [_scored(run, rows, judge) for run, rows in zip(runs, matched, strict=True)]
+
+
+def _scored(run: Run, rows: Sequence[Prediction], judge: Scorer | None) -> Run:
+    if judge:
+        judge.check(row.source for row in rows)
+    supported = judge(rows) if judge else [{}] * len(rows)
+    scores = ({**own, "coverage": share} for own, share in zip(supported, coverage_of(rows, judge), strict=True))
+    rows = [dataclasses.replace(row, scores=own) for row, own in zip(rows, scores, strict=True)]
+    results = run.results | {"predict_faithfulness_signature": judge and judge.signature()}
+    return dataclasses.replace(run, predictions={"predict": rows}, results=results)

@@ -1,10 +1,16 @@
 """The flags that several commands share."""
 
 import argparse
+import dataclasses
 from typing import Any
 
-from seqport.backends import BACKENDS, DEVICES, Backend
-from seqport.faithfulness.arguments import DEFAULT_JUDGE
+from seqport.backends import BACKENDS, DEVICES, Backend, get_backend
+from seqport.data.columns import SUMMARY_LISTS
+from seqport.faithfulness.score import Scorer
+from seqport.remote import is_remote
+from seqport.reports.systems import Reading
+
+NO_JUDGE = "none"
 
 
 def add_hub_flags(parser: argparse.ArgumentParser, revision: str | None = None) -> None:
@@ -35,10 +41,21 @@ def add_judge_flags(parser: argparse.ArgumentParser, what_it_does: str) -> None:
     judging.add_argument("--faithfulness_answers", nargs=2, metavar=("YES", "NO"), help="default: the preset's")
 
 
-def load_judge(args: argparse.Namespace, backend: Backend, **options: Any) -> Any:
+def load_judge(args: argparse.Namespace, backend: Backend | None = None, **options: Any) -> Scorer:
     from seqport.api.faithfulness import Faithfulness
 
+    if not is_remote(args.faithfulness_model):  # A remote judge needs no framework.
+        options["backend"] = backend or get_backend(args.backend, args.device, portable_kernels=args.portable_kernels)
     options |= {"prompt": args.faithfulness_prompt, "answers": args.faithfulness_answers}
-    return Faithfulness(
-        args.faithfulness_model or DEFAULT_JUDGE, backend=backend, batch_size=args.batch_size, **options
-    )
+    return Faithfulness(args.faithfulness_model, batch_size=args.batch_size, **options)
+
+
+def add_reading_flags(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+    reading = parser.add_argument_group("reading (each is detected unless given)")
+    for field in dataclasses.fields(Reading):
+        reading.add_argument(f"--{field.name}", choices=SUMMARY_LISTS if field.name == "summary_lists" else None)
+    return reading
+
+
+def reading_of(args: argparse.Namespace) -> Reading:
+    return Reading(**values(args, *(field.name for field in dataclasses.fields(Reading))))

@@ -32,11 +32,12 @@ from seqport.errors import UsageError, check_counts
 from seqport.faithfulness.arguments import JUDGE_CURE
 from seqport.generation.config import check_settings, overlaid
 from seqport.generation.flags import GenerationArguments, given_settings
-from seqport.inference import Task, Writer, predict, predicting
+from seqport.inference import Task, predict, predicting
 from seqport.journal import Journal
 from seqport.long_documents.combining import COMBINED, Combination
 from seqport.metrics import flaws
 from seqport.metrics.base import NO_TEXT, Judge, Prediction
+from seqport.remote import is_remote
 from seqport.reports.cited import cited_page
 from seqport.wording import counted
 
@@ -58,7 +59,7 @@ _AS_ARGPARSE: dict[Any, dict[str, Any]] = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", help="a run's output folder, or any model")
+    parser.add_argument("model", help="a run's output folder, any model, or openai:NAME")
     parser.add_argument("files", nargs="*", help="documents, folders of them, tables, or text with one document a line")
     add_backend_flags(parser)
     parser.add_argument("--model_source", choices=["builtin", *native.SOURCES], help="default: as it was tuned")
@@ -98,7 +99,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for field in dataclasses.fields(GenerationArguments):
         search.add_argument(f"--{field.name}", help=field.metadata["help"], **_AS_ARGPARSE[types[field.name]])
 
-    add_judge_flags(parser, "a judge, such as google/flan-t5-base: adds each summary's score")
+    add_judge_flags(parser, "a judge: a model, auto or openai:NAME. It adds each summary's score")
     parser.add_argument("--rerank", type=int, metavar="N", help="write the best supported of N candidates")
 
 
@@ -119,7 +120,7 @@ def _inputs(args: argparse.Namespace) -> output_files.Inputs:
 
 
 def _summarize(args: argparse.Namespace, settings: dict[str, Any], output: OutputFile | None) -> None:
-    config = SavedModel(args.model).config
+    config = {} if is_remote(args.model) else SavedModel(args.model).config
     check_cleaning(config, args.preprocess)
     task = Task.resolve(config, can_grow=True, **values(args, "source_template", "image_column"))
     arrivals = _read(args, task, is_live=output is None and not args.combine)
@@ -128,7 +129,9 @@ def _summarize(args: argparse.Namespace, settings: dict[str, Any], output: Outpu
     options |= values(args, "source_prefix", "source_template", "system_prompt", "whole_sentences")
     options |= values(args, "max_source_length", "long_documents", "window_length", "capture", "max_words", "sentences")
     summarizer = Summarizer(args.model, preprocess=cleaning.NO_CLEANING, **options, **settings)  # `_read` has cleaned.
-    judge = load_judge(args, summarizer.model.backend) if args.faithfulness_model or args.rerank else None
+    judge = (
+        load_judge(args, getattr(summarizer.model, "backend", None)) if args.faithfulness_model or args.rerank else None
+    )
     job = _Job(args, summarizer, judge, output)
     if isinstance(arrivals, list):  # Those of a pipe can be counted only at its end.
         predicting.check_readable(job.writer, arrivals[0], judge)
@@ -179,7 +182,9 @@ class _Job:
             yield cited_page("Summaries", zip(summaries, ([each] for each in examples), strict=True))
             return
         # A table's header must have the column from the start.
-        has_errors = self._ending in (".csv", ".tsv") and any(row.failure for row in examples)
+        has_errors = self._ending in (".csv", ".tsv") and (
+            is_remote(self._args.model) or any(row.failure for row in examples)
+        )
         for number, (rows, own) in enumerate(stretches):
             yield self._as_text(rows, own, number == 0, {"error": ""} if has_errors else {})
 
@@ -200,7 +205,9 @@ class _Job:
             return "".join(map(citations.as_text, rows))
         return output_files.as_rows(self._ending, [columns | row.as_row() for row in rows], examples, is_first)
 
-    def _stretches(self, writer: Writer, examples: Sequence[Example], journal: Journal | None) -> Stretches:
+    def _stretches(
+        self, writer: predicting.AnyWriter, examples: Sequence[Example], journal: Journal | None
+    ) -> Stretches:
         is_printed = self._output is None and not self._args.combine
         is_quiet = is_printed and (sys.stdout.isatty() or isinstance(examples, list))
         options: dict[str, Any] = {"judge": self._judge, "candidates": self._candidates, "journal": journal}
@@ -227,11 +234,11 @@ class _Job:
         if obstacles[NO_TEXT]:
             logger.warning("No text, and so no summary: %s.", counted(obstacles[NO_TEXT], "row"))
         if (unjudged := self._flaws[_UNJUDGED]) > obstacles[""] / 2:
-            raise UsageError(
-                f"The judge cannot read {counted(unjudged, 'row')}: its vocabulary lacks their letters. {JUDGE_CURE}"
-            )
+            raise UsageError(f"The judge cannot read {counted(unjudged, 'row')}, or gave no answer. {JUDGE_CURE}")
         if unjudged:
-            logger.warning("The judge cannot read, and so has not scored, %s.", counted(unjudged, "row"))
+            logger.warning(
+                "The judge has not scored %s, which it cannot read or gave no answer for.", counted(unjudged, "row")
+            )
         if phrases := list(flaws.described(self._flaws)):
             logger.warning("Of the summaries of %s, %s.", counted(obstacles[""], "document"), ", ".join(phrases))
         check_all_were_read(self._failures)

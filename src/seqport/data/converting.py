@@ -62,6 +62,7 @@ class Template:
 class RowRequest(ColumnRequest):
     source_template: str | None = None
     image_column: str | None = None
+    is_to_be_labelled: bool = False  # The rows need no summaries, but bad ones are left out as if they did.
 
     @functools.cached_property
     def template(self) -> Template | None:

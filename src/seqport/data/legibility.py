@@ -7,11 +7,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from seqport.backends import on_host
+from seqport.chinese import CHINESE_CHARACTER
 from seqport.data import datasets
 from seqport.data.examples import Example
 from seqport.data.tokenized import TokenizedDataset
 from seqport.errors import UsageError
-from seqport.metrics.base import FAILED, NO_TEXT, UNREADABLE
+from seqport.metrics.base import FAILED, NO_ANSWER, NO_TEXT, UNREADABLE
 from seqport.metrics.flaws import words_of
 from seqport.tokenization import Tokenizer, decode_summaries
 
@@ -19,6 +20,7 @@ logger = logging.getLogger(__name__)
 
 CURE = "Choose a model made for this language, or add its letters with `seqport extend-vocabulary` and tune the model."
 _SAMPLED_ROWS = 1000
+_PLAIN_CHINESE = "市政府昨天宣布这座桥将在下周关闭进行维修"
 
 
 class Alphabet:
@@ -69,6 +71,18 @@ class Alphabet:
         return set("".join(self._tokenizer.get_vocab()).lower())
 
 
+class Literacy(Alphabet):
+    """What a judge can read. A vocabulary of bytes spells Chinese too, though its model has never learned any."""
+
+    def __init__(self, tokenizer: Tokenizer, model_type: str | None) -> None:
+        super().__init__(tokenizer)
+        tokens = len(tokenizer(_PLAIN_CHINESE, add_special_tokens=False)["input_ids"])
+        self._knows_chinese = "qwen" in (model_type or "") or tokens < 1.3 * len(_PLAIN_CHINESE)
+
+    def _lacks(self, character: str) -> bool:
+        return super()._lacks(character) or bool(CHINESE_CHARACTER.match(character) and not self._knows_chinese)
+
+
 def has_words(text: str) -> bool:
     return any(map(str.isalnum, text))
 
@@ -112,5 +126,7 @@ def refuse_if_mostly_unreadable(
 def account(obstacles: Counter[str]) -> None:
     """For a whole job, once it is done."""
     refuse_if_mostly_unreadable(obstacles.elements())
+    if count := obstacles[NO_ANSWER]:
+        logger.warning("The model gave no usable answer for %d of %d documents.", count, obstacles.total())
     if count := obstacles[UNREADABLE]:
         logger.warning("The model cannot read %d of %d documents, so those have no summary.", count, obstacles.total())

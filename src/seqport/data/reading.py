@@ -123,29 +123,31 @@ def collect_examples(tables: Iterable[Table], request: RowRequest, most: int | N
     for table in tables:
         names.append(table.name)
         room = None if most is None else most - sum(map(len, examples))
-        examples.append(_read(table, request, places, room))
-        failures += (row.failure for row in examples[-1] if row.failure) if table.unit == "file" else ()
+        examples.append(_read(table, request, places, room, failures))
         if len(examples[-1]) == room:
             break
-    if not any(examples):
-        raise UsageError(f"There are no rows in {', '.join(names)}. Check that this is the right file.")
     whole = ExampleList.join(examples)
     if all(row.failure for row in whole):
-        raise UsageError(" ".join(row.failure for row in whole[:_PLACES_SHOWN]))
+        emptiness = f"There are no rows in {', '.join(names)}. Check that this is the right file."
+        raise UsageError(" ".join(failures[:_PLACES_SHOWN]) or emptiness)
     for failure in failures:
         logger.warning("%s", failure)
     return whole
 
 
-def _read(table: Table, request: RowRequest, places: Iterator[int], most: int | None) -> ExampleList:
+def _read(
+    table: Table, request: RowRequest, places: Iterator[int], most: int | None, failures: list[str]
+) -> ExampleList:
     if table.unit == "file" and request.need_summaries:
-        raise UsageError(f"{table.name} has only documents, and this needs summaries. Give a table that has both.")
+        cure = "Give a table that has both, or let a teacher write them with `label_with`."
+        raise UsageError(f"{table.name} has only documents, and this needs summaries. {cure}")
     rows = filled_rows(table.rows)
     if not (head := list(itertools.islice(rows, 1 if table.unit == "file" else _COLUMN_SEARCH_ROWS))):
         logger.warning("%s has no rows.", table.name)
         return ExampleList()
     reader = TableReader(table, head, request, places)
     examples = ExampleList(itertools.islice(reader.examples(itertools.chain(head, rows)), most))
+    failures += reader.failures
     reader.give_account()
     return examples
 
@@ -161,6 +163,8 @@ class TableReader:
         self._request = request
         self._places = places
         self._count = 0
+        self._drops_bad_rows = request.need_summaries or request.is_to_be_labelled
+        self.failures: list[str] = []  # why some files could not be read
         self._faults: _Faults = defaultdict(list)
         if all(row.fault for row in head):
             for row in head:
@@ -177,21 +181,23 @@ class TableReader:
             )
             if need_summaries and not (fault or example.references):
                 fault = "no summary"
-            if fault and not example.failure:
+            if example.failure:
+                self.failures.append(example.failure)
+            elif fault:
                 self._faults[fault].append(row.number)
-            if not (fault and need_summaries):
+            if not (fault and self._drops_bad_rows):
                 self._count += 1
                 yield example
 
     def give_account(self) -> None:
         table, faults = self._table, self._faults
-        if not self._count:
+        if not (self._count or self.failures):
             raise _no_usable_row(table, faults)
         logger.info(
             "%s: %s (%s); %s.", table.name, counted(self._count, "row"), table.description, self._converter.columns
         )
         if total := sum(map(len, faults.values())):
-            fate = "left out" if self._request.need_summaries else "kept, so that outputs line up"
+            fate = "left out" if self._drops_bad_rows else "kept, so that outputs line up"
             logger.warning("%s: bad rows %s: %s. %s.", table.name, fate, f"{total:,}", _listed(faults, table.unit))
 
 

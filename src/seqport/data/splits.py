@@ -25,9 +25,9 @@ class DataArguments:
 
     dataset_name: str | None = flag(None, "A data set on the Hub or in a folder, for the splits that have no file.")
     dataset_config_name: str | None = flag(None, "The configuration of --dataset_name.")
-    train_file: list[str] | None = flag(None, "Files or globs: CSV, TSV, JSON, JSON Lines, Parquet or xlsx.")
+    train_file: list[str] | None = flag(None, "Files, globs or folders: tables, or documents for --label_with.")
     validation_file: list[str] | None = flag(None, "Files or globs to evaluate on.")
-    test_file: list[str] | None = flag(None, "Files or globs to summarize. They need no summaries; text will do.")
+    test_file: list[str] | None = flag(None, "Files, globs or folders to summarize. They need no summaries.")
     validation_split: float | None = flag(None, "Hold training rows out to evaluate on: a share below 1, or a count.")
     text_column: str | None = flag(None, "The column of documents. Default: found by its name.")
     summary_column: str | None = flag(None, "The column of summaries. Default: found by its name.")

@@ -2,7 +2,7 @@
 
 import hashlib
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -14,7 +14,7 @@ from seqport.backends.ranks import Ranks
 from seqport.data import legibility
 from seqport.errors import UsageError
 from seqport.faithfulness.arguments import JUDGE_CURE
-from seqport.faithfulness.judge import Questioner
+from seqport.faithfulness.judge import Examiner
 from seqport.inference import batches
 from seqport.inference.cutting import pieces
 from seqport.metrics.base import NO_TEXT, UNREADABLE, Prediction, Scores, cells_of
@@ -30,14 +30,30 @@ class Scorer:
 
     score_name = "faithfulness"
 
-    def __init__(self, name: str, questioner: Questioner) -> None:
-        self.name = name
-        self.threshold = questioner.question.threshold
-        folder = Path(name).expanduser()
-        self._public_name = folder.name if folder.is_dir() or folder.is_absolute() else name
-        self._judge = questioner
+    def __init__(self, load: Callable[[Sequence[str]], tuple[str, Examiner]]) -> None:
+        """`load` gives a name and a model, for some of the first texts that are to be judged."""
+        self._load = load
+        self._loaded: tuple[str, Examiner] | None = None
         self._turn = threading.RLock()
         self._last_answers: dict[bytes, float] = {}
+
+    def choose_for(self, texts: Sequence[str]) -> tuple[str, Examiner]:
+        """The first choice stands, so that all scores are of one judge."""
+        with self._turn:
+            self._loaded = self._loaded or self._load(legibility.sample(texts))
+            return self._loaded
+
+    @property
+    def name(self) -> str:
+        return self.choose_for(())[0]
+
+    @property
+    def threshold(self) -> float:
+        return self._judge.threshold
+
+    @property
+    def _judge(self) -> Examiner:
+        return self.choose_for(())[1]
 
     def __call__(self, predictions: Sequence[Prediction]) -> list[Scores]:
         rows = [("", "") if row.skipped else (row.text, row.source) for row in predictions]
@@ -45,15 +61,15 @@ class Scorer:
         return [{self.score_name: score, "sentences": sentences} for score, sentences in found]
 
     def check(self, sources: Iterable[str]) -> None:
-        self._refuse_unreadable((source,) for source in sources)
+        self._refuse_unreadable([(source,) for source in sources])
 
     def compute(
         self, *, predictions: Iterable[str], sources: Iterable[str], ranks: Ranks | None = None
     ) -> dict[str, Any]:
         """`faithfulness` is the mean of `rows`, and `details` has each summary's sentences.
 
-        A row that the judge cannot read scores None, as does one with no text. `unscored` counts them.
-        With a backend's `ranks`, all of them must make this call, and they share its work.
+        A row scores None if it has no text, or if it or the judge's answer cannot be read.
+        `unscored` counts those. With a backend's `ranks`, all of them must make this call, and they share its work.
         """
         rows = _checked_rows(predictions, sources)
         self._refuse_unreadable(rows)
@@ -64,10 +80,10 @@ class Scorer:
 
     def signature(self) -> str:
         """All that a score depends on besides the text. Scores compare only where this agrees."""
-        question = self._judge.question
-        asked = hashlib.sha256(repr((question.prompt, *question.answers)).encode()).hexdigest()[:8]
+        asked, folder = hashlib.sha256(repr(self._judge.asked).encode()).hexdigest()[:8], Path(self.name).expanduser()
+        name = folder.name if folder.is_dir() or folder.is_absolute() else self.name
         return (
-            f"judge:{self._public_name or 'unnamed'}|weights:{self._judge.digest[:16]}|prompt:{asked}"
+            f"judge:{name or 'unnamed'}|weights:{self._judge.digest[:16]}|prompt:{asked}"
             f"|passage:{self._judge.passage_length}|sentences:{SPLITTER}|agg:best-passage,weakest-sentence"
             f"|seqport:{__version__}"
         )
@@ -81,13 +97,15 @@ class Scorer:
         if not any(map(legibility.has_words, texts)):
             return NO_TEXT
         with self._turn:
-            return "" if all(map(self._judge.alphabet.can_read, texts)) else UNREADABLE
+            return "" if all(map(self._judge.can_read, texts)) else UNREADABLE
 
-    def _refuse_unreadable(self, rows: Iterable[Sequence[str]]) -> None:
+    def _refuse_unreadable(self, rows: Sequence[Sequence[str]]) -> None:
+        self.choose_for([row[-1] for row in rows])
         legibility.refuse_if_mostly_unreadable(map(self._obstacle, rows), "texts", f"The judge {self.name}", JUDGE_CURE)
 
     def _judged(self, rows: Sequence[tuple[str, str]], ranks: Ranks) -> list[tuple[float | None, list[dict[str, Any]]]]:
         """Each row's score and its sentences."""
+        self.choose_for([source for _, source in rows])
         obstacles = list(map(self._obstacle, rows))
         readable = [("", "") if obstacle else row for row, obstacle in zip(rows, obstacles, strict=True)]
         details: list[list[dict[str, Any]]] = []
@@ -97,9 +115,10 @@ class Scorer:
                 details += self._details(chunk, answers, ranks)
                 bar.update(len(chunk))
         self._last_answers = answers
+        scores = (np.min([sentence["score"] for sentence in sentences] or 0.0) for sentences in details)
         return [
-            (None if obstacle else min((sentence["score"] for sentence in sentences), default=0.0), sentences)
-            for obstacle, sentences in zip(obstacles, details, strict=True)
+            (None, []) if obstacle or np.isnan(score) else (float(score), sentences)
+            for obstacle, score, sentences in zip(obstacles, scores, details, strict=True)
         ]
 
     def _details(
@@ -121,7 +140,7 @@ class Scorer:
                 for sentence, each in row.items()
             ]
 
-    def _answer(self, prompts: Sequence[str], answers: dict[bytes, float], ranks: Ranks) -> None:
+    def _answer(self, prompts: Sequence[object], answers: dict[bytes, float], ranks: Ranks) -> None:
         """Nothing is asked twice in a call, or in two that follow each other."""
         keyed = {_key(prompt): prompt for prompt in prompts}
         answers |= {key: self._last_answers[key] for key in keyed if key in self._last_answers}
@@ -133,7 +152,9 @@ class Scorer:
             answers.update(zip(new, ranks.total(found).tolist(), strict=True))
 
     def _verdict(self, summary: str, sentence: Span, passages: Sequence[Span], scores: list[float]) -> dict[str, Any]:
-        score, passage = max(zip(scores, passages, strict=True), key=lambda pair: pair[0], default=(0.0, (0, 0)))
+        # An answer that cannot be read might have been a yes, so only a yes outweighs it.
+        pairs = zip(scores, passages, strict=True)
+        score, passage = max(pairs, key=lambda pair: np.nan_to_num(pair[0], nan=0.5), default=(0.0, (0, 0)))
         found = {"text": summary[slice(*sentence)], "span": list(sentence), "score": score}
         return found | {"doubtful": score < self.threshold, "source_span": list(passage)}
 
@@ -148,8 +169,8 @@ class Scorer:
                     yield start + first, start + last
 
 
-def _key(prompt: str) -> bytes:
-    return hashlib.blake2b(prompt.encode(), digest_size=16).digest()
+def _key(prompt: object) -> bytes:
+    return hashlib.blake2b(repr(prompt).encode(), digest_size=16).digest()
 
 
 def _checked_rows(predictions: Iterable[str], sources: Iterable[str]) -> list[tuple[str, str]]:

@@ -182,6 +182,19 @@ class Fitting(Endings):
         return rows
 
 
+def shortened(text: str, limit: Limit) -> tuple[str, bool]:
+    """For a text that no search can mend: its sentences that fit or else, marked as cut, its words that do."""
+    if limit.admits(text):
+        return text, False
+    starts = (text[:end] for end in reversed(_sentence_ends(text)))
+    if whole := next((start for start in starts if limit.admits(start) and _STOPPED.search(start)), None):
+        return whole, False
+    ends = [found.end() for found in re.finditer(r"[!-~]+|\S", text)]
+    fitting = ends[: max(1, bisect.bisect_left(ends, True, key=lambda end: not limit.admits(text[:end])))]
+    sound = (text[:end] for end in reversed(fitting) if not _DANGLING.search(text[:end]))
+    return next(sound, text[: fitting[-1]]), True
+
+
 def _sentence_ends(text: str) -> list[int]:
     """Of those that are whole. The last one is whole if another could begin after it."""
     return [end for _, end in statement_spans(text + _NEXT)][:-1]

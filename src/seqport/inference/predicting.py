@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from seqport.answers import CUT, Answer
 from seqport.backends import IGNORED_LABEL
 from seqport.backends.memory import BatchLimit
 from seqport.backends.ranks import Ranks
@@ -24,12 +25,15 @@ from seqport.data.legibility import Alphabet, are_examples
 from seqport.data.tokenized import is_read_in_parts
 from seqport.errors import NotFiniteError, UsageError
 from seqport.inference import batches
+from seqport.inference.text_writer import TextWriter
 from seqport.inference.writer import Writer
 from seqport.journal import Journal
-from seqport.metrics.base import Judge, Metric, Part, Prediction, Scores
+from seqport.metrics.base import FAILED, NO_ANSWER, NO_TEXT, Judge, Metric, Part, Prediction, Scores
 
 BATCHES_IN_A_STRETCH = 8  # on each rank. Rows are sorted by length within a stretch.
 _CHARACTERS_A_ROW = 4 * batches.TOKENS_A_ROW
+
+AnyWriter = Writer | TextWriter
 
 
 class StoppedError(Exception):
@@ -72,7 +76,7 @@ class Stretch:
 
 
 def predict(
-    writer: Writer,
+    writer: AnyWriter,
     rows: Dataset,
     *,
     metrics: Sequence[Metric] = (),
@@ -89,6 +93,9 @@ def predict(
     plan = plan or Plan()
     if plan.is_whole_job:
         check_readable(writer, rows, judge)
+    if isinstance(writer, TextWriter):
+        yield from _from_texts(writer, rows, judge, candidates)
+        return
     ranks, work = plan.ranks, _Work(writer, plan, judge, candidates)
     kept: Iterator[Any] = journal.entries() if journal and ranks.is_first else iter(())
     count = len(rows) if are_examples(rows) or datasets.is_indexed(rows) else None
@@ -110,6 +117,28 @@ def predict(
         first += entry["rows"]
 
 
+def _from_texts(writer: TextWriter, rows: Any, judge: Judge | None, candidates: int) -> Iterator[Stretch]:
+    """It needs no journal, for a remote model's answers are kept."""
+    if candidates > 1:
+        raise UsageError(f"{writer.model.name} is asked for one summary a row, so there are no candidates.")
+    for first in range(0, len(rows), size := BATCHES_IN_A_STRETCH * writer.batch_size):
+        examples, found = list(rows[first : first + size]), list[Prediction]()
+        obstacles = [
+            FAILED if row.failure else NO_TEXT * (not legibility.has_words(row.text[slice(*row.span)]))
+            for row in examples
+        ]
+        answers = iter(writer.summaries([row for row, why in zip(examples, obstacles, strict=True) if not why]))
+        for row, obstacle in zip(examples, obstacles, strict=True):
+            text, problem, _ = Answer("", row.failure) if obstacle else next(answers)
+            if obstacle or (problem and not (problem == CUT and text)):
+                found.append(Prediction(row.id, "", row.references, skipped=obstacle or NO_ANSWER, error=problem))
+            else:
+                found.append(Prediction(row.id, text, row.references, bool(problem), source=row.text))
+        scores = list(judge(found)) if judge else [{}] * len(found)
+        found = [replace(row, scores=own, source="") for row, own in zip(found, scores, strict=True)]
+        yield Stretch(first, len(found), predictions=found, scores=scores)
+
+
 def _within_reach(writer: Writer, rows: Any, places: range) -> range:
     """A document that is read in parts takes as long as many rows, so a stretch of such has fewer. A kill loses one."""
     examples, way = legibility.rows_of(rows), getattr(rows, "long_documents", writer.task.long_documents)
@@ -120,15 +149,16 @@ def _within_reach(writer: Writer, rows: Any, places: range) -> range:
     return places[: next((n for n, total in enumerate(itertools.accumulate(sizes), 1) if total > most), len(places))]
 
 
-def check_readable(writer: Writer, rows: Dataset, judge: Judge | None) -> None:
+def check_readable(writer: AnyWriter, rows: Dataset, judge: Judge | None) -> None:
     """Refuse rows most of which the model, or the judge, cannot read."""
-    with writer.weights.turn:
-        legibility.check(rows, writer.tokenizer, writer.task.source_prefix)
+    if isinstance(writer, Writer):
+        with writer.weights.turn:
+            legibility.check(rows, writer.tokenizer, writer.task.source_prefix)
     if judge and are_examples(texts := legibility.rows_of(rows)):
         judge.check(row.text for row in legibility.sample(texts))
 
 
-def job_of(writer: Writer, rows: Dataset, judge: Judge | None, *settings: Any) -> list[Any]:
+def job_of(writer: AnyWriter, rows: Dataset, judge: Judge | None, *settings: Any) -> list[Any]:
     """All that decides the entries of a journal. A metric does not, for its scores are never kept."""
     if are_examples(rows):
         data: Any = digest_of(rows)

@@ -12,12 +12,38 @@ _ANY_INSTRUCTION = re.compile(r"[\w ]+".join(map(re.escape, _ASKING.split("{}"))
 # A chat model's prefix by default. Tuned models store these very words, so other words would need a name of their own.
 INSTRUCTION = _ASKING.format("one or two short sentences")
 EARLIER_INSTRUCTION = "Summarize the following in a few sentences, in its own language.\n\n"
+_GREETING = re.compile(
+    r"""\A(?: (?:sure|certainly|of\ course|okay|好的|当然) [!,.，！。]\s* (?=here|below|以下|下面|这是) )?
+    (?: (?:here['’]s|here\ is|here\ are|below\ is)\b [^\n:.]{0,80}
+        (?:summary|sentences?|tl;?dr|title) [^\n:.]{0,80} (?::|\.?\n)
+      | (?:以下是|下面是|这是) [^\n：:。]{0,30} (?:摘要|总结|概括|标题) [^\n：:。]{0,20} [：:] )? \s*
+    (?: [#*\ ]* (?:summary|tl;?dr|摘要|总结) \** (?:[:：]\**|\ *\n) )?""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_FAREWELL = re.compile(
+    r"\n\s*(?:(?:let me know if|i hope this|would you like me)\b|希望这|如果您?需要).*\Z", re.IGNORECASE
+)
 
 
 def around_a_document(text: str) -> tuple[str, str]:
     """A chat prompt's start, and what follows its document: the default instruction, or a small model would copy."""
     found = _ANY_INSTRUCTION.match(text)
     return (text[found.end() :], f"\n\n{found[0].strip()}") if found else (text, "")
+
+
+def with_limit(instruction: str, limit: Limit) -> str:
+    return (
+        f"{instruction.strip()} Use at most {limit} (in Chinese, a character is a word)."
+        if limit
+        else instruction.strip()
+    )
+
+
+def bare_summary(answer: str) -> str:
+    """Without what a chat model says before and after it."""
+    text = _FAREWELL.sub("", _GREETING.sub("", answer.strip())).strip()
+    quoted = re.fullmatch(r'["“]([^"“”]*)["”]', text)
+    return quoted[1].strip() if quoted else text
 
 
 def asking_for(limit: Limit, prefix: str, is_taught: bool) -> str:

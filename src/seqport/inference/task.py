@@ -128,6 +128,10 @@ class Task:
             room = min(room, _room_for_a_prompt(shared, config.longest))
         return replace(self, search=search, max_source_length=room, asks_for_a_minimum=asks or self.asks_for_a_minimum)
 
+    def within(self, limit: Limit) -> "Task":
+        """With the counts that this limit sets in place of its own."""
+        return replace(self, max_words=limit.words or self.max_words, sentences=limit.sentences or self.sentences)
+
     def taught(self, summary_lengths: Iterable[int]) -> "Task":
         """Without the least length that the model came with, if that would forbid a summary that it is trained on."""
         config = self.generation_config

@@ -95,10 +95,7 @@ class Writer:
             )
 
     def within(self, limit: Limit) -> "Writer":
-        """With the counts that this limit sets in place of the task's."""
-        words, sentences = limit.words or self.task.max_words, limit.sentences or self.task.sentences
-        task = replace(self.task, max_words=words, sentences=sentences)
-        return replace(self, task=task.searching(self.model, self.tokenizer, {}))
+        return replace(self, task=self.task.within(limit).searching(self.model, self.tokenizer, {}))
 
     def generate(self, batch: Batch, count: int = 1) -> np.ndarray:
         """The summaries of one padded batch, as token ids: `count` for each row."""

@@ -8,7 +8,8 @@ from seqport.data import Example
 from seqport.data.examples import Mapped, WholeFile
 from seqport.data.legibility import has_words
 from seqport.errors import UsageError
-from seqport.inference import Writer, predict
+from seqport.inference import predict
+from seqport.inference.predicting import AnyWriter
 from seqport.metrics.base import Judge, Prediction
 from seqport.metrics.length import Limit
 from seqport.metrics.terms import terms_of
@@ -21,7 +22,7 @@ Share = tuple[Prediction, Sequence[Example]]  # a part of the summary, and the d
 
 
 class Combination:
-    def __init__(self, writer: Writer, documents: Sequence[Example], limit: Limit) -> None:
+    def __init__(self, writer: AnyWriter, documents: Sequence[Example], limit: Limit) -> None:
         """`limit` is for the whole summary. Where it is silent, the writer's own holds for each share."""
         self._documents = documents
         count = max(1, sum(has_words(row.as_read) or bool(row.images) for row in documents))

@@ -12,7 +12,7 @@ from seqport.wording import CONTROLS, printable
 Scores = Mapping[str, Any]
 # It has `sentence`, `summary_span`, `id`, `span` and `text`, and may have `page`, `time` and `support`.
 Citation = dict[str, Any]
-NO_TEXT, UNREADABLE, FAILED = "no text", "unreadable", "failed"
+NO_TEXT, UNREADABLE, FAILED, NO_ANSWER = "no text", "unreadable", "failed", "no answer"
 
 
 class Part(NamedTuple):
@@ -35,8 +35,8 @@ class Prediction:
     scores: Scores = field(default_factory=dict)  # a judge's
     source: str = field(default="", repr=False, compare=False)  # Metrics get the document. It is not kept afterwards.
     place: int | None = None  # in its split, for a row of a sample
-    skipped: str = ""  # NO_TEXT, UNREADABLE or FAILED, if that is why the row has no summary and no score.
-    error: str = ""  # why its file could not be read
+    skipped: str = ""  # Why the row has no summary and no score, such as NO_TEXT.
+    error: str = ""  # why its file could not be read, or a remote model gave no answer
     citations: tuple[Citation, ...] | None = None  # if they were asked for
     unsupported: tuple[int, ...] = ()  # the numbers of the sentences that have none
     left_out: tuple[dict[str, Any], ...] = ()  # Of a combined summary: each such document's `id` and `error`.

@@ -1,5 +1,6 @@
 """What can be seen to be wrong with a summary, with no model and no reference."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -29,8 +30,8 @@ def flaws(summary: str, source: str, hit_limit: bool | None = None) -> list[str]
     if not (words := words_of(summary)):
         return [EMPTY]
     found = {
-        LOOPS: repeated_share(words) > _LOOPING,
-        COPIES: _is_a_copy(words, words_of(source)),
+        LOOPS: loops(words),
+        COPIES: repeats_most_of(words_of(source), words, _LONG_COPY),
         CUT: breaks_off(summary.strip()) if hit_limit is None else hit_limit,
     }
     return [flaw for flaw, applies in found.items() if applies]
@@ -60,9 +61,13 @@ def repeated_share(words: list[str]) -> float:
     return (len(runs) - len(set(runs))) / max(1, len(runs))
 
 
-def _is_a_copy(words: list[str], source: list[str]) -> bool:
+def loops(words: list[str]) -> bool:
+    return repeated_share(words) > _LOOPING
+
+
+def repeats_most_of(source: list[str], words: list[str], or_so_many: float = math.inf) -> bool:
     own, theirs = (set(runs_of(side, min(_RUN, len(words)))) for side in (words, source))
-    return len(own & theirs) >= max(_COPIED * len(own), min(_MOST_OF_A_SOURCE * len(theirs), _LONG_COPY))
+    return len(own & theirs) >= max(_COPIED * len(own), min(_MOST_OF_A_SOURCE * len(theirs), or_so_many))
 
 
 def breaks_off(summary: str) -> bool:

@@ -10,6 +10,7 @@ from statistics import fmean
 from seqport.errors import UsageError
 from seqport.metrics import Interval, paired_interval
 from seqport.metrics.base import same_judge
+from seqport.reports.replacing import MEASURES, conclusion
 from seqport.reports.runs import (
     ROUGE_LABELS,
     SPLIT_TITLES,
@@ -22,9 +23,11 @@ from seqport.reports.runs import (
     show_setting,
     verdict,
 )
-from seqport.reports.support import faithfulness_of
+from seqport.reports.support import flaws_of, problems_of, scores_of
 from seqport.runs import contents
-from seqport.wording import aligned, width_of, wrapped
+from seqport.wording import aligned, counted, width_of, wrapped
+
+_JUDGED = ("faithfulness", "coverage")
 
 
 class Entry:
@@ -38,9 +41,9 @@ class Entry:
         self.run = run
         self.yardstick: Entry = yardstick or self
         self.rows = run.predictions[split] if yardstick is None else _matched(yardstick, run, split)
-        self.scored = [row for row in self.rows if row.references and row.id not in skipped]
+        self.scored = [row for row in self.rows if row.references and str(row.id) not in skipped]
         self.cut_off = fmean(row.hit_limit for row in self.rows)
-        self.faithfulness = faithfulness_of(self.rows)
+        self.judged = {name: scores for name in _JUDGED if (scores := scores_of(self.rows, name))}
         self.judge = run.results_of(split).get("faithfulness_signature", "")
         self.words = mean_words(row.text for row in self.rows)
 
@@ -59,13 +62,30 @@ class Entry:
     def gap(self, name: str) -> Interval:
         return paired_interval(self.yardstick.scores[name], self.scores[name])
 
-    @property
-    def faithfulness_gap(self) -> Interval | None:
-        """None unless one judge, asked in one way, has scored both."""
-        theirs, own = self.yardstick.faithfulness, self.faithfulness
+    def judged_gap(self, name: str) -> tuple[Interval, int] | None:
+        """With the number of rows that both have a score for. None unless one judge, asked in one way, gave them."""
+        theirs, own = self.yardstick.judged.get(name, {}), self.judged.get(name, {})
         if (both := [place for place in own if place in theirs]) and same_judge(self.judge, self.yardstick.judge):
-            return paired_interval([theirs[place] for place in both], [own[place] for place in both])
+            return paired_interval([theirs[place] for place in both], [own[place] for place in both]), len(both)
         return None
+
+    def conclusion(self) -> Iterator[str]:
+        gaps = {name: gap for name in _JUDGED if (gap := self.judged_gap(name))}
+        gaps |= {"rougeL": (self.gap("rougeL"), len(self.scored))} if self.scored else {}
+        yield from conclusion(self.label, self.yardstick.label, gaps)
+        shorter, longer = sorted((self, self.yardstick), key=lambda entry: entry.words)
+        if "coverage" in gaps and longer.words > 1.5 * shorter.words:
+            lengths = f"{longer.label} writes {longer.words:.0f} words to {shorter.label}'s {shorter.words:.0f}"
+            yield f"{lengths}, which helps it to cover more."
+
+    def problems(self) -> Iterator[str]:
+        """For rows that have their sources."""
+        if any(row.source for row in self.rows):
+            yield from problems_of(self.rows, flaws_of(self.rows, [row.source for row in self.rows]))
+        if self.judge and (
+            count := sum(not row.skipped for row in self.rows) - len(self.judged.get("faithfulness", ()))
+        ):
+            yield f"The judge has not scored {counted(count, 'row')}, which it cannot read or gave no answer for."
 
     def verdict(self, gap: Interval, rows: int | None = None) -> str:
         if (side := verdict(gap, rows or len(self.scored))) is None:
@@ -80,14 +100,15 @@ class Entry:
 
 
 class Comparison:
-    def __init__(self, folders: Sequence[Path]) -> None:
-        self.runs = {_label(place): Run.load(folder) for place, folder in enumerate(folders)}
+    def __init__(self, runs: Sequence[Path | Run]) -> None:
+        self.runs = {_label(place): run if isinstance(run, Run) else Run.load(run) for place, run in enumerate(runs)}
+        self.are_runs = all(run.folder.is_dir() for run in self.runs.values())  # and no files of summaries
         for path in (path for run in self.runs.values() for path in run.unfinished):
             contents.check_whole(path)
 
     def settings(self) -> dict[str, list[str]]:
         """Each run's value of the settings that are not the same in all."""
-        runs = [run.settings for run in self.runs.values()]
+        runs = [run.settings for run in self.runs.values()] * self.are_runs
         names = sorted({name for settings in runs for name in settings} - {"output_dir"})
         differing = [name for name in names if any(settings.get(name) != runs[0].get(name) for settings in runs)]
         return {name: [show_setting(own[name]) if name in own else "-" for own in runs] for name in differing}
@@ -95,7 +116,7 @@ class Comparison:
     def entries(self, split: str) -> list[Entry]:
         """Of the runs that summarized it."""
         entries: list[Entry] = []
-        skipped = {row.id for run in self.runs.values() for row in run.predictions.get(split, ()) if row.skipped}
+        skipped = {str(row.id) for run in self.runs.values() for row in run.predictions.get(split, ()) if row.skipped}
         for label, run in self.runs.items():
             if split in run.predictions:
                 entries.append(Entry(label, run, split, entries[0] if entries else None, skipped))
@@ -122,16 +143,25 @@ def _matched(yardstick: Entry, run: Run, split: str) -> Sequence[Prediction]:
 WIDTH = 100
 
 
-def compare_runs(*folders: Path) -> Iterator[str]:
+def compare_runs(*runs: Path | Run) -> Iterator[str]:
     """Lines of text. They come as they are ready, so runs on different rows still show their losses."""
-    comparison = Comparison(folders)
+    comparison = Comparison(runs)
     for label, run in comparison.runs.items():
         yield from wrapped(f"{label}: {run.folder}", WIDTH)
-    yield from _section("Settings that differ", _settings(comparison))
-    yield from _section("Loss", _losses(comparison.runs))
+    if comparison.are_runs:
+        yield from _section("Settings that differ", _settings(comparison))
+        yield from _section("Loss", _losses(comparison.runs))
+    entries: list[Entry] = []
     for split, title in SPLIT_TITLES.items():
-        if entries := comparison.entries(split):
-            yield from _section(title, _summaries(entries))
+        if found := comparison.entries(split):
+            entries = found if found[1:] else entries
+            yield from _section(title, _summaries(found))
+    if entries:
+        yield from _section("Verdict", conclusions(entries))
+
+
+def conclusions(entries: Sequence[Entry]) -> list[str]:
+    return list(dict.fromkeys(line for entry in entries[1:] for line in entry.conclusion()))
 
 
 def _section(title: str, lines: Iterable[str]) -> list[str]:
@@ -201,19 +231,21 @@ def _summaries(entries: Sequence[Entry]) -> Iterator[str]:
     if first.scored:
         yield f"Rows scored: {len(first.scored):,}. Words a reference: {first.reference_words:.1f}."
         yield f"Signature: {first.run.rouge.signature(use_stemmer=True)}"
-    if any(entry.faithfulness for entry in entries):
-        yield from _faithfulness(entries)
+    for name in _JUDGED:
+        yield from _judged(entries, name) if any(name in entry.judged for entry in entries) else ()
+    yield from (f"{entry.label}: {problem}" for entry in entries for problem in entry.problems())
+    yield from (f"Signature: {judge}" for judge in dict.fromkeys(entry.judge for entry in entries) if judge)
 
 
-def _faithfulness(entries: Sequence[Entry]) -> Iterator[str]:
+def _judged(entries: Sequence[Entry], name: str) -> Iterator[str]:
     first = entries[0]
-    rows = [["", "Faithfulness", f"Less {first.label}'s", "95% paired interval", ""]]
+    rows = [["", MEASURES[name].title, f"Less {first.label}'s", "95% paired interval", ""]]
     for entry in entries:
-        cells = ["", "", "" if entry is first or not entry.faithfulness else f"not judged as {first.label} was"]
-        if entry is not first and (gap := entry.faithfulness_gap):
-            cells = [f"{gap.mean:+.3f}", f"{gap.low:+.3f} to {gap.high:+.3f}", entry.verdict(gap, len(entry.rows))]
-        mean = f"{fmean(entry.faithfulness.values()):.3f}" if entry.faithfulness else "not judged"
-        rows.append([entry.label, mean, *cells])
+        scores = entry.judged.get(name)
+        cells = ["", "", "" if entry is first or not scores else f"not judged as {first.label} was"]
+        if entry is not first and (found := entry.judged_gap(name)):
+            cells = [f"{found[0].mean:+.3f}", f"{found[0].low:+.3f} to {found[0].high:+.3f}", entry.verdict(*found)]
+        rows.append([entry.label, f"{fmean(scores.values()):.3f}" if scores else "not judged", *cells])
     yield from aligned(rows)
 
 

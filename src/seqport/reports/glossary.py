@@ -22,7 +22,9 @@ _MEANINGS = {
     "Validation ROUGE": "ROUGE on the validation set as training went on.",
     "Validation faithfulness": "The judge's score on the validation set as training went on.",
     "Faithfulness": "How sure a judge is, from 0 to 1, that the document supports a summary's weakest sentence. "
-    "Below it is the 95% interval of the mean.",
+    "An interval says how far other such rows might move it.",
+    "Coverage": "How much of the reference, or without one of the document's main sentences, a summary says, from 0 "
+    "to 1. A summary that says nothing can be faithful, but covers nothing.",
     "With a doubtful sentence": "The share of judged summaries with a sentence that the judge finds unsupported.",
     "With a number that the source lacks": "The share of summaries with a number whose value is not in the document. "
     "It sees numbers alone, so 0% does not mean that the summaries are true.",

@@ -13,11 +13,13 @@ from markupsafe import Markup
 
 from seqport.data import Example
 from seqport.metrics.flaws import wording
-from seqport.reports.comparison import Comparison
+from seqport.reports.comparison import Comparison, conclusions
 from seqport.reports.glossary import Glossary
+from seqport.reports.replacing import MEASURES
 from seqport.reports.runs import ROUGE_LABELS, SPLIT_TITLES, Run, show_setting
 from seqport.reports.splits import Split
 from seqport.reports.support import Support
+from seqport.reports.teacher import side_by_side
 from seqport.reports.verdict import Verdict
 from seqport.runs import contents
 from seqport.version import __version__
@@ -113,6 +115,7 @@ def write_report(output_dir: Path, sources: Mapping[str, Sequence[Example]]) -> 
         splits=splits,
         facts=list(_facts(run)),
         verdict=Verdict(run, splits),
+        beside_the_teacher=side_by_side(run),
         charts={title: chart for title, curves in _curves(run) if (chart := line_chart(title, curves))},
         glossary=Glossary(),
     )
@@ -121,14 +124,17 @@ def write_report(output_dir: Path, sources: Mapping[str, Sequence[Example]]) -> 
     return output_dir / contents.REPORT
 
 
-def write_comparison(folders: Sequence[Path], path: Path) -> Path:
-    comparison = Comparison(folders)
+def write_comparison(compared: Sequence[Path | Run], path: Path) -> Path:
+    comparison = Comparison(compared)
     runs = comparison.runs
     charts = [line_chart("Training loss", {label: run.loss_curve for label, run in runs.items()})]
     for title, key in {"Validation loss": "eval_loss", "Validation ROUGE-L": "eval_rougeL"}.items():
         charts.append(line_chart(title, {label: run.curve(key) for label, run in runs.items()}))
     splits = {title: entries for split, title in SPLIT_TITLES.items() if (entries := comparison.entries(split))}
-    page = render("comparison.html", name=f"{len(runs)} runs", comparison=comparison, splits=splits, charts=charts)
+    values = {"comparison": comparison, "splits": splits, "charts": charts, "measures": MEASURES}
+    verdict = conclusions(next((entries for entries in reversed(splits.values()) if entries[1:]), []))
+    name = f"{len(runs)} {'runs' if comparison.are_runs else 'systems'}"
+    page = render("comparison.html", name=name, verdict=verdict, glossary=Glossary(), **values)
     return _write(path, page)
 
 

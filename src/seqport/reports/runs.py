@@ -85,6 +85,7 @@ class Run:
     warnings: list[str]
     train_curves: dict[str, dict[int, float]]  # The loss and an objective's metrics, however seldom they were logged.
     unfinished: list[Path]  # Files of predictions that lack rows. They are not among `predictions`.
+    teacher: Sequence[Prediction] = ()  # Its summaries of the validation rows.
 
     @classmethod
     def load(cls, folder: Path) -> "Run":
@@ -118,7 +119,8 @@ class Run:
         curves = {
             name: {step: _number(x) for step, x in points} for name, points in values(contents.LOSS_CURVE).items()
         }
-        return cls(folder, shareable, results, history, predictions, untuned, warnings, curves, unfinished)
+        teacher = rows(contents.OF_THE_TEACHER)
+        return cls(folder, shareable, results, history, predictions, untuned, warnings, curves, unfinished, teacher)
 
     @property
     def rouge(self) -> Rouge:

@@ -33,6 +33,8 @@ _LEAD_CHARACTERS = 2000
 _EXAMPLES = 3
 _SHOWN = ["loss", "samples", "hit_limit_share", "empty_predictions", "rouge_signature"]  # In places of their own.
 _SHOWN += ["gen_len", "runtime", "samples_per_second", "steps_per_second", "faithfulness_signature", "skipped_rows"]
+_SHOWN += ["teacher", "model_written_labels", "corrected_labels", "labels_left_out", "teacher_seconds_a_row"]
+_SHOWN += ["teacher_megabytes", "megabytes"]
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,8 @@ class Split:
         self.reference_words = mean_words(references) if references else None
 
         self.limit = run.limit
+        self.is_agreement = bool(run.result(f"{name}_model_written_labels"))  # Some references are a teacher's.
+        self.title += " (agreement with the teacher)" * self.is_agreement
 
         saved = run.results_of(name)
         saved_means = {key: saved[key] for key in ROUGE_LABELS if saved.get(key) is not None}

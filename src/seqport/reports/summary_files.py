@@ -16,7 +16,8 @@ from seqport.data.formats import read_table
 from seqport.data.sources import DAMAGE, Source, find_sources
 from seqport.data.tables import Row, is_blank
 from seqport.errors import UsageError
-from seqport.metrics.base import NO_TEXT, UNREADABLE
+from seqport.metrics.base import FAILED, NO_ANSWER, NO_TEXT, UNREADABLE
+from seqport.metrics.flaws import breaks_off
 from seqport.reports.runs import Prediction, line_up
 
 logger = logging.getLogger(__name__)
@@ -26,7 +27,26 @@ _PREDICTION_NAME = re.compile(
     r"|(预测|預測|生成)(摘要|结果|結果)?",
     re.IGNORECASE,
 )
+# Such a column may hold a model's summaries, or may not.
+_LOOKS_WRITTEN = re.compile(
+    r"summar|tldr|predict|generat|hypothes|candidate|output|response|completion|摘要|总结|输出|生成|"
+    r"(?<![a-z])(pred|llm|ai|ours|baseline|teacher|student|gpt|chatgpt|claude|gemini|qwen|llama|deepseek|t5|bart|pegasus)"
+    r"(?![a-z])|^(model|system)[ _-]?\w$",
+    re.IGNORECASE,
+)
+_ABOUT_A_SUMMARY = re.compile(
+    r"[\W_](ids?|len|length|tokens|words|count|score|date|time|lang|language)$", re.IGNORECASE
+)
 _PLAIN_LINES = ["text"]  # The columns that the readers give to a file of one text a line.
+
+
+def _check_unrivalled(chosen: Sequence[str], names: Sequence[str], source: str, flag: str) -> None:
+    """Beside a column that is called a prediction, one with a usual name is the reference, and no rival."""
+    is_called_one = all(_PREDICTION_NAME.fullmatch(name.strip()) for name in chosen)
+    references = ColumnRequest().summaries_among([name for name in names if name not in chosen]) * is_called_one
+    others = (name for name in names if name not in (*chosen, *references) and not _ABOUT_A_SUMMARY.search(name))
+    if (rivals := [*chosen, *filter(_LOOKS_WRITTEN.search, others)])[1:]:
+        raise UsageError(f"{source} has {listed(rivals)}, any of which may hold the summaries. Name one with `{flag}`.")
 
 
 @dataclass(frozen=True)
@@ -62,6 +82,8 @@ class PairRequest(ColumnRequest):
             predictions = list(summaries)
         if self.need_predictions and len(predictions) != 1:
             raise unsettled("predictions", "Name one with `prediction_column`")
+        if self.need_predictions and not (self.prediction or self.need_references):
+            _check_unrivalled(predictions, names, source, "prediction_column")
         if self.need_references and not summaries:
             or_file = ", or give a file of references" if self.need_predictions else ""
             raise unsettled("references", f"Name one with `summary_column`{or_file}")
@@ -86,10 +108,11 @@ class SourceRequest(RowRequest):
 
     def choose(self, names: Sequence[str], source: str, chats: Chats = NO_CHATS) -> Columns:
         predictions = [name for name in names if _PREDICTION_NAME.fullmatch(name.strip())]
-        if len(predictions) > 1 and not self.summary:
-            raise UsageError(f"{source} has {listed(predictions)}. Choose the one to check with `summary_column`.")
         summary = self.summary or next(iter(predictions), None)
         columns = RowRequest(self.text, summary, self.id).choose(names, source, chats)
+        if not self.summary:
+            others = [name for name in names if name not in (columns.text, *columns.instructions)]
+            _check_unrivalled(columns.summaries, others, source, "summary_column")
         # A summary is checked against its document, whatever was asked about that.
         is_exchange = columns.text in chats.answered and columns.text not in chats.long and bool(predictions)
         return replace(columns, unread=(), holds_answer=columns.holds_answer or is_exchange)
@@ -105,13 +128,20 @@ def read_summaries(
     rows = _read_file(source, replace(request, need_references=not references), encoding, delimiter)
     for other in find_sources(references) if references else []:
         targets = _read_file(other, replace(request, need_predictions=False), encoding, delimiter)
-        rows = _without_blank_tail(rows, len(targets))
-        matched = line_up(rows, _without_blank_tail(targets, len(rows)), source.name, other.name)
+        rows = without_blank_tail(rows, len(targets))
+        matched = line_up(rows, without_blank_tail(targets, len(rows)), source.name, other.name)
         rows = [replace(a, references=a.references + b.references) for a, b in zip(rows, matched, strict=True)]
     return rows
 
 
-def _read_file(source: Source, request: PairRequest, encoding: str | None, delimiter: str | None) -> list[Prediction]:
+def read_system(path: str, request: PairRequest, encoding: str | None, delimiter: str | None) -> list[Prediction]:
+    """One system's summaries, with the references that stand beside them."""
+    return _read_file(find_sources(path)[0], replace(request, need_references=False), encoding, delimiter, whole=True)
+
+
+def _read_file(
+    source: Source, request: PairRequest, encoding: str | None, delimiter: str | None, whole: bool = False
+) -> list[Prediction]:
     request = replace(request, is_csv=source.suffix in (".csv", ".tsv", ".tab"))
     table = read_table(source, request, encoding, delimiter)
     rows = [row for row in table.rows if len(row.cells) < 2 or not is_blank(list(row.cells.values()))]
@@ -121,6 +151,8 @@ def _read_file(source: Source, request: PairRequest, encoding: str | None, delim
         raise UsageError(f"{source.name}, {table.unit} {bad.number}: {bad.fault}. Correct it there.")
     names = list(dict.fromkeys(name for row in rows for name in row.cells))
     columns = request.choose(names, source.name)
+    if whole and columns.summaries and columns.text not in columns.summaries:
+        request = replace(request, need_references=True)
     found = [f"{len(rows):,} rows"]
     if names != _PLAIN_LINES:
         found += [f"predictions from {columns.text!r}"] * request.need_predictions
@@ -137,11 +169,12 @@ def _convert(row: Row, columns: Columns, request: PairRequest, place: str) -> Pr
     references = tuple(itertools.chain.from_iterable(found))
     if any(map(DAMAGE.search, (text, *references))):
         raise UsageError(f"{place} has characters that do not decode. Name the encoding with `encoding`.")
-    skipped = reason if (reason := row.cells.get("skipped")) in (NO_TEXT, UNREADABLE) else ""
-    return Prediction(identifier or None, text, references, skipped=skipped)
+    skipped = reason if (reason := row.cells.get("skipped")) in (NO_TEXT, UNREADABLE, FAILED, NO_ANSWER) else ""
+    is_cut = as_text(row.cells["hit_limit"]) == "true" if "hit_limit" in row.cells else bool(text) and breaks_off(text)
+    return Prediction(identifier or None, text, references, is_cut, skipped=skipped)
 
 
-def _without_blank_tail(rows: list[Prediction], expected: int) -> list[Prediction]:
+def without_blank_tail(rows: list[Prediction], expected: int) -> list[Prediction]:
     """Blank lines at the end of a file count only as far as the other file has rows for them."""
     is_blank_tail = not any(row.text or row.references or row.id for row in rows[expected:])
     return rows[:expected] if is_blank_tail else rows

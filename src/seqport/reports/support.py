@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from seqport.metrics import Interval, Prediction, mean_interval
-from seqport.metrics.base import FAILED, NO_TEXT, UNREADABLE
+from seqport.metrics.base import FAILED, NO_ANSWER, NO_TEXT, UNREADABLE
 from seqport.metrics.checks import check
 from seqport.metrics.flaws import COPIES, LOOPS, described, flaws
 from seqport.wording import counted
@@ -18,15 +18,12 @@ FACTS_UNCHECKED = (
 
 
 class Support:
-    def __init__(
-        self, rows: Sequence[Prediction], sources: Sequence[str], signature: str | None, knows_limit: bool = True
-    ) -> None:
-        """Unless it `knows_limit`, it goes by a summary's ending to tell whether that was cut off."""
+    def __init__(self, rows: Sequence[Prediction], sources: Sequence[str], signature: str | None) -> None:
         self.rows = rows
         self.sources = sources
         self.signature = signature
         self.checks = [check(row.text, source) for row, source in zip(rows, sources, strict=True)]
-        self.flaws = flaws_of(rows, sources, knows_limit)
+        self.flaws = flaws_of(rows, sources)
         self.scores = faithfulness_of(rows)
         self._written = [place for place, row in enumerate(rows) if not row.skipped]
 
@@ -81,10 +78,9 @@ class Support:
         return ((sentences, self.sources[place][start:end].strip()) for (start, end), sentences in by_span.items())
 
 
-def flaws_of(rows: Sequence[Prediction], sources: Sequence[str], knows_limit: bool = True) -> list[list[str]]:
+def flaws_of(rows: Sequence[Prediction], sources: Sequence[str]) -> list[list[str]]:
     return [
-        [] if row.skipped else flaws(row.text, source, row.hit_limit if knows_limit else None)
-        for row, source in zip(rows, sources, strict=True)
+        [] if row.skipped else flaws(row.text, source, row.hit_limit) for row, source in zip(rows, sources, strict=True)
     ]
 
 
@@ -93,6 +89,7 @@ def problems_of(rows: Sequence[Prediction], row_flaws: Sequence[Sequence[str]]) 
     if phrases := list(described(Counter(flaw for each in row_flaws for flaw in each))):
         yield f"Of the summaries of {counted(skipped[''], 'document')}, {', '.join(phrases)}."
     causes = {NO_TEXT: "with no text", UNREADABLE: "that the model cannot read", FAILED: "whose file could not be read"}
+    causes[NO_ANSWER] = "that the model did not answer for"
     for reason, cause in causes.items():
         if skipped[reason]:
             yield f"{counted(skipped[reason], 'row')} {cause} got no summary and no score."
@@ -101,18 +98,23 @@ def problems_of(rows: Sequence[Prediction], row_flaws: Sequence[Sequence[str]]) 
 def facts_of(rows: Sequence[Prediction]) -> str:
     """Whether a judge has checked them, and what it found."""
     if not (judged := faithfulness_of(rows)):
-        return FACTS_UNCHECKED
+        was_asked = sum("faithfulness" in row.scores and not row.skipped for row in rows)
+        return f"The judge has scored none of the {counted(was_asked, 'row')}." if was_asked else FACTS_UNCHECKED
     doubted = sum(bool(doubts(rows[place])) for place in judged)
     unjudged = sum(not row.skipped for row in rows) - len(judged)
     return (
         f"A judge checked the facts, and doubts {doubted:,} of {len(judged):,}. It misses many errors, and some of its "
         "doubts are wrong, so read the sources."
-    ) + f" It cannot read, and so has not scored, {counted(unjudged, 'row')}." * bool(unjudged)
+    ) + f" It has not scored {counted(unjudged, 'row')}, which it cannot read or gave no answer for." * bool(unjudged)
 
 
 def faithfulness_of(rows: Sequence[Prediction]) -> dict[int, float]:
-    """By their places, for the rows that have a score."""
-    return {n: score for n, row in enumerate(rows) if (score := row.scores.get("faithfulness")) is not None}
+    return scores_of(rows, "faithfulness")
+
+
+def scores_of(rows: Sequence[Prediction], name: str) -> dict[int, float]:
+    """By their places, for the rows that have this score."""
+    return {n: score for n, row in enumerate(rows) if (score := row.scores.get(name)) is not None}
 
 
 def doubts(row: Prediction) -> list[Mapping[str, Any]]:

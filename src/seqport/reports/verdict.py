@@ -7,6 +7,7 @@ from seqport.metrics import mean_interval
 from seqport.reports.runs import FEWEST_ROWS, ROUGE_LABELS, SPLIT_TITLES, Run
 from seqport.reports.splits import Baseline, Split
 from seqport.reports.support import FACTS_UNCHECKED, doubts, facts_of, faithfulness_of
+from seqport.reports.teacher import origin_of_labels
 from seqport.wording import counted
 
 ENOUGH_ROWS = 100  # On so many, a fault that one summary in twenty has is all but sure to show.
@@ -17,6 +18,7 @@ class Verdict:
     def __init__(self, run: Run, splits: Sequence[Split]) -> None:
         self._splits = [split for split in splits if split.rows]
         self._rows = max((len(split.scored) for split in splits), default=0)
+        self._labels = list(origin_of_labels(run))
         self._problems = list(_problems(run, splits))
         self._judged = [split for split in splits if faithfulness_of(split.rows)]
 
@@ -33,6 +35,11 @@ class Verdict:
             gain = "There are too few rows to tell how good this model is."
         else:
             gain = "Tuning made no clear difference." if outcomes else "The model was not compared with an untuned one."
+        if self._rows and all(split.is_agreement for split in self._splits if split.scored):
+            change = "lowered" if -1 in outcomes else "raised" if 1 in outcomes else "did not clearly change"
+            gain = (
+                f"Tuning {change} agreement with the teacher." if outcomes else "Scores are agreement with the teacher."
+            )
         wrong = ["Some things look wrong."] * bool(self._problems)
         return " ".join([gain, *wrong, "A judge checked the facts." if self._judged else "Facts were not checked."])
 
@@ -40,6 +47,7 @@ class Verdict:
         nothing_wrong = "Nothing that can be seen without reading." if self._splits else "No summaries were looked at."
         lengths = [f"{split.title}: {split.limit.account(split.rows)}" for split in self._splits if split.limit]
         return {
+            **({"Who wrote the labels?": self._labels} if self._labels else {}),
             "What improved": list(self._gains()) or ["There is nothing to compare the model with."],
             "What looks wrong": self._problems or [nothing_wrong],
             **({"Did the lengths meet the limit?": lengths} if lengths else {}),
@@ -77,7 +85,9 @@ def _problems(run: Run, splits: Sequence[Split]) -> Iterator[str]:
             f"The training loss was not finite at {counted(len(broken), 'logged step')}, first at step "
             f"{broken[0]:,}. Lower --learning_rate{', or leave out --fp16' if run.settings.get('fp16') else ''}."
         )
-    yield from _earlier_step(run, next((split for split in splits if split.title == SPLIT_TITLES["eval"]), None))
+    yield from _earlier_step(
+        run, next((split for split in splits if split.title.startswith(SPLIT_TITLES["eval"])), None)
+    )
     for split in splits:
         yield from (f"{split.title}: {finding}" for finding in _of_split(split))
 

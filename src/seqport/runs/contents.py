@@ -24,6 +24,7 @@ ALL_RESULTS = "all_results.json"
 LOSS_CURVE = "train_curve.json"
 WARNINGS = "run_warnings.json"
 CANDIDATES = "candidates.jsonl"
+OF_THE_TEACHER = "eval_teacher_predictions.jsonl"
 PREDICTED_LINES = "generated_predictions.txt"
 PREDICTING = ".unfinished-{}.jsonl"
 UNFINISHED = ".unfinished"
@@ -40,11 +41,15 @@ _LAST_LINE_OF_A_CARD = re.compile(rb"\n\| \w+ \| [^\n]* \|\n\Z")
 def kind_of(name: str) -> str:
     if name in (CARD, checkpoints.STATE, LOSS_CURVE) or name.endswith("_results.json"):
         return PUBLIC
-    return PRIVATE if name.endswith(("predictions.jsonl", PREDICTED_LINES, ".html")) else WORK
+    return PRIVATE if name.endswith(("predictions.jsonl", "_sources.jsonl", PREDICTED_LINES, ".html")) else WORK
 
 
 def predictions_file(split: str) -> str:
     return "predictions.jsonl" if split == "predict" else f"{split}_predictions.jsonl"
+
+
+def sources_file(split: str) -> str:
+    return f"{split}_sources.jsonl"
 
 
 def summary_files(split: str) -> list[str]:

@@ -156,6 +156,14 @@ class RunFolder:
                 files.write_text(scratch / name, text)
             self._prepared.update([name] if self._last_step is None else [])
 
+    def write_private(self, name: str, lines: Iterable[str]) -> None:
+        """Only its owner may read it."""
+        if self.ranks.is_first:
+            with self.record.placing(contents.PRIVATE, name) as scratch:
+                (scratch / name).touch(0o600)
+                with (scratch / name).open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+                    file.writelines(lines)
+
     def write_json(self, name: str, values: Mapping[str, Any]) -> None:
         self.write(name, files.as_json(dict(values)))
 

@@ -13,7 +13,7 @@ from seqport.api.arguments import Seq2SeqTrainingArguments
 from seqport.api.loading import prompting
 from seqport.api.trainer import Seq2SeqTrainer, TrainOutput
 from seqport.backends import IGNORED_LABEL
-from seqport.data import Example, TokenCache, TokenizedDataset, cleaning, datasets, inspect_data
+from seqport.data import Example, TokenCache, TokenizedDataset, cleaning, datasets, inspect_data, legibility
 from seqport.data.cleaning import NO_CLEANING, Preprocess
 from seqport.data.datasets import Dataset
 from seqport.data.held_out import TASK
@@ -27,7 +27,7 @@ from seqport.models.protocol import as_model
 from seqport.reports import write_report
 from seqport.runs import RunFolder
 from seqport.runs.contents import RUN_SETTINGS
-from seqport.summarization import demo
+from seqport.summarization import demo, teaching
 from seqport.summarization.notices import Notices
 from seqport.summarization.results import Results
 from seqport.summarization.settings import Fitted, ReadingArguments, Settings
@@ -57,6 +57,7 @@ class Job:
         self.failures: list[Example] = []  # files that could not be read
         self.prediction_writer = Results(settings, folder, on_data=self._check_data)
         self._has_tokenized = False
+        self._of_the_teacher: dict[str, dict[str, Any]] = {}  # figures, by split
         self._is_cleaning_settled = settings.script.preprocess is not None
 
     # The flags, with what the model settles
@@ -100,13 +101,19 @@ class Job:
         self._check_model()
         task = self.task
         is_done = cleaning.is_named(preprocess, self.script_args.preprocess)  # `read_splits` has then applied it.
+        clean = None if is_done else cleaning.load(preprocess, task.template)
+        if self._settings.teacher.label_with:  # The teacher sees only what the cleaning has left.
+            splits, clean = (
+                self._labelled({split: cleaning.applied(rows, clean) for split, rows in splits.items()}),
+                None,
+            )
         tokenized = {
             split: TokenizedDataset(
                 rows,
                 self.tokenizer,
                 prefix=task.source_prefix,
                 prompt=task.prompt_for(split),
-                preprocess=None if is_done else cleaning.load(preprocess, task.template),
+                preprocess=clean,
                 max_source_length=task.max_source_length,
                 max_target_length=task.max_target_length if split == "train" else task.val_max_target_length,
                 long_documents=task.long_documents,
@@ -175,6 +182,10 @@ class Job:
         """Print and save the results of a phase, and its summaries."""
         self._folder.ranks.on_first(self.prediction_writer.make_way)
         metrics = {f"{split}_samples": datasets.length_of(dataset)} | output.metrics  # An objective may drop rows.
+        if of_the_teacher := self._of_the_teacher.get(split):
+            own = self.output_dir if self.training_args.do_train else self._saved.folder
+            figures = of_the_teacher | ({"megabytes": teaching.megabytes_in(own)} if split == "eval" else {})
+            metrics |= {f"{split}_{name}": value for name, value in figures.items()}
         if split == "eval" and self.training_args.do_train:
             metrics["epoch"] = trainer.state.epoch
             trainer.log(output.metrics)
@@ -233,12 +244,28 @@ class Job:
         self._settings.check_model(self._saved)
         self.task.check_room(self.tokenizer)
 
+    def _labelled(self, splits: dict[str, Sequence[Example]]) -> dict[str, Sequence[Example]]:
+        labeller = teaching.labeller_of(self._settings, self.task.limit)
+        wanted = {split: rows for split, rows in splits.items() if split != "predict"}
+        for rows in wanted.values():  # Nothing is paid for on behalf of a student that cannot read it.
+            legibility.check(rows, self.tokenizer)
+        if self.script_args.dry_run:
+            console.say(labeller.plan(wanted), "")
+            return splits
+        for split, rows in wanted.items():
+            splits[split], account = labeller.labelled(split, rows)
+            self._of_the_teacher[split] = account.as_metrics(labeller.teacher)
+            if split == "eval":
+                self.prediction_writer.teachers = account.predictions
+        return splits
+
     def _check_data(self, given: Iterable[Dataset]) -> None:
         """Of the data sets that the trainer is about to use."""
-        self._check_cleaning(given := list(given))
+        self._check_cleaning(given)
         needs_a_prompt = self.task.prompt != self.task.source_prefix or self._settings.data.teach_length
-        if needs_a_prompt and not self._has_tokenized and not any(getattr(rows, "prompt", None) for rows in given):
-            raise UsageError("This script tokenizes its rows itself, so they lack the length. Use job.tokenize.")
+        if (needs_a_prompt or self._settings.teacher.label_with) and not self._has_tokenized:
+            lacking = "the length in their prompt" if needs_a_prompt else "the teacher's labels"
+            raise UsageError(f"This script tokenizes its rows itself, so they lack {lacking}. Use job.tokenize.")
 
     def _check_cleaning(self, given: Iterable[Dataset]) -> None:
         """The script's own cleaning will do, if it is seen at work or is the one that the model was tuned with."""

@@ -32,6 +32,7 @@ class Results(PredictionKeeper):
     def __init__(self, settings: Settings, folder: RunFolder, on_data: Callable[[Iterable[Dataset]], None]) -> None:
         self.documents: dict[str, Sequence[Example]] = {}  # of the splits that were summarized
         self.latest: Sequence[Prediction] = ()
+        self.teachers: Sequence[Prediction] = ()  # of the validation rows
         self._settings = settings
         self._folder = folder
         self._on_data = on_data
@@ -78,10 +79,14 @@ class Results(PredictionKeeper):
         if self.latest != self._written.pop(split, None):
             for name, text in _files_of(split, self.latest).items():
                 self._folder.write(name, text)
+        if split == "eval" and self.teachers:
+            self._folder.write(contents.OF_THE_TEACHER, as_json_lines(map(Prediction.as_row, self.teachers)))
         if isinstance(dataset, TokenizedDataset):
             self.documents[split] = Mapped(
                 lambda place: datasets.example_at(dataset, place, tokenizer, task.source_prefix), range(len(dataset))
             )
+            sources = (as_json_lines([{"id": x.id, "text": x.text[slice(*x.span)]}]) for x in dataset.examples)
+            self._folder.write_private(contents.sources_file(split), sources)
         if any(row.can_be_scored for row in rows) and datasets.is_indexed(dataset) and "input_ids" in dataset[0]:
             self._scored[split] = (dataset, self.latest)
 

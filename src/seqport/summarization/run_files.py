@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-from seqport import files, hub, identity, user_code
+from seqport import files, hub, identity, remote, user_code
 from seqport.api import loading
 from seqport.api.loading import SavedModel
 from seqport.data import cleaning
@@ -15,15 +15,25 @@ from seqport.data.formats.pairs import with_their_targets
 from seqport.data.sources import find_files
 from seqport.data.splits import open_dataset
 from seqport.errors import UsageError
+from seqport.faithfulness.arguments import BY_LANGUAGE
 from seqport.generation.flags import GenerationArguments, LengthArguments, given_settings
+from seqport.labelling.file import LabelFile
 from seqport.models.config import read_config
 from seqport.objectives.rewards import code_digests
 from seqport.record import MODEL
 from seqport.runs import RunFolder, checkpoints, contents, resuming
 from seqport.runs.contents import EVALUATED, PRIVATE, PUBLIC, RUN_SETTINGS
 from seqport.summarization.settings import Settings
+from seqport.summarization.teaching import labels_path
 
-MODEL_FLAGS = ("model_name_or_path", "tokenizer_name", "config_name", "generation_config", "faithfulness_model")
+MODEL_FLAGS: tuple[str, ...] = (
+    "model_name_or_path",
+    "tokenizer_name",
+    "config_name",
+    "generation_config",
+    "faithfulness_model",
+)
+MODEL_FLAGS += ("label_with",)
 _DATA_FLAGS = {"train_file": "train", "validation_file": "eval", "test_file": "predict"}
 
 
@@ -53,7 +63,11 @@ def _contents(settings: Settings) -> Iterator[tuple[str, Callable[[], Any]]]:
     yield "tokenizer_name", lambda: _tokenizer(hub.model_folder(given["tokenizer_name"], weights=False, **where))
     yield "config_name", lambda: read_config(given["config_name"], **where)
     yield "generation_config", lambda: _generation_file(given["generation_config"])
-    yield "faithfulness_model", lambda: SavedModel(given["faithfulness_model"], settings.training.hub_options).digest()
+    yield "faithfulness_model", lambda: _model_digest(given["faithfulness_model"], settings)
+    yield (
+        "label_with",
+        lambda: [_model_digest(given["label_with"], settings), LabelFile(labels_path(settings)).corrections()],
+    )
     yield "reward", lambda: [given["reward"], code_digests(given["reward"])]
     yield (
         "preprocess",
@@ -62,6 +76,12 @@ def _contents(settings: Settings) -> Iterator[tuple[str, Callable[[], Any]]]:
     yield "dataset_name", lambda: _dataset(settings)
     for flag in _DATA_FLAGS:
         yield flag, lambda flag=flag: _data(settings, flag)  # type: ignore[misc]
+
+
+def _model_digest(name: str, settings: Settings) -> str:
+    if remote.is_remote(name):
+        return identity.digest([remote.address(), name])
+    return name if name == BY_LANGUAGE else SavedModel(name, settings.training.hub_options).digest()
 
 
 def _data_files(settings: Settings, flag: str) -> list[Path]:
@@ -111,6 +131,7 @@ _DECISIVE += [
     "rouge_chinese_tokens",
     "image_options",
     "preprocess",
+    "label_instruction",
     *vars(GenerationArguments()),
     *vars(LengthArguments()),
 ]
@@ -147,10 +168,11 @@ def _names(settings: Settings) -> list[str]:
     names += [contents.CARD] * (args.do_train or args.push_to_hub)
     names += ["train_results.json"] if args.do_train else [EVALUATED]
     names += [contents.CANDIDATES] * (args.do_train and args.objective == "brio")
+    names += [contents.OF_THE_TEACHER] * bool(args.do_eval and settings.teacher.label_with)
     for split in _scored_splits(settings):
         names += [f"{split}_results.json", contents.PREDICTING.format(split)]
         if args.predict_with_generate:
-            names += contents.summary_files(split)
+            names += [*contents.summary_files(split), contents.sources_file(split)]
             names += [f"untuned_{contents.predictions_file(split)}"] * (args.do_train and settings.script.score_untuned)
     return names
 
@@ -169,6 +191,8 @@ def _outdated(settings: Settings, folder: RunFolder) -> list[str]:
     record, overwrite = folder.record, settings.training.overwrite_output_dir
     results = record.names(PUBLIC, PRIVATE)
     redone = {name for x in _scored_splits(settings) for name in (f"{x}_results.json", *contents.summary_files(x))}
+    redone |= set(map(contents.sources_file, _scored_splits(settings)))
+    redone |= {contents.OF_THE_TEACHER} if settings.training.do_eval else set()
     if settings.is_in_place:
         scored = [name for name in results if name.startswith(("eval_", "predict", "generated_", "untuned_"))]
         stale = [name for name in scored if name not in redone] if _has_other_weights(settings, folder) else []

@@ -19,7 +19,7 @@ from seqport.backends import BACKENDS, DEVICES, Backend, get_backend
 from seqport.backends.environment import HCCL_DETERMINISTIC
 from seqport.chat import ChatArguments
 from seqport.data import DataArguments, Example, cleaning, load_splits
-from seqport.data.converting import Template
+from seqport.data.converting import RowRequest, Template
 from seqport.data.held_out import TASK, HeldOut
 from seqport.data.tokenized import CANNOT_SEE_IMAGES
 from seqport.errors import UsageError, check_counts
@@ -28,6 +28,7 @@ from seqport.generation.config import check_settings, overlaid
 from seqport.generation.flags import GenerationArguments, LengthArguments
 from seqport.inference.prompts import EARLIER_INSTRUCTION
 from seqport.inference.task import READING, Task
+from seqport.labelling import TeacherArguments
 from seqport.long_documents import LongDocumentArguments
 from seqport.metrics import ROUGE_TYPES
 from seqport.models import families
@@ -108,6 +109,7 @@ FLAG_GROUPS = (
     ScriptArguments,
     Seq2SeqTrainingArguments,
     GenerationArguments,
+    TeacherArguments,
 )
 _TEXTS = ("source_prefix", "source_template")  # A script may put these into its prompts, so they are never None.
 _KEPT = (*_TEXTS, "teach_length")  # None would bring back what the model was saved with.
@@ -130,6 +132,7 @@ class Settings:
         self.data = self.group(ReadingArguments)
         self.training = self.group(Seq2SeqTrainingArguments)
         self.script = self.group(ScriptArguments)
+        self.teacher = self.group(TeacherArguments)
         self._extras: list[Any] = [self.group(group) for group in extra_groups]
         self._settle_phases()
         self._settle_synonyms()
@@ -182,6 +185,8 @@ class Settings:
         options: dict[str, Any] = {"cache_dir": self.model.cache_dir, "token": self.model.token}
         if self.training.objective != "likelihood":
             options["adapt"] = functools.partial(request_for, self.training)
+        if self.teacher.label_with:
+            options["adapt"] = _to_be_labelled
         read = load_splits(data, splits, seed=self.training.row_seed, held_out=self.held_out, **options)
         return {split: cleaning.applied(rows, preprocess) for split, rows in read.items()}
 
@@ -232,7 +237,7 @@ class Settings:
 
     def in_force(self, data: ReadingArguments, training: Seq2SeqTrainingArguments) -> dict[str, Any]:
         """Every flag and its value, without secrets."""
-        groups: list[Any] = [self.model, self.tuning, data, self.script, *self._extras]
+        groups: list[Any] = [self.model, self.tuning, data, self.script, self.teacher, *self._extras]
         values = {name: value for group in groups for name, value in dataclasses.asdict(group).items()}
         values |= {name: x for name, x in vars(self.group(GenerationArguments)).items() if x is not None}
         values |= training.to_dict() | {"num_beams": training.generation_num_beams}
@@ -281,6 +286,10 @@ class Settings:
             check_settings(self.training.generation_settings())
         if self.data.teach_length and self.training.objective != "likelihood":
             raise UsageError("--teach_length needs one summary a row. Use it in an earlier stage, without --objective.")
+        if self.teacher.label_with and (self.training.objective != "likelihood" or self.data.image_column):
+            raise UsageError("--label_with labels texts for plain training. Leave --objective and --image_column out.")
+        if self.teacher.label_with and not {"train", "eval"} & set(self.splits):
+            raise UsageError("--label_with labels training and validation rows, and this run has none.")
         own = {"objective", *SETTINGS[self.training.objective]}
         for name in (field.name for field in dataclasses.fields(ObjectiveArguments)):
             if name in self.given and name not in own:
@@ -301,6 +310,10 @@ class Settings:
         args.eval_on_start = False
         if args.resume_from_checkpoint:
             raise UsageError("--resume_from_checkpoint is for training. To evaluate one, pass it as the model.")
+
+
+def _to_be_labelled(split: str, request: RowRequest) -> RowRequest:
+    return request if split == "predict" else dataclasses.replace(request, need_summaries=False, is_to_be_labelled=True)
 
 
 def _data_named(train_file: Any, dataset_name: str | None) -> tuple[set[Path], str | None]:
