@@ -1,4 +1,4 @@
-"""Judges against people's verdicts by kind of text; and, where people gave none, against references that were spoilt."""
+"""Judges against people's verdicts by kind of text and, where people gave none, against spoilt references."""
 
 import argparse
 import functools

@@ -52,7 +52,7 @@ def chat_server(monkeypatch, tmp_path_factory):
         cache = str(tmp_path_factory.mktemp("answers"))
         for name, value in {"OPENAI_BASE_URL": server.address, "OPENAI_API_KEY": KEY, "HF_ASSETS_CACHE": cache}.items():
             monkeypatch.setenv(name, value)
-        monkeypatch.setenv("no_proxy", "*")
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setattr(constants, "HF_ASSETS_CACHE", cache)
         monkeypatch.setattr("seqport.remote._PAUSES", (0.01,) * 8)
         yield server

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from docx.oxml import parse_xml
 
-from seqport import UsageError
+from seqport import UsageError, cli
 from seqport.data import limits, read_examples
 from seqport.data.formats import prose
 from tests.data import documents
@@ -209,6 +209,15 @@ def test_a_file_that_cannot_be_read_is_named_with_the_cause_and_spoils_no_other(
     (tmp_path / "settings.json").write_text("{}")
     failed, sound = read_examples(tmp_path)
     assert (failed.text, cause in failed.failure, sound.text) == ("", True, f"{FIRST}\n{SECOND}")
+
+
+def test_a_document_is_never_taken_for_rows_nor_rows_for_a_document(tmp_path, capsys):
+    (tmp_path / "a.pdf").write_bytes(FILES["a.pdf"])
+    with pytest.raises(SystemExit, match="2"):
+        cli.main(["rouge", *[str(tmp_path / "a.pdf")] * 2])
+    assert "is one document (PDF file), and has no rows" in capsys.readouterr().err
+    (tmp_path / "pages.txt").write_text("<html>Rain.</html>\n<html>Sun.</html>\n")
+    assert len(read_examples(tmp_path / "pages.txt", need_summaries=False)) == 2
 
 
 def test_a_missing_library_gets_the_command_that_installs_it(read, monkeypatch):

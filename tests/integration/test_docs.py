@@ -19,11 +19,12 @@ from PIL import Image
 from seqport import cli
 from seqport.faithfulness.judge import PRESETS, Question
 from tests import reference
+from tests.data import documents
 from tests.models import decoders
 from tests.script.places import ENGLISH, ROOT, read
 
 MODELS = ("google-t5/t5-small", "allenai/led-base-16384", "my-pegasus", "tuned-teacher")
-MODELS += ("google/flan-t5-base",)
+MODELS += ("google/flan-t5-base", "google/flan-t5-small")
 MODELS += ("IDEA-CCNL/Randeng-Pegasus-238M-Summary-Chinese",)
 CHAT_MODELS = {"HuggingFaceTB/SmolLM2-135M-Instruct": decoders.save_chat_model}
 CHAT_MODELS[decoders.SMOLVLM] = decoders.save_seeing_model
@@ -49,6 +50,9 @@ def write_stand_ins(folder, word_model, finished_run):
         (folder / name).write_text("".join(f"{row['summary']}\n" for row in rows), encoding="utf-8")
     (folder / "notes").mkdir()
     shutil.copy(folder / "articles.txt", folder / "notes")
+    (folder / "reports").mkdir()
+    for name, content in documents.one_of_each(rows[0]["text"], rows[1]["text"]).items():
+        (folder / "reports" / name).write_bytes(content)
     Image.new("RGB", (40, 30), "white").save(folder / "slide.png")
     (folder / "slides.csv").write_text("picture,summary\nslide.png,It is blank.\n", encoding="utf-8")
     book = openpyxl.Workbook()
@@ -69,7 +73,8 @@ def write_stand_ins(folder, word_model, finished_run):
 @pytest.mark.parametrize(
     "page", [page for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")) if commands_in(page)], ids=lambda p: p.name
 )
-def test_the_commands_of_a_page_run(page, run, word_model, tmp_path, monkeypatch):
+def test_the_commands_of_a_page_run(page, run, word_model, chat_server, tmp_path, monkeypatch):
+    chat_server.answer = lambda prompt: "Yes."
     project, finished_run = tmp_path / "project", run(max_steps=1)
     shutil.copytree(ROOT / "examples", project / "examples")
     for folder in (project, project / "examples" / "summarization"):
@@ -87,7 +92,7 @@ def test_the_commands_of_a_page_run(page, run, word_model, tmp_path, monkeypatch
         if program == "cd":
             monkeypatch.chdir(words[0])
         elif program == "seqport":
-            cli.main([*words, "--backend=torch"] if words[0] in ("summarize", "merge", "check") else words)
+            cli.main([*words, "--backend=torch"] if words[0] in ("summarize", "merge", "check", "compare") else words)
         else:
             monkeypatch.setattr(sys, "argv", [*words, "--backend=torch", "--max_steps=1"])
             runpy.run_path(words[0], run_name="__main__")

@@ -14,7 +14,7 @@ from seqport.data.columns import Chats, Columns
 from seqport.data.conversations import Chat, chat_of
 from seqport.data.converting import Converter, RowRequest
 from seqport.data.examples import Example, ExampleList
-from seqport.data.formats import read_lines, read_table
+from seqport.data.formats import read_each_line, read_table
 from seqport.data.formats.documents import documents_table, folder_table, reader_of
 from seqport.data.formats.json_rows import record_row
 from seqport.data.formats.pairs import without_their_targets
@@ -109,7 +109,7 @@ def read_tables(
             name = group[0].name + f" and {len(group) - 1:,} more" * bool(group[1:])
             yield documents_table(name, group, request, encoding)
         elif kind == "line":
-            yield from (read_lines(source, source.encoding(encoding)) for source in group)
+            yield from (read_each_line(source, request, encoding) for source in group)
         else:
             yield from (read_table(source, request, encoding, delimiter) for source in group)
 

@@ -4,7 +4,7 @@ import re
 
 from seqport.data.columns import ColumnRequest, Columns
 from seqport.data.formats.delimited import detect_dialect, read_delimited
-from seqport.data.formats.documents import refuse_binary
+from seqport.data.formats.documents import PDF, WORD, Reader, reader_of, refuse_binary
 from seqport.data.formats.excel import read_workbook
 from seqport.data.formats.json_rows import read_json
 from seqport.data.formats.pairs import read_pairs, targets_beside
@@ -25,6 +25,7 @@ _BARE_NAMES = re.compile(r'"?[^\W\d][\w ]{0,30}"?([,;|]"?\w[\w ]{0,30}"?)+\n.') 
 
 
 def read_table(source: Source, request: ColumnRequest, encoding: str | None, delimiter: str | None) -> Table:
+    _refuse_a_document(source, reader_of(source, request, encoding))
     first_bytes = source.first_bytes()
     if first_bytes.startswith(b"PK\x03\x04"):
         return read_workbook(source, request)
@@ -60,6 +61,17 @@ def read_table(source: Source, request: ColumnRequest, encoding: str | None, del
             "Summaries in a file of their own are found if the two are named like train.source and train.target."
         )
     return read_lines(source, encoding)
+
+
+def _refuse_a_document(source: Source, reader: Reader | None) -> None:
+    if reader:
+        raise UsageError(f"{source.name} is one document ({reader.kind}), and has no rows. Give a table, or lines of text.")
+
+
+def read_each_line(source: Source, request: ColumnRequest, encoding: str | None) -> Table:
+    """Whatever else it looks like, if it is text at all."""
+    _refuse_a_document(source, reader if (reader := reader_of(source, request, encoding)) in (PDF, WORD) else None)
+    return read_lines(source, source.encoding(encoding))
 
 
 def read_lines(source: Source, encoding: str) -> Table:

@@ -47,7 +47,7 @@ PAGE = Reader(
     prose.read_web_page,
     "trafilatura",
     limits.MAX_PAGE_BYTES,
-    start=rb"(?i:<!doctype html|<html)",
+    start=rb"(?i:(<!doctype html|<html)(?!.*</html>\s*\n\s*<(!doctype|html)))",  # A page a line is a table.
 )
 SUBTITLES = Reader(
     "file of subtitles",
