@@ -95,7 +95,8 @@ def without_people(data: Path, name: str, count: int) -> Iterator[str]:
     others, leads = [*own[1:], own[0]], [lead_sentences(row["text"], 1) for row in rows]
     yield f"{name}, own reference above another's in faithfulness: {(support(rows, own) > support(rows, others)).sum()}"
     of_the_source = covered(own, False)
-    yield f"  and in coverage of the source: {(of_the_source > covered(others, False)).sum()} of {count}, by {judge.name}"
+    wins = (of_the_source > covered(others, False)).sum()
+    yield f"  and in coverage of the source: {wins} of {count}, by {judge.name}"
     for title, sound, has_references in (("a reference", of_the_source, False), ("the first sentence", None, True)):
         sound, nothing = covered(leads, True) if sound is None else sound, covered(empty, has_references)
         gap = "{:+.2f} ({:+.2f} to {:+.2f})".format(*paired_interval(sound, nothing))

@@ -46,7 +46,7 @@ MEMBERS = {
     "seqport.adapters": "register_adapter",
     "seqport.adapters:AdaptedModel": "merge_and_unload",
 }
-TITLES = ["Model", "Adapters", "Data", "Script", "Training", "Generation"]
+TITLES = ["Model", "Adapters", "Data", "Script", "Training", "Generation", "A teacher"]
 
 
 def public_names():

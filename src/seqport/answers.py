@@ -10,8 +10,10 @@ from typing import NamedTuple
 from seqport import files
 from seqport.errors import UsageError
 
-# Why an answer is of no use. A failed request has cost nothing, and is made again by the next run.
+# Why an answer is of no use.
 REFUSED, EMPTY, CUT, TOO_LONG, FAILED = "refused", "empty", "cut off", "too long for the model", "failed"
+REJECTED = "refused by the server"
+MAY_PASS = (FAILED, REJECTED, TOO_LONG)  # These depend on the server and the account, so the next run asks again.
 
 
 class Answer(NamedTuple):
@@ -35,9 +37,8 @@ class KeptAnswers:
         return found and Answer(*found)
 
     def keep(self, key: str, answer: Answer) -> None:
-        if answer.problem != FAILED:
-            with self._database() as database:
-                database.execute("INSERT OR REPLACE INTO answers VALUES (?, ?, ?, ?)", [key, *answer])
+        with self._database() as database:
+            database.execute("INSERT OR REPLACE INTO answers VALUES (?, ?, ?, ?)", [key, *answer])
 
     @contextlib.contextmanager
     def _database(self) -> Iterator[sqlite3.Connection]:

@@ -1,5 +1,6 @@
 """A chat model behind OpenAI's API, named `openai:NAME`. This is the only way by which a text leaves the machine."""
 
+import contextlib
 import itertools
 import logging
 import os
@@ -13,7 +14,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from seqport import identity, redaction
-from seqport.answers import CUT, EMPTY, FAILED, REFUSED, TOO_LONG, Answer, KeptAnswers
+from seqport.answers import CUT, EMPTY, FAILED, MAY_PASS, REFUSED, REJECTED, TOO_LONG, Answer, KeptAnswers
 from seqport.chinese import CHINESE_CHARACTER
 from seqport.errors import UsageError, check_counts
 
@@ -27,6 +28,14 @@ _BRIEF_PAUSES = 3  # of those, for an error that is seldom a passing one
 _LONGEST_PAUSE = 120
 _MOST_FAILURES = 8  # in a row
 _OF_THE_MODEL = re.compile(r"model.{0,80}(not (be )?(found|exist)|does not exist)|(unknown|invalid)[ _]model", re.I)
+_OF_THE_KEY = re.compile(r"api[ _-]?key", re.IGNORECASE)
+_OF_THE_CONTENT = re.compile(
+    r"risk|inappropriate|content.?(policy|filter)|sensitive|safety|moderat|敏感", re.IGNORECASE
+)
+_DECLINING = re.compile(
+    r"(I['’]m sorry,? (but )?|Sorry, (but )?)?I (can['’]?t|cannot|am unable to) (help|assist|provide|summar)"
+    r"|(很|非常)?(抱歉|对不起)[，,]\s*我(无法|不能)"
+)
 _OF_THE_LENGTH = re.compile(r"context|too long|too large|maximum.{0,20}length|input length", re.IGNORECASE)
 _REASONING = re.compile(r"\A.*</(?:think|thinking|reasoning)>|\A\s*<(?:think|thinking|reasoning)>.*", re.DOTALL)
 _USUAL_WINDOWS = (2048, 4096, 8192, 16384)
@@ -54,11 +63,11 @@ def address() -> str:
 
 
 def _base_url() -> str:
-    if not re.match(
-        r"https?://[^/\s\[]|https?://\[[\da-fA-F:]+\]", url := os.environ.get("OPENAI_BASE_URL") or _OPENAI
-    ):
-        raise UsageError("OPENAI_BASE_URL must be an address such as http://localhost:8000/v1.")
-    return url
+    url = os.environ.get("OPENAI_BASE_URL", "").strip() or _OPENAI
+    with contextlib.suppress(ValueError):
+        if (parts := urlsplit(url)).scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return url
+    raise UsageError("OPENAI_BASE_URL must be an address such as http://localhost:8000/v1.")
 
 
 class RemoteModel:
@@ -74,59 +83,56 @@ class RemoteModel:
         self._client: Any = None
         self._has_answered = False  # in this process
         self._failures = 0
+        self._reported: set[str] = set()
 
     def kept(self, prompt: str) -> Answer | None:
-        return self._kept.get(self._key(prompt))
+        answer = self._kept.get(self._key(prompt))
+        return answer if answer and answer.problem not in MAY_PASS else None
 
     def answers(self, prompts: Iterable[str]) -> Iterator[tuple[int, Answer]]:
         """Each with its prompt's place, as they arrive. Requests go one at a time until one has been answered."""
-        stopping, refusals, is_known_to_work = threading.Event(), list[tuple[str, str, Answer]](), False
-        running: dict[Future[Answer], list[int]] = {}
-        by_key: dict[str, Future[Answer]] = {}
+        stopping = threading.Event()
+        running: dict[str, tuple[Future[Answer], list[int]]] = {}
 
         def arrivals(most_running: int) -> Iterator[tuple[int, Answer]]:
             while len(running) > most_running:
-                for future in wait(running, return_when=FIRST_COMPLETED).done:
-                    yield from zip(running.pop(future), itertools.repeat(future.result()))
+                done = wait([future for future, _ in running.values()], return_when=FIRST_COMPLETED).done
+                for future, places in [running.pop(prompt) for prompt in list(running) if running[prompt][0] in done]:
+                    yield from zip(places, itertools.repeat(future.result()))
 
         with ThreadPoolExecutor(self._at_once) as pool:
             try:
                 for place, prompt in enumerate(prompts):
-                    if (future := by_key.get(key := self._key(prompt))) in running:
-                        running[future].append(place)
-                    elif answer := self._kept.get(key):
-                        is_known_to_work = True
+                    if prompt in running:
+                        running[prompt][1].append(place)
+                    elif answer := self.kept(prompt):
                         yield place, answer
                     else:
-                        by_key = {key: future for key, future in by_key.items() if future in running}
-                        by_key[key] = pool.submit(self._answer, key, prompt, stopping, refusals)
-                        running[by_key[key]] = [place]
+                        running[prompt] = pool.submit(self._answer, prompt, stopping), [place]
                         yield from arrivals(self._at_once - 1 if self._has_answered else 0)
-                        if len(refusals) >= _MOST_FAILURES and not (self._has_answered or is_known_to_work):
-                            break
                 yield from arrivals(0)
             finally:
                 stopping.set()  # The pool waits for the requests that are under way, whose answers are then kept.
-        if refusals and not (self._has_answered or is_known_to_work):
-            raise self._error("has refused every request", refusals[-1][1], "Check that it is a chat model.")
 
     def _key(self, prompt: str) -> str:
         return identity.digest([self.digest, prompt])
 
-    def _answer(self, key: str, prompt: str, stopping: threading.Event, refusals: list[Any]) -> Answer:
-        """A refusal may be of one text or of all, so it is kept only once the server has answered another."""
-        answer, refusal = self._request(prompt, stopping)
-        if refusal and not self._has_answered:
-            refusals.append((key, refusal, answer))
-            return answer
+    def _answer(self, prompt: str, stopping: threading.Event) -> Answer:
+        """An error may be of one text or of all. Many in a row end the job, unless those texts have failed before."""
+        answer, message = self._request(prompt, stopping)
+        is_new = self._kept.get(key := self._key(prompt)) is None
         self._kept.keep(key, answer)
-        while self._has_answered and refusals:
-            earlier, _, refused = refusals.pop()
-            self._kept.keep(earlier, refused)
+        if message and is_new and answer.problem in (FAILED, REJECTED):
+            self._failures += 1
+            if self._failures >= _MOST_FAILURES:
+                raise self._error("has refused every request of late", message, "The answers so far are kept.")
+        if message and answer.problem not in self._reported:
+            self._reported.add(answer.problem)
+            logger.warning("%s did not answer for a text (%s).", self.name, redaction.hidden(message)[:300])
         return answer
 
     def _request(self, prompt: str, stopping: threading.Event) -> tuple[Answer, str]:
-        """With the server's message, if it has refused. No limit on tokens is sent, for reasoning would use it up."""
+        """With the server's message, if that was an error. No token limit is sent: reasoning would use it up."""
         client, messages = self._connected(), [{"role": "user", "content": prompt}]
         import openai
 
@@ -154,11 +160,10 @@ class RemoteModel:
                 break
             if stopping.wait(min(pause or _PAUSES[attempt], _LONGEST_PAUSE)):
                 return Answer("", FAILED), ""
-        self._failures += 1
-        if status < 500 or self._failures >= _MOST_FAILURES:
+        if status < 500:
             cure = "Check OPENAI_BASE_URL." if not status else "Check your account's balance and limits."
             raise self._error("does not answer", message, f"{cure} The answers so far are kept.")
-        return Answer("", FAILED), "" if self._has_answered else message
+        return Answer("", FAILED), message
 
     def _adapts_to(self, message: str, sent: dict[str, Any]) -> bool:
         """Reasoning models refuse a temperature, and Qwen3 on DashScope an unstreamed call that may think."""
@@ -172,13 +177,16 @@ class RemoteModel:
 
     def _refusal(self, status: int, message: str) -> Answer:
         """Of one text. Whatever concerns them all ends the job."""
-        if status == 401 or (status == 403 and not self._has_answered):
+        is_of_it = _OF_THE_CONTENT.search(message)
+        if status == 401 or _OF_THE_KEY.search(message) or (status == 403 and not (self._has_answered or is_of_it)):
             raise self._error("does not accept the key", message, "Set OPENAI_API_KEY to one that may use it.")
         if status == 402:
             raise self._error("asks for payment", message, "Check your account's balance. The answers so far are kept.")
         if status in (404, 405) or _OF_THE_MODEL.search(message):
             raise self._error("was not found", message, "Check the name, and OPENAI_BASE_URL, which often ends in /v1.")
-        return Answer("", TOO_LONG if status == 413 or _OF_THE_LENGTH.search(message) else REFUSED)
+        return Answer(
+            "", TOO_LONG if status == 413 or _OF_THE_LENGTH.search(message) else REFUSED if is_of_it else REJECTED
+        )
 
     def _connected(self) -> Any:
         if self._client is None:
@@ -188,6 +196,8 @@ class RemoteModel:
                 raise UsageError(f'{self.name} needs a client. Install it with: pip install ".[remote]"') from None
             if not (key := os.environ.get("OPENAI_API_KEY", "").strip()) and self.address == _OPENAI:
                 raise UsageError(f"{self.name} needs OPENAI_API_KEY or, for another server, OPENAI_BASE_URL.")
+            if not (key.isascii() and key.isprintable()):
+                raise UsageError("OPENAI_API_KEY has a character that no key has, such as a curly quote. Set it again.")
             logger.info("Sending texts to %s at %s.", self.name, self.address)
             # The client refuses to go without a key, which a local server does not need.
             self._client = openai.OpenAI(base_url=_base_url(), api_key=key or "none", max_retries=0)
@@ -204,7 +214,10 @@ def _answer_in(reply: Any, prompt: str) -> Answer:
         content = "".join(part.get("text", "") for part in content if isinstance(part, dict))
     text = _REASONING.sub("", str(content)).strip().encode(errors="replace").decode()
     problems = {
-        REFUSED: choice.finish_reason == "content_filter" or getattr(choice.message, "refusal", None),
+        REFUSED: choice.finish_reason == "content_filter"
+        or getattr(choice.message, "refusal", None)
+        or _DECLINING.match(text),
+        FAILED: choice.finish_reason in ("abort", "error", "insufficient_system_resource"),
         TOO_LONG: _was_truncated(getattr(reply.usage, "prompt_tokens", None) or 0, estimated_tokens(prompt)),
         CUT: choice.finish_reason == "length",
         EMPTY: not text,

@@ -14,7 +14,7 @@ from reportlab.pdfbase.cidfonts import UnicodeCIDFont
 from reportlab.pdfgen.canvas import Canvas
 from reportlab.platypus import PageBreak, Paragraph, SimpleDocTemplate
 
-SCAN = object()
+SCAN, STAMPED = object(), ("Scanned with an app",)
 
 
 def typeset(*pages, font="Helvetica"):
@@ -30,8 +30,8 @@ def drawn(*pages, passwords=None):
     """A PDF with these lines on each page."""
     canvas = Canvas(file := io.BytesIO(), encrypt=passwords and StandardEncryption(*passwords))
     for lines in pages:
-        if lines is SCAN:
-            canvas.drawImage(ImageReader(Image.new("L", (8, 8))), 50, 50)
+        if lines in (SCAN, STAMPED):
+            canvas.drawImage(ImageReader(Image.new("L", (8, 8))), 0, 0, 590, 840)
         for number, line in enumerate([] if lines is SCAN else lines):
             canvas.drawString(50, 780 - 14 * number, line)
         canvas.showPage()

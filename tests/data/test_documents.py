@@ -16,7 +16,7 @@ from seqport import UsageError, cli
 from seqport.data import limits, read_examples
 from seqport.data.formats import prose
 from tests.data import documents
-from tests.data.documents import SCAN, drawn, mail, subtitles, typeset, web_page, word
+from tests.data.documents import SCAN, STAMPED, drawn, mail, subtitles, typeset, web_page, word
 
 FIRST, SECOND = "The pump in hall two leaks.", "A fitter comes on Monday."
 FILES = documents.one_of_each(FIRST, SECOND)
@@ -67,6 +67,47 @@ def test_a_sentence_runs_on_past_a_hyphen_and_a_pages_number(read):
     example = read("a.pdf", drawn(["The engin-", "eers found cracks", "Page 1 of 2"], ["in the deck.", "7", "2"]))
     assert example.text == "The engineers found cracks in the deck.\n7"
     assert read("b.pdf", drawn([LONG * 3])).text == (LONG * 3).strip()  # It runs past the page's edge.
+
+
+def test_a_words_own_hyphen_stays_at_a_lines_end(read):
+    lines = ["Jean-", "Paul did re-", "sign a state-of-the-", "art plan in", "London, to re-sign it."]
+    assert read("a.pdf", drawn(lines)).text == "Jean-Paul did re-sign a state-of-the-art plan in London, to re-sign it."
+
+
+def test_word_keeps_what_changes_a_quantity_and_shows_no_hidden_text(read):
+    def edit(document):
+        paragraph = document.paragraphs[0]
+        paragraph.add_run("6").font.superscript = True
+        paragraph.add_run("draft").font.hidden = True
+        paragraph._p.append(parse_xml(f'<w:r {W}><w:sym w:font="Symbol" w:char="F06D"/><w:t>g, x</w:t></w:r>'))
+        math = 'xmlns:m="http://schemas.openxmlformats.org/officeDocument/2006/math"'
+        paragraph._p.append(parse_xml(f"<m:oMath {math}><m:den><m:r><m:t>2</m:t></m:r></m:den></m:oMath>"))
+
+    assert read("a.docx", word("10", edit=edit)).text == "10⁶µg, x/2"
+
+
+def test_no_speaker_gets_anothers_words_and_no_answer_passes_for_a_repeat(read):
+    cues = [
+        "Ann Lee: Yes.",
+        "Smith, John (he/him): No.",
+        "Ann Lee: We",
+        "We're late.",
+        "jdoe: 不",
+        "不过可以",
+        "Ann Lee: Good.",
+    ]
+    expected = "Ann Lee: Yes.\nSmith, John (he/him): No.\nAnn Lee: We We're late. jdoe: 不不过可以\nAnn Lee: Good."
+    assert read("a.vtt", subtitles(*cues)).text == expected
+
+
+def test_badly_nested_markup_and_forwarded_or_doubled_mail_are_read_to_the_end(read):
+    assert (
+        "Line 399" in read("a.html", "<html><body>" + "".join(f"<div><p>Line {n} {LONG}</p>" for n in range(400))).text
+    )
+    html = f"<html><body><p>{LONG}</p></body></html><p>The end.</p>"
+    assert read("a.eml", mail("Hi", "Use HTML.", html)).text.endswith("round.\nThe end.")
+    forwarded = b"Subject: =?utf-8?q?R=C3=A9union?=\n budget\nContent-Type: message/rfc822\n\nSubject: Old\n\nIt leaks."
+    assert read("b.eml", forwarded).text == "Réunion budget\nIt leaks."
 
 
 def test_radicals_and_ligatures_become_the_letters_that_they_show():
@@ -150,6 +191,10 @@ def test_rolling_captions_are_read_once_and_what_is_said_again_stays(read):
             {"start": 63, "end": 64, "speaker": "A", "text": "all."},
         ],
         [{"text": "A: Hello all.", "start": 61.0, "duration": 2}],
+        {
+            "title": "Call",
+            "segments": [{"start": 0, "end": 1, "text": None}, {"start": 61, "end": 62, "text": "A: Hello all."}],
+        },
         {"text": "x", "chunks": [{"timestamp": [61.0, None], "text": " A: Hello all."}]},
         {"transcription": [{"timestamps": {"from": "00:01:01,000", "to": "00:01:02,000"}, "text": "A: Hello all."}]},
     ],
@@ -193,7 +238,9 @@ BROKEN = {
     "old.doc": (OLD_OFFICE, "old Word file"),
     "note.rtf": (b"{\\rtf1 Rain.}", "Save it as .docx"),
     "prose.srt": (b"No times here.", "is damaged"),
-    "times.vtt": (b"WEBVTT\n\n1 --> 2\nRain.", "no cue with text and sound times"),
+    "times.vtt": (b"WEBVTT\n\n1 --> 2\nRain.", "1 cue without sound times"),
+    "half.json": (FILES["a.json"][:120], "not valid JSON"),
+    "stamp.pdf": (drawn(STAMPED), "is a scan"),
     "prose.eml": (b"No headers here.", "is no e-mail"),
     "script.html": (b"<html><body><script>draw()</script></body></html>", "has no text"),
 }
@@ -202,7 +249,7 @@ BROKEN = {
 @pytest.mark.parametrize("name", BROKEN)
 def test_a_file_that_cannot_be_read_is_named_with_the_cause_and_spoils_no_other(read, tmp_path, name):
     content, cause = BROKEN[name]
-    with pytest.raises(UsageError, match=f"{name} .*{cause}"):
+    with pytest.raises(UsageError, match=f"{name}.*{cause}"):
         read(name, content)
     (tmp_path / "z.docx").write_bytes(FILES["a.docx"])
     (tmp_path / "~$z.docx").write_bytes(b"Word's lock")

@@ -72,6 +72,13 @@ def test_a_sentence_that_the_model_ended_is_preferred_to_a_cut(written):
     assert written(*texts, max_words=6) == ("order was sent late.", False, 2)
 
 
+def test_a_candidate_that_has_wandered_off_is_no_summary(written):
+    assert written("the order was sent to the shop.", "pump leaks.", "shop", max_words=6)[:2] == (
+        "the order was sent",
+        True,
+    )
+
+
 def test_where_none_fits_it_ends_at_a_clause_with_no_stop_and_is_marked(written):
     assert written("the order was late, and was sent to the shop.", max_words=8)[:2] == ("the order was late", True)
     assert written("the order was sent to the shop.", max_words=6)[:2] == ("the order was sent", True)

@@ -44,7 +44,7 @@ def test_passing_errors_are_retried_and_one_text_ends_no_job(chat_server):
     faults = {
         "text 0": error(400, "Content Exists Risk"),
         "text 2": completion(None, "content_filter"),
-        "text 3": completion(None, refusal="I cannot."),
+        "text 3": "I'm sorry, but I can't help with that request.",
         "text 4": completion("<think>Hm", "stop"),
         "text 5": completion("The start of", "length"),
         "text 6": error(400, "This model's maximum context length is 4096 tokens"),
@@ -62,7 +62,7 @@ def test_passing_errors_are_retried_and_one_text_ends_no_job(chat_server):
     assert [problem for _, problem in answers()] == problems
     assert answers(["text 1"]) == [("Fine.", "")]
     chat_server.requests.clear()
-    assert [problem for _, problem in answers()] == problems and set(chat_server.prompts) == {"text 7"}
+    assert [problem for _, problem in answers()] == problems and set(chat_server.prompts) == {"text 6", "text 7"}
 
 
 @pytest.mark.parametrize(
@@ -74,6 +74,7 @@ def test_passing_errors_are_retried_and_one_text_ends_no_job(chat_server):
         (error(403, f"{KEY} may not"), "does not accept the key", 1),
         (error(429, "You exceeded your quota", "insufficient_quota"), "balance", 4),
         (error(400, "This is no chat model"), "has refused every request .*no chat model", 8),
+        (error(400, "API key not valid"), "does not accept the key", 1),
     ],
 )
 def test_what_concerns_every_request_stops_the_job_at_once(chat_server, reply, message, requests):
@@ -85,12 +86,21 @@ def test_what_concerns_every_request_stops_the_job_at_once(chat_server, reply, m
     assert answers() == [(prompt, "") for prompt in PROMPTS]
 
 
+def test_an_account_that_fails_midway_spoils_no_row_and_a_text_that_always_fails_ends_no_job(chat_server):
+    chat_server.answer = lambda prompt: prompt if prompt in PROMPTS[:2] else error(400, "Access denied")
+    with pytest.raises(UsageError, match="Access denied"):
+        answers(requests_at_once=1)
+    assert [problem for _, problem in answers()] == ["", "", *["refused by the server"] * 10]
+    chat_server.answer = str
+    assert answers() == [(prompt, "") for prompt in PROMPTS]
+
+
 def test_a_wrong_key_or_address_is_named_without_the_key(chat_server, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-wrong-0123456789")
     with pytest.raises(UsageError, match=r"Incorrect API key: \*\*\*.*Set OPENAI_API_KEY"):
         answers()
     assert len(chat_server.requests) == 1
-    monkeypatch.setenv("OPENAI_BASE_URL", "localhost:8000")
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://localhost:PORT/v1")
     with pytest.raises(UsageError, match="OPENAI_BASE_URL must be an address"):
         answers()
 

@@ -70,7 +70,7 @@ def _runs(args: argparse.Namespace, paths: Sequence[Path]) -> list[Run]:
     if len(columns) not in (1, file_count):
         raise UsageError(f"--prediction_column has {len(columns)} names for {file_count} files. Give one, or one each.")
     each = iter(columns * file_count)
-    runs = [reading.system(path, None if path.is_dir() else next(each)) for path in paths]
+    runs = systems.in_one_order([reading.system(path, None if path.is_dir() else next(each)) for path in paths])
     if args.data:
         documents, name = reading.documents(args.data), args.data[0]
     elif args.faithfulness_model in (None, NO_JUDGE):
@@ -78,7 +78,7 @@ def _runs(args: argparse.Namespace, paths: Sequence[Path]) -> list[Run]:
     else:
         owner = next((run for run in runs if run.folder.is_dir()), runs[0])
         documents, name = systems.own_documents(owner, reading), str(owner.folder)
-    matched = [systems.beside(run, documents, name) for run in runs]  # All are matched before any is judged.
+    matched = systems.with_shared_references([systems.beside(run, documents, name) for run in runs])
     judge = None if args.faithfulness_model == NO_JUDGE else load_judge(args)
     return [_scored(run, rows, judge) for run, rows in zip(runs, matched, strict=True)]
 

@@ -35,6 +35,7 @@ def add_backend_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def add_judge_flags(parser: argparse.ArgumentParser, what_it_does: str) -> None:
+    parser.add_argument("--cache_dir", help="where downloaded models and remote answers are kept")
     judging = parser.add_argument_group("faithfulness")
     judging.add_argument("--faithfulness_model", metavar="NAME", help=what_it_does)
     judging.add_argument("--faithfulness_prompt", help="with {passage} and {sentence}; default: the judge's preset")
@@ -47,7 +48,7 @@ def load_judge(args: argparse.Namespace, backend: Backend | None = None, **optio
     if not is_remote(args.faithfulness_model):  # A remote judge needs no framework.
         options["backend"] = backend or get_backend(args.backend, args.device, portable_kernels=args.portable_kernels)
     options |= {"prompt": args.faithfulness_prompt, "answers": args.faithfulness_answers}
-    return Faithfulness(args.faithfulness_model, batch_size=args.batch_size, **options)
+    return Faithfulness(args.faithfulness_model, batch_size=args.batch_size, cache_dir=args.cache_dir, **options)
 
 
 def add_reading_flags(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:

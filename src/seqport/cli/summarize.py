@@ -36,7 +36,7 @@ from seqport.inference import Task, predict, predicting
 from seqport.journal import Journal
 from seqport.long_documents.combining import COMBINED, Combination
 from seqport.metrics import flaws
-from seqport.metrics.base import NO_TEXT, Judge, Prediction
+from seqport.metrics.base import NO_TEXT, Judge, Prediction, as_lines
 from seqport.remote import is_remote
 from seqport.reports.cited import cited_page
 from seqport.wording import counted
@@ -120,13 +120,13 @@ def _inputs(args: argparse.Namespace) -> output_files.Inputs:
 
 
 def _summarize(args: argparse.Namespace, settings: dict[str, Any], output: OutputFile | None) -> None:
-    config = {} if is_remote(args.model) else SavedModel(args.model).config
+    config = {} if is_remote(args.model) else SavedModel(args.model, values(args, "cache_dir")).config
     check_cleaning(config, args.preprocess)
     task = Task.resolve(config, can_grow=True, **values(args, "source_template", "image_column"))
     arrivals = _read(args, task, is_live=output is None and not args.combine)
 
     options = values(args, "backend", "device", "portable_kernels", "dtype", "batch_size", "seed", "model_source")
-    options |= values(args, "source_prefix", "source_template", "system_prompt", "whole_sentences")
+    options |= values(args, "source_prefix", "source_template", "system_prompt", "whole_sentences", "cache_dir")
     options |= values(args, "max_source_length", "long_documents", "window_length", "capture", "max_words", "sentences")
     summarizer = Summarizer(args.model, preprocess=cleaning.NO_CLEANING, **options, **settings)  # `_read` has cleaned.
     judge = (
@@ -203,7 +203,9 @@ class _Job:
     ) -> str:
         if self._cites and self._ending == ".txt":
             return "".join(map(citations.as_text, rows))
-        return output_files.as_rows(self._ending, [columns | row.as_row() for row in rows], examples, is_first)
+        text = output_files.as_rows(self._ending, [columns | row.as_row() for row in rows], examples, is_first)
+        omissions = [{"prediction": line} for row in rows for line in citations.omissions(row)]
+        return text + as_lines(omissions) if self._ending == ".txt" else text
 
     def _stretches(
         self, writer: predicting.AnyWriter, examples: Sequence[Example], journal: Journal | None

@@ -126,6 +126,8 @@ def refuse_if_mostly_unreadable(
 def account(obstacles: Counter[str]) -> None:
     """For a whole job, once it is done."""
     refuse_if_mostly_unreadable(obstacles.elements())
+    if obstacles[NO_ANSWER] and not obstacles[""]:
+        raise UsageError("The model gave no usable answer for any document: it refused, failed or wrote nothing.")
     if count := obstacles[NO_ANSWER]:
         logger.warning("The model gave no usable answer for %d of %d documents.", count, obstacles.total())
     if count := obstacles[UNREADABLE]:

@@ -211,7 +211,7 @@ def _columns(table: Table, request: RowRequest, names: Sequence[str], head: Sequ
                     f"pass `source_template='{{{name}}} {{{columns.text}}}'`; to leave it out, pass "
                     f"`text_column={columns.text!r}`. If it is the document, pass `text_column={name!r}`."
                 )
-        return columns if columns.id else replace(columns, id=_other_id(names, head))
+        return columns if columns.id else replace(columns, id=other_id(names, head))
     if request.template:
         request.template.fill("")  # Refuses one that a line of text cannot fill.
     return replace(table.columns, fields=(table.columns.text,) * len(request.fields))
@@ -233,7 +233,7 @@ def _chats(names: Sequence[str], head: Sequence[Row]) -> Chats:
     )
 
 
-def _other_id(names: Sequence[str], head: Sequence[Row]) -> str | None:
+def other_id(names: Sequence[str], head: Sequence[Row]) -> str | None:
     """The first column such as ticket_id that tells the rows apart. A customer_id may not."""
     for name in filter(_SOME_ID.search, names):
         values = [as_text(row.cells.get(name)) for row in head if not row.fault]

@@ -29,6 +29,7 @@ codecs.register_error(MARK_DAMAGE, lambda error: ("\udcff", error.end))
 
 # A file that passes for the first of these may go on in the second, which takes in more characters.
 _WIDER = {"ascii": "utf-8", "gb2312": "gb18030", "gbk": "gb18030", "big5": "cp950", "iso8859-1": "cp1252"}
+_WIDER["euc_kr"] = "cp949"
 _BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 _EXAMINED_BYTES = 32_000_000  # chardet's own 200,000 would miss a first accent that comes late.
 _LEAST_CONFIDENCE = 0.05  # Damaged Chinese UTF-8 passes for Greek at 0.006, and a sound line of GBK scores 0.08.

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from seqport.faithfulness.score import Scorer
-from seqport.metrics.base import Prediction
+from seqport.metrics.base import Prediction, Scores
 from seqport.metrics.sentences import statement_spans
 from seqport.metrics.terms import terms_of
 
@@ -22,19 +22,22 @@ def coverage_of(rows: Sequence[Prediction], judge: Scorer | None) -> list[float 
     """
     targets = [[] if row.skipped else list(row.references) or [main_content(row.source)] for row in rows]
     pairs = [(row.text, target) for row, own in zip(rows, targets, strict=True) for target in own]
-    scores: list[float | None] = [_share_of_terms(*pair) for pair in pairs]
-    if judge and pairs:
-        judged = judge([Prediction(None, target, source=summary) for summary, target in pairs])
-        shares = (fmean(x["score"] for x in row["sentences"]) if row["sentences"] else None for row in judged)
-        scores = [None if None in both else fmean(both) for both in zip(scores, shares, strict=True)]  # type: ignore[arg-type]
-    remaining = iter(scores)
+    judged = judge([Prediction(None, target, source=summary) for summary, target in pairs]) if judge and pairs else ()
+    remaining = (_share(*pair, judged[place] if judge else None) for place, pair in enumerate(pairs))
     by_row = ([next(remaining) for _ in own] for own in targets)
     return [max((score for score in own if score is not None), default=None) for own in by_row]
 
 
-def _share_of_terms(summary: str, target: str) -> float | None:
-    terms = set(terms_of(target))
-    return len(terms.intersection(terms_of(summary))) / len(terms) if terms else None
+def _share(summary: str, target: str, judged: Scores | None) -> float | None:
+    said, wanted = set(terms_of(summary)), set(terms_of(target))
+    if not wanted or (judged and not judged["sentences"]):
+        return None
+    of_terms = len(said & wanted) / len(wanted)
+    if not judged:
+        return of_terms
+    # A small judge finds some support in any text, so a sentence that shares no term with the summary gets none.
+    supported = (row["score"] * (not said.isdisjoint(terms_of(row["text"]))) for row in judged["sentences"])
+    return (of_terms + fmean(supported)) / 2
 
 
 def main_content(source: str) -> str:

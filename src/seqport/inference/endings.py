@@ -24,6 +24,7 @@ from seqport.metrics.terms import terms_of
 _ENOUGH_USED = 0.7  # of the room. A summary that was shortened to less is worth a wider search.
 _WIDER_SEARCHES = ((8, 1.0), (24, 2.0))  # Each is a number of candidates, and the penalty that keeps them apart.
 _COST_OF_NEW_WORDING = 0.5
+_LEAST_OF_A_TITLE = 0.4  # of the room, for a candidate of a wider search that has no stop
 
 _NEXT = " Next"
 _CLOSERS = "\"'”’»)\\]）」』】》*"
@@ -96,7 +97,7 @@ class Fitting(Endings):
                 reach = self._reach(tokens_a_word=2.5)
                 found = self.search(wanting, width, settings | {"max_length": reach, "min_length": min(3, reach - 1)})
                 for row, candidates in zip(wanting, found.reshape(len(wanting), width, -1), strict=True):
-                    others[row] += filter(None, (self._whole(ids, reach) for ids in candidates))
+                    others[row] += self._on_the_subject([self._whole(ids, reach) for ids in candidates], row)
                 wanting = [row for row in wanting if not (kept[row] or others[row])]
         chosen = []
         for row in rows:
@@ -126,6 +127,15 @@ class Fitting(Endings):
                 if length < self.config.longest and self._text(ids[:length]) == kept:  # A token may reach past a stop.
                     return _Ending(ids[:length], kept)
         return None
+
+    def _on_the_subject(self, endings: Sequence[_Ending | None], row: int) -> Iterator[_Ending]:
+        """Beams that are kept far apart may wander off, and a chat model then greets or names itself."""
+        known = set(terms_of(self._text(self.sources[row])))
+        for ending in filter(None, endings):
+            terms = set(terms_of(ending.text))
+            is_substantial = _STOPPED.search(ending.text) or self.limit.used_by(ending.text) >= _LEAST_OF_A_TITLE
+            if is_substantial and 2 * len(terms & known) >= len(terms):
+                yield ending
 
     def _ranked(self, endings: Sequence[_Ending], row: int, first_choice: np.ndarray) -> list[_Ending]:
         """The best says most of what the model wrote first, uses its room, and keeps to the source's wording."""

@@ -10,17 +10,18 @@ from typing import Any
 from tqdm import tqdm
 
 from seqport import identity
-from seqport.answers import FAILED, Answer, KeptAnswers
+from seqport.answers import MAY_PASS, Answer, KeptAnswers
 from seqport.backends.ranks import Ranks
 from seqport.data import Example
 from seqport.data.cells import as_summary
 from seqport.data.examples import Mapped
+from seqport.data.legibility import has_words
 from seqport.errors import UsageError
 from seqport.inference import batches
 from seqport.labelling.file import Label, LabelFile
 from seqport.labelling.teachers import Teacher
 from seqport.metrics import Prediction, flaws
-from seqport.metrics.base import Judge
+from seqport.metrics.base import NO_TEXT, Judge
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +36,7 @@ class Account:
     labelled: int = 0  # rows that are used with the teacher's label
     corrected: int = 0
     left_out: Counter[str] = field(default_factory=Counter)
+    unsupported: list[str | int] = field(default_factory=list)  # Their ids, for the file of labels knows of no judge.
     seconds: list[float] = field(default_factory=list)
     # The teacher's own summaries, with their places among the rows that are used and with the references of those.
     predictions: list[Prediction] = field(default_factory=list)
@@ -75,9 +77,10 @@ class Labeller:
                 }
         account, used = Account(), list[tuple[int, str | None]]()
         for place, row in enumerate(rows):
-            answer, is_corrected = labels.get(place, Label(Answer("")))
+            answer, is_corrected = labels.get(place, Label(Answer("", NO_TEXT)))
             if not row.references and answer.problem:
                 account.left_out[answer.problem] += 1
+                account.unsupported += [row.id] * (answer.problem == UNSUPPORTED)
                 continue
             if answer.text and answer.problem in ("", LOOPING, COPYING):  # A poor one still stands for the teacher.
                 account.predictions.append(Prediction(row.id, answer.text, row.references, place=len(used)))
@@ -102,16 +105,19 @@ class Labeller:
         logger.info("%d %s rows have a model-written label. They are in %s.", account.labelled, name, self.file.path)
         if gone:
             logger.warning("Labels of %s rows that are left out: %s.", name, account.reasons)
+        if account.unsupported:
+            logger.info("The judge doubts the labels of these ids: %s.", ", ".join(map(str, account.unsupported[:50])))
 
     def _has(self, key: str) -> bool:
-        return key in self.file.labels and not (self.retries and self.file.labels[key].answer.problem == FAILED)
+        return key in self.file.labels and not (self.retries and self.file.labels[key].answer.problem in MAY_PASS)
 
     def _labels(self, rows: Sequence[Example], advance: Callable[[int], Any]) -> list[Label]:
         keys = list(map(self.teacher.key, rows))
         missing = list({key: row for key, row in zip(keys, rows, strict=True) if not self._has(key)}.items())
         advance(len(rows) - len(missing))
         for place, answer in self.teacher.answers([row for _, row in missing]):
-            self.file.add(*missing[place], answer, self.teacher.name)
+            key, row = missing[place]
+            self.file.add(key, row, _screened(Label(answer), row).answer, self.teacher.name)
             advance(1)
         labels = [_screened(self.file.labels[key], row) for key, row in zip(keys, rows, strict=True)]
         doubted = [
@@ -134,13 +140,15 @@ class Labeller:
             scores = judge([Prediction(None, label, source=source) for label, source in new.values()])
             for key, row in zip(new, scores, strict=True):
                 problems[key] = UNSUPPORTED * any(sentence["doubtful"] for sentence in row["sentences"])
-                self.kept.keep(key, Answer("", problems[key]))
+                if row[judge.score_name] is not None:
+                    self.kept.keep(key, Answer("", problems[key]))
         return [problems[key] for key in keys]
 
 
 def _asked(split: str, rows: Sequence[Example]) -> list[int]:
     """The teacher also summarizes the validation rows that have a summary, so that the report can compare it."""
-    return [place for place, row in enumerate(rows) if split == "eval" or not row.references]
+    wanted = ((place, row) for place, row in enumerate(rows) if split == "eval" or not row.references)
+    return [place for place, row in wanted if has_words(row.text[slice(*row.span)])]
 
 
 def _screened(label: Label, row: Example) -> Label:

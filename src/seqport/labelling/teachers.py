@@ -9,6 +9,7 @@ from seqport import identity
 from seqport.answers import CUT, EMPTY, Answer, KeptAnswers
 from seqport.data import Example, legibility
 from seqport.inference import Writer, predict, predicting
+from seqport.inference.endings import shortened
 from seqport.inference.prompts import bare_summary
 from seqport.inference.text_writer import TextWriter
 from seqport.remote import estimated_tokens
@@ -41,7 +42,10 @@ class RemoteTeacher:
         return identity.digest([self._writer.model.digest, self._writer.prompt(row)])
 
     def answers(self, rows: Sequence[Example]) -> Iterator[tuple[int, Answer]]:
-        return self._writer.answers(rows)
+        """Whole sentences beyond the limit are dropped. A single one that is too long is still a sound label."""
+        for place, answer in self._writer.answers(rows):
+            text, is_cut = shortened(answer.text, self._writer.task.limit)
+            yield place, answer if is_cut else answer._replace(text=text)
 
     def plan(self, rows: Sequence[Example]) -> str:
         model = self._writer.model

@@ -29,7 +29,8 @@ class Combination:
         most = MOST_SHARES if not limit else limit.sentences or count
         self._shares = min(count, most, max(1, limit.words // FEWEST_WORDS_A_SHARE) if limit.words else count)
         if not limit and count > 1:
-            limit = Limit(min(WORDS_A_DOCUMENT * count, MOST_WORDS))
+            saved = writer.task.max_words * self._shares
+            limit = Limit(min(WORDS_A_DOCUMENT * count, MOST_WORDS, saved or MOST_WORDS))
         self._of_a_share = writer.within(Limit(limit.words // self._shares, limit.sentences // self._shares))
         self._has_groups = count > self._shares
         self.writer = writer if self._has_groups else self._of_a_share  # It is for each document's own summary.

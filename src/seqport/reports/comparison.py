@@ -28,6 +28,7 @@ from seqport.runs import contents
 from seqport.wording import aligned, counted, width_of, wrapped
 
 _JUDGED = ("faithfulness", "coverage")
+_FEW = 0.05  # of the rows
 
 
 class Entry:
@@ -46,6 +47,8 @@ class Entry:
         self.judged = {name: scores for name in _JUDGED if (scores := scores_of(self.rows, name))}
         self.judge = run.results_of(split).get("faithfulness_signature", "")
         self.words = mean_words(row.text for row in self.rows)
+        is_validation = split == "eval" or run.result("predict_runtime") is None
+        self._has_model_written_references = is_validation and bool(run.result("eval_model_written_labels"))
 
     @functools.cached_property
     def scores(self) -> RowScores:
@@ -72,19 +75,33 @@ class Entry:
     def conclusion(self) -> Iterator[str]:
         gaps = {name: gap for name in _JUDGED if (gap := self.judged_gap(name))}
         gaps |= {"rougeL": (self.gap("rougeL"), len(self.scored))} if self.scored else {}
-        yield from conclusion(self.label, self.yardstick.label, gaps)
+        yield from conclusion(self.label, self.yardstick.label, gaps, self._doubt())
+        if self._has_model_written_references and self.scored:
+            yield "A teacher wrote references of the validation rows. Scores against those are only agreement with it."
         shorter, longer = sorted((self, self.yardstick), key=lambda entry: entry.words)
         if "coverage" in gaps and longer.words > 1.5 * shorter.words:
             lengths = f"{longer.label} writes {longer.words:.0f} words to {shorter.label}'s {shorter.words:.0f}"
             yield f"{lengths}, which helps it to cover more."
 
+    def _doubt(self) -> str:
+        """The rows that have no score may well be the hard ones."""
+        lacking = sum(
+            bool(own.skipped and not theirs.skipped) for theirs, own in zip(self.yardstick.rows, self.rows, strict=True)
+        )
+        if lacking > _FEW * len(self.rows):
+            return f"{self.label} has no summary for {lacking:,} of {counted(len(self.rows), 'row')}"
+        unjudged = max(entry._unjudged for entry in (self, self.yardstick))
+        return f"The judge has not scored {counted(unjudged, 'row')}" if unjudged > _FEW * len(self.rows) else ""
+
+    @property
+    def _unjudged(self) -> int:
+        return sum(not row.skipped for row in self.rows) - len(self.judged.get("faithfulness", ())) if self.judge else 0
+
     def problems(self) -> Iterator[str]:
         """For rows that have their sources."""
         if any(row.source for row in self.rows):
             yield from problems_of(self.rows, flaws_of(self.rows, [row.source for row in self.rows]))
-        if self.judge and (
-            count := sum(not row.skipped for row in self.rows) - len(self.judged.get("faithfulness", ()))
-        ):
+        if count := self._unjudged:
             yield f"The judge has not scored {counted(count, 'row')}, which it cannot read or gave no answer for."
 
     def verdict(self, gap: Interval, rows: int | None = None) -> str:

@@ -23,17 +23,21 @@ MEASURES = {
 }
 
 
-def conclusion(own: str, other: str, gaps: Mapping[str, tuple[Interval, int]]) -> Iterator[str]:
-    """`gaps` has each measure's paired interval, with the number of rows that both systems have a score for."""
+def conclusion(own: str, other: str, gaps: Mapping[str, tuple[Interval, int]], doubt: str = "") -> Iterator[str]:
+    """`gaps` has each measure's paired interval, with the number of rows that both systems have a score for.
+
+    `doubt` says why those rows do not stand for all.
+    """
     if not gaps:
         yield f"There is nothing to tell {own} from {other} by: no references, and no documents."
     elif not (sound := {name: gap for name, (gap, rows) in gaps.items() if rows >= FEWEST_ROWS}):
         rows = counted(max(rows for _, rows in gaps.values()), "row")
         yield f"{rows} cannot tell whether {own} is as good as {other}. Compare 100 or more."
     else:
-        yield _outcome(own, other, sound)
+        yield from [f"{doubt}, so it is not shown that {own} is as good as {other}."] * bool(doubt)
+        yield "On the other rows: " * bool(doubt) + _outcome(own, other, sound)
     if "faithfulness" not in gaps:
-        yield "Facts were not checked, and ROUGE can be high for a false summary. A judge checks them, given --data."
+        yield "Facts were not checked, and ROUGE can be high for a false summary. That takes --data and a judge."
 
 
 def _outcome(own: str, other: str, gaps: Mapping[str, Interval]) -> str:

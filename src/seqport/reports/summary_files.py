@@ -13,6 +13,7 @@ from seqport.data.cells import as_references, as_summary, as_text
 from seqport.data.columns import NO_CHATS, Chats, ColumnRequest, Columns, is_by_place, listed
 from seqport.data.converting import RowRequest
 from seqport.data.formats import read_table
+from seqport.data.reading import other_id
 from seqport.data.sources import DAMAGE, Source, find_sources
 from seqport.data.tables import Row, is_blank
 from seqport.errors import UsageError
@@ -30,13 +31,14 @@ _PREDICTION_NAME = re.compile(
 # Such a column may hold a model's summaries, or may not.
 _LOOKS_WRITTEN = re.compile(
     r"summar|tldr|predict|generat|hypothes|candidate|output|response|completion|摘要|总结|输出|生成|"
-    r"(?<![a-z])(pred|llm|ai|ours|baseline|teacher|student|gpt|chatgpt|claude|gemini|qwen|llama|deepseek|t5|bart|pegasus)"
+    r"(?<![a-z])(pred|llm|ai|ours|baseline|student|hyp|mistral|gemma|glm|gpt|chatgpt|claude|gemini|qwen|llama|deepseek|t5|bart|pegasus)"
     r"(?![a-z])|^(model|system)[ _-]?\w$",
     re.IGNORECASE,
 )
 _ABOUT_A_SUMMARY = re.compile(
     r"[\W_](ids?|len|length|tokens|words|count|score|date|time|lang|language)$", re.IGNORECASE
 )
+_REFERENCE_NAME = re.compile(r"(references?|targets?|gold)([ _-]?(summary|text))?|参考摘要", re.IGNORECASE)
 _PLAIN_LINES = ["text"]  # The columns that the readers give to a file of one text a line.
 
 
@@ -45,7 +47,12 @@ def _check_unrivalled(chosen: Sequence[str], names: Sequence[str], source: str, 
     is_called_one = all(_PREDICTION_NAME.fullmatch(name.strip()) for name in chosen)
     references = ColumnRequest().summaries_among([name for name in names if name not in chosen]) * is_called_one
     others = (name for name in names if name not in (*chosen, *references) and not _ABOUT_A_SUMMARY.search(name))
-    if (rivals := [*chosen, *filter(_LOOKS_WRITTEN.search, others)])[1:]:
+    # A column that is called the reference is seldom the one to score, whatever the others are called.
+    is_called_a_reference = any(map(_REFERENCE_NAME.fullmatch, chosen))
+    unlike_an_id = (name for name in others if not ColumnRequest().id_among([name]))
+    if (rivals := [*chosen, *(name for name in unlike_an_id if is_called_a_reference or _LOOKS_WRITTEN.search(name))])[
+        1:
+    ]:
         raise UsageError(f"{source} has {listed(rivals)}, any of which may hold the summaries. Name one with `{flag}`.")
 
 
@@ -151,6 +158,8 @@ def _read_file(
         raise UsageError(f"{source.name}, {table.unit} {bad.number}: {bad.fault}. Correct it there.")
     names = list(dict.fromkeys(name for row in rows for name in row.cells))
     columns = request.choose(names, source.name)
+    if whole and not columns.id:
+        columns = replace(columns, id=other_id(names, rows))
     if whole and columns.summaries and columns.text not in columns.summaries:
         request = replace(request, need_references=True)
     found = [f"{len(rows):,} rows"]

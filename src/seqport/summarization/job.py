@@ -7,7 +7,7 @@ import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from seqport import console
+from seqport import console, remote
 from seqport.adapters import tuning
 from seqport.api.arguments import Seq2SeqTrainingArguments
 from seqport.api.loading import prompting
@@ -183,8 +183,7 @@ class Job:
         self._folder.ranks.on_first(self.prediction_writer.make_way)
         metrics = {f"{split}_samples": datasets.length_of(dataset)} | output.metrics  # An objective may drop rows.
         if of_the_teacher := self._of_the_teacher.get(split):
-            own = self.output_dir if self.training_args.do_train else self._saved.folder
-            figures = of_the_teacher | ({"megabytes": teaching.megabytes_in(own)} if split == "eval" else {})
+            figures = of_the_teacher | ({"megabytes": teaching.megabytes_of(self._saved)} if split == "eval" else {})
             metrics |= {f"{split}_{name}": value for name, value in figures.items()}
         if split == "eval" and self.training_args.do_train:
             metrics["epoch"] = trainer.state.epoch
@@ -250,7 +249,11 @@ class Job:
         for rows in wanted.values():  # Nothing is paid for on behalf of a student that cannot read it.
             legibility.check(rows, self.tokenizer)
         if self.script_args.dry_run:
-            console.say(labeller.plan(wanted), "")
+            judge = self.training_args.faithfulness_model
+            also = (
+                [f"The judge {judge} at {remote.address()} would be sent them too."] if remote.is_remote(judge) else []
+            )
+            console.say(labeller.plan(wanted), *also, "")
             return splits
         for split, rows in wanted.items():
             splits[split], account = labeller.labelled(split, rows)

@@ -36,8 +36,11 @@ def labeller_of(settings: Settings, limit: Limit) -> Labeller:
     return Labeller(_teacher(settings, limit, kept), labels, ranks, kept, _judge(settings), retries)
 
 
-def megabytes_in(folder: Path) -> float:
-    """Of a model's weights."""
+def megabytes_of(saved: SavedModel) -> float:
+    """Of a model's weights or, for an adapter, of its base's."""
+    adapter = saved.adapter
+    name, where = (adapter.base, adapter.base_options) if adapter else (saved.name_or_path, saved.hub_options)
+    folder = hub.model_folder(name, **where)
     names = hub.weight_files(hub.needed_files([path.name for path in folder.glob("*")], weights=True))
     return round(sum((folder / name).stat().st_size for name in names) / 1e6, 1)
 
@@ -68,9 +71,8 @@ def _teacher(settings: Settings, limit: Limit, kept: KeptAnswers) -> Teacher:
         return writer
 
     digest = identity.digest([saved.digest(), instruction, vars(limit)])
-    megabytes = megabytes_in(hub.model_folder(saved.adapter.base if saved.adapter else name, **where))
     shown = path.resolve().name if (path := Path(name).expanduser()).is_dir() else name
-    return LocalTeacher(shown, megabytes, digest, load, kept)
+    return LocalTeacher(shown, megabytes_of(saved), digest, load, kept)
 
 
 def _judge(settings: Settings) -> Callable[[], Judge] | None:

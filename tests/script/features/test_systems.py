@@ -78,9 +78,37 @@ def test_a_mismatch_is_refused_and_named(command, table):
         assert message in command("compare", "false.jsonl", name, "--data=data.csv", status=2)
 
 
+@pytest.mark.parametrize(("ours", "theirs"), [("ticket_id", "ticket_id"), ("id", "note")])
+def test_files_with_ids_are_never_matched_by_order(command, table, ours, theirs):
+    table("texts.csv", [theirs, "text", "summary"], *ROWS)
+    for name, way in {"a.csv": 1, "b.csv": -1}.items():
+        table(name, [ours, "prediction"], *((n, summary) for n, _, summary in ROWS[::way]))
+    assert "Identical summaries: 12 of 12" in command(
+        "compare", "a.csv", "b.csv", "--data=texts.csv", "--faithfulness_model=none"
+    )
+
+
+def test_a_system_that_skips_rows_or_is_not_judged_is_not_called_as_good(command, chat_server, table):
+    table("some.csv", ["prediction", "skipped"], *((row[2], "") for row in ROWS[:10]), *[("", "no answer")] * 2)
+    given = ("--data=data.csv", REMOTE, "--prediction_column", "summary", "prediction")
+    assert "Verdict B has no summary for 2 of 12 rows, so it is not shown" in command(
+        "compare", "data.csv", "some.csv", *given
+    )
+    chat_server.answer = lambda prompt: "Perhaps." if "burns" in prompt else by_words(prompt)
+    assert "Verdict The judge has not scored 12 rows" in command("compare", "data.csv", "false.jsonl", *given[:2])
+
+
+def test_a_run_is_not_set_beside_documents_that_it_never_had(command, run, table):
+    folder = run(test_file=table("texts.csv", ["text"], *([text] for _, text, _ in ROWS)), validation_file=None)
+    table("other.csv", ["text"], *[["The library opens."]] * 12)
+    assert "has summarized other documents" in command("check", folder, "--data=other.csv", status=2)
+
+
 def test_check_never_scores_the_references_by_accident(command, table):
     table("llm.csv", ["text", "summary", "llm_summary", "summary_length"], ["3 cats", "3 cats", "4 cats", 2])
     assert "Name one with --summary_column" in command("check", "llm.csv", status=2)
+    table("named.csv", ["id", "text", "reference", "result"], [1, "3 cats", "3 cats", "4 cats"])
+    assert "has 'reference', 'result', any" in command("check", "named.csv", status=2)
     checked = ("check", "llm.csv", "--faithfulness_model=none")
     assert "not in the source: 4" in command(*checked, "--summary_column=llm_summary")
 

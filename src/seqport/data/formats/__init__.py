@@ -65,7 +65,9 @@ def read_table(source: Source, request: ColumnRequest, encoding: str | None, del
 
 def _refuse_a_document(source: Source, reader: Reader | None) -> None:
     if reader:
-        raise UsageError(f"{source.name} is one document ({reader.kind}), and has no rows. Give a table, or lines of text.")
+        raise UsageError(
+            f"{source.name} is one document ({reader.kind}), and has no rows. Give a table, or lines of text."
+        )
 
 
 def read_each_line(source: Source, request: ColumnRequest, encoding: str | None) -> Table:

@@ -38,7 +38,8 @@ def _read_plain_text(source: Source, encoding: str | None) -> Iterator[Piece]:
     yield Piece(source.text(encoding))
 
 
-MAIL_HEADER = rb"(?:From|To|Subject|Date|Received|Return-Path|Delivered-To|Message-ID|Content-Type|X-[\w-]+): "
+MAIL_HEADER = rb"(?i:From|To|Subject|Date|Received|Return-Path|Delivered-To|Message-ID|MIME-Version|X-[\w-]+): "
+_LATER_HEADER = rb"(?i:MIME-Version: |Content-Type: |Message-ID: |(?:From|To): [^\r\n]*@)"
 PDF = Reader("PDF file", (".pdf",), prose.read_pdf, "pypdfium2", limits.MAX_DOCUMENT_BYTES, "page", rb"%PDF-")
 WORD = Reader("Word file", (".docx",), prose.read_word, "docx", limits.MAX_DOCUMENT_BYTES)
 PAGE = Reader(
@@ -47,7 +48,8 @@ PAGE = Reader(
     prose.read_web_page,
     "trafilatura",
     limits.MAX_PAGE_BYTES,
-    start=rb"(?i:(<!doctype html|<html)(?!.*</html>\s*\n\s*<(!doctype|html)))",  # A page a line is a table.
+    # A file with a page on each line is a table.
+    start=rb"(?i:(?:<!--[^>]*>\s*)*(<!doctype html|<html)(?!.*</html>\s*\n\s*<(!doctype|html)))",
 )
 SUBTITLES = Reader(
     "file of subtitles",
@@ -58,7 +60,7 @@ SUBTITLES = Reader(
     "time",
     rb"WEBVTT\b|\d+\s*\n[\d:,.]+ *-->",
 )
-MAIL = Reader("e-mail", (".eml",), prose.read_mail, start=MAIL_HEADER + rb"(?:[^\r\n]+\r?\n)+?(?i:MIME-Version): ")
+MAIL = Reader("e-mail", (".eml",), prose.read_mail, start=MAIL_HEADER + rb"(?:[^\r\n]+\r?\n)+?" + _LATER_HEADER)
 SEGMENTS = Reader("transcript", (), transcripts.read_segments, unit="time")
 PLAIN_TEXT = Reader("text", (".txt", ".text", ".md", ".markdown"), _read_plain_text)
 READERS = (PDF, WORD, PAGE, SUBTITLES, MAIL)
@@ -82,6 +84,7 @@ _BINARY = {
     b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it first",
 }
 _ENDINGS = (*(ending for reader in (PLAIN_TEXT, *READERS) for ending in reader.endings), ".json")
+_NEEDS_THE_EXTRA = 'needs the readers of documents. Install them with: pip install ".[documents]"'
 _EXAMINED_BYTES = 16_384
 
 
@@ -110,7 +113,11 @@ def folder_table(folder: Path, request: ColumnRequest, encoding: str | None) -> 
     def is_a_document(path: Path) -> bool:
         if (ending := Path(path.name.lower().removesuffix(".gz")).suffix) != ".json":
             return ending in _ENDINGS or ending in _SAVE_AS
-        return reader_of(find_sources(path)[0], request, encoding) is not None
+        try:
+            source = find_sources(path)[0]
+            return reader_of(source, request, encoding) is not None
+        except UsageError:  # Its row will say what is wrong.
+            return True
 
     found = {path: is_a_document(path) for path in files_in(folder)}
     if not (paths := [path for path in found if found[path]]):
@@ -143,7 +150,10 @@ def _read(source: Source, request: ColumnRequest, encoding: str | None) -> tuple
     failure = f"{source.name} is damaged, or is no {reader.kind}"
     with explained(failure, "Copy or save it again."), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # trafilatura's imports warn of proxies, and it is never asked to fetch.
-        text, places = _joined(reader.read(source, encoding), source.name)
+        try:
+            text, places = _joined(reader.read(source, encoding), source.name)
+        except ModuleNotFoundError:  # Only a mail in HTML needs a library.
+            raise UsageError(f"{source.name} {_NEEDS_THE_EXTRA}") from None
     if not text and reader is not PLAIN_TEXT:
         raise UsageError(f"{source.name} has no text to read.")
     return text, WholeFile(reader.unit, places)
@@ -158,7 +168,7 @@ def _check(source: Source, reader: Reader) -> None:
         refuse_binary(source)
     limits.check_document_size(source.name, source.unpacked_size, reader.most_bytes)
     if reader.library and importlib.util.find_spec(reader.library) is None:
-        raise UsageError(f'{source.name} needs the readers of documents. Install them with: pip install ".[documents]"')
+        raise UsageError(f"{source.name} {_NEEDS_THE_EXTRA}")
 
 
 def _joined(pieces: Iterable[Piece], name: str) -> tuple[str, tuple[tuple[int, float], ...]]:

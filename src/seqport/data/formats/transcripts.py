@@ -2,7 +2,9 @@
 
 import contextlib
 import html
+import itertools
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -12,14 +14,18 @@ from seqport.data.examples import Piece
 from seqport.data.formats.json_rows import values_in
 from seqport.data.sources import Source
 from seqport.errors import UsageError
+from seqport.wording import counted
 
 _VOICE = re.compile(r"<v(?:\.[\w.-]+)?\s+([^>]+)>")
 # WebVTT's tags and the times of single words, and the formatting of SRT and of ASS.
 _TAG = re.compile(r"</?(?:[bciuv]|font|lang|ruby|rt)\b[^<>]*>|<[\d:.]+>|\{\\[^{}]*\}", re.IGNORECASE)
-_NAMED = re.compile(r"(?:- ?|>> ?)?(\w[\w.'’-]*(?: [\w.'’-]+){0,3}?)(?:: |：)")
+_NAMED = re.compile(r"(?:- ?|>> ?)?((?:\w[\w.'’-]*,? ){0,5}?\w[\w.'’-]*(?: ?[(（][^()（）]{1,30}[)）])?)(?:: |：)")
 _NEW_TURN = re.compile(r"- ?(?=\D)|>> ?")
+_TIMES = re.compile(r"\s*[\d:.,]+\s*-->")
+_ROLLING_SHARE = 0.25  # of the cues must repeat something
 _ROLLING_GAP = 1  # second. The same words after a longer pause were said again.
 _SEGMENT_LISTS = ("segments", "chunks", "transcription")  # Whisper, transformers' pipeline and whisper.cpp
+_EXAMINED_SEGMENTS = 5
 _CLOCK = re.compile(r"(?:\d+:){0,2}\d+(?:[.,]\d+)?")
 
 
@@ -37,9 +43,15 @@ def read_subtitles(source: Source, encoding: str | None) -> Iterator[Piece]:
         lines if is_vtt else map(str.strip, lines), format="vtt" if is_vtt else "srt"
     ).captions
     # The library passes over a cue that it cannot parse.
-    if any("-->" in line for line in lines) and not captions:
-        raise UsageError(f"{source.name} has no cue with text and sound times, such as 00:00:01.000 --> 00:00:04.000.")
-    return _as_turns(_without_repeats(captions))
+    timed = sum(bool(_TIMES.match(line) and below.strip()) for line, below in itertools.pairwise(lines))
+    if lost := max(0, timed - len(captions)):
+        example = "00:00:01.000 --> 00:00:04.000" if is_vtt else "00:00:01,000 --> 00:00:04,000, below a number"
+        raise UsageError(f"{source.name} has {counted(lost, 'cue')} without sound times. Write them as {example}.")
+    plain = [(_seconds(caption.start), line) for caption in captions for line in _lines_of(caption.raw_text)]
+    # In captions that do not roll, a cue that begins as the last one did was really said.
+    once = list(_without_repeats(captions))
+    changed = sum((Counter(plain) - Counter(once)).values())
+    return _as_turns(once if changed >= _ROLLING_SHARE * len(captions) else plain)
 
 
 def _without_repeats(captions: Iterable[Any]) -> Iterator[tuple[float, _Line]]:
@@ -64,8 +76,8 @@ def _beyond(old: list[_Line], new: list[_Line]) -> list[_Line] | None:
     if len(new) < count or new[: count - 1] != old[:-1] or new[count - 1].speaker != old[-1].speaker:
         return None
     grown, words = new[count - 1], old[-1].words
-    splits_a_word = words[-1].isascii() and words[-1].isalnum() and grown.words[len(words) :][:1].isalnum()
-    if not grown.words.startswith(words) or splits_a_word:
+    ends_a_word = not grown.words[len(words) :][:1].strip() or (not words.isascii() and len(words) > 2)
+    if not (grown.words.startswith(words) and ends_a_word):
         return None
     return [grown._replace(words=grown.words[len(words) :].strip()), *new[count:]]
 
@@ -91,21 +103,21 @@ def _as_turns(lines: Iterable[tuple[float | None, _Line]]) -> Iterator[Piece]:
             current = ""
             yield Piece(words[mark.end() :], time)
         else:
+            current = "" if _NAMED.match(words) else current  # It may be a name after all, such as "jdoe:".
             yield Piece(words, time, begins_line=False)
 
 
 def segments_in(source: Source, encoding: str | None, request: ColumnRequest) -> Iterator[Mapping[str, Any]] | None:
     """None unless the file is a transcript: timed texts, with no summaries beside them."""
-    with contextlib.suppress(UsageError):  # Whoever reads it as a table reports what is wrong.
-        values = values_in(source, source.encoding(encoding))
-        if not isinstance(first := next(values, None), dict) or request.summaries_among(list(first)):
-            return None
-        if _is_segment(first):
-            return values_in(source, source.encoding(encoding))
-        lists = (first[name] for name in _SEGMENT_LISTS if isinstance(first.get(name), list))
-        segments = next((each for each in lists if each and _is_segment(each[0])), None)
-        if segments and not request.summaries_among(list(segments[0])) and next(values, None) is None:
-            return iter(segments)
+    # Whoever reads a broken file as a table reports what is wrong, unless it is plainly a transcript.
+    is_plainly_one = re.search(rb'"segments"\s*:\s*\[', source.first_bytes(1 << 16))
+    with contextlib.suppress(*[] if is_plainly_one else [UsageError]):
+        head = list(itertools.islice(values_in(source, source.encoding(encoding)), _EXAMINED_SEGMENTS))
+        if b"[" in source.first_bytes(4096).partition(b"{")[0]:
+            return values_in(source, source.encoding(encoding)) if _are_segments(head, request) else None
+        if len(head) == 1 and isinstance(head[0], dict) and not request.summaries_among([*head[0].keys() - {"title"}]):
+            lists = (head[0][name] for name in _SEGMENT_LISTS if isinstance(head[0].get(name), list))
+            return next((iter(each) for each in lists if _are_segments(each[:_EXAMINED_SEGMENTS], request)), None)
     return None
 
 
@@ -113,6 +125,11 @@ def read_segments(source: Source, encoding: str | None) -> Iterator[Piece]:
     segments = segments_in(source, encoding, ColumnRequest()) or ()
     spoken = ((_start_of(each), turn) for each in segments for turn in turns_of([each]))
     return _as_turns((time, _Line(turn.speaker, " ".join(turn.words.split()))) for time, turn in spoken)
+
+
+def _are_segments(items: list[Any], request: ColumnRequest) -> bool:
+    first = next(filter(_is_segment, items), None)
+    return first is not None and not request.summaries_among(list(first))
 
 
 def _is_segment(item: Any) -> bool:
