@@ -70,7 +70,9 @@ def mail(subject, text, html=None, **options):
 def subtitles(*cues, kind="vtt"):
     """A cue every ten seconds."""
     point, blocks = ("." if kind == "vtt" else ","), ["WEBVTT"] * (kind == "vtt")
-    blocks += (f"{n + 1}\n00:00:{n}0{point}000 --> 00:00:{n}9{point}500\n{cue}" for n, cue in enumerate(cues))
+    for number, cue in enumerate(cues):
+        tens = "00:{:02}:{}".format(*divmod(number, 6))
+        blocks.append(f"{number + 1}\n{tens}0{point}000 --> {tens}9{point}500\n{cue}")
     return "\n\n".join(blocks) + "\n"
 
 

@@ -40,7 +40,7 @@ def test_a_real_run_warns_of_truncation_unknown_tokens_and_shared_rows(inspect, 
 
 
 def test_sound_data_passes_in_silence(inspect, caplog):
-    inspect(train=[words(3)], predict=[Example(0, ""), Example(1, "sun")]).check()
+    inspect(train=[words(3)], predict=[Example(0, ""), Example(1, "sun " * 200 + "☀")]).check()
     assert not caplog.records
 
 

@@ -197,4 +197,4 @@ def test_check_gives_one_unreadable_row_no_score_and_says_so_on_the_page(project
     mean = judge().compute(predictions=["The pool is closed."] * 3, sources=READABLE)["faithfulness"]
     for text in (printed, Page((project.folder / "a.html").read_text("utf-8")).text):
         assert f"{mean:.3f}" in text
-        assert "has not scored, 1 row" in text
+        assert "has not scored 1 row" in text

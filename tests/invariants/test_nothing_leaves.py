@@ -27,7 +27,7 @@ def test_what_is_handed_over_names_nothing_and_what_is_cached_is_private(project
         for number, weights in enumerate(project.folder.glob("out/**/model.safetensors")):
             project.command("export", weights.parent, f"gifts/{number}")
         handed_over = files_in("gifts")
-    assert handed_over or name in ("evaluation", "summarize", "check", "compare")
+    assert handed_over or name in ("evaluation", "summarize", "cited page", "check", "check of a run", "compare")
 
     text = read(project.folder / TRAIN)[0]["text"]
     private = ["Acme", "acme_", "patient-", tmp_path.name, TOKEN, text[:40], "out/checkpoint"]

@@ -275,7 +275,7 @@ def test_a_file_put_in_the_place_of_an_unfinished_output_survives(project, midwa
 @pytest.mark.parametrize("ending", ["jsonl", "txt"])
 def test_an_output_inside_the_folder_being_read_is_no_document(project, midway, monkeypatch, ending):
     for row in read(project.folder / TEST):
-        project.write(f"notes/{row['id']}.txt", row["text"])
+        project.write(f"notes/{row['id']}.txt", row["text"][:80])  # Each is one part, and so one batch.
     project.command("summarize", "base", "notes", f"--output=whole.{ending}")
     words = ["summarize", "base", "notes", f"--output=notes/out.{ending}", "--batch_size=1"]
     calls = midway(kill)

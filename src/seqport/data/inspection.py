@@ -155,7 +155,8 @@ def _unknown_share(column: TokenColumn, texts: Mapping[int, str], is_unknown: Ca
         tokens = int(column.unknown_counts[row])
         known += int(column.full_lengths[row]) - column.special_tokens - tokens
         if tokens:
-            characters = sum(count for character, count in Counter(text).items() if is_unknown(character))
+            counts = Counter("".join(text.split()))  # A space has no token of its own either.
+            characters = sum(count for character, count in counts.items() if is_unknown(character))
             unknown += max(tokens, characters)
     return unknown / max(1, known + unknown)
 

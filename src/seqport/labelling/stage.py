@@ -102,7 +102,8 @@ class Labeller:
                 f"Too few labels remain: {gone:,} of the {rows:,} {name} rows have no usable one ({account.reasons}). "
                 f"Read and correct {self.file.path}, or change `label_with` or `label_instruction`."
             )
-        logger.info("%d %s rows have a model-written label. They are in %s.", account.labelled, name, self.file.path)
+        if account.labelled:
+            logger.info("Model-written labels of %s rows: %d, in %s.", name, account.labelled, self.file.path)
         if gone:
             logger.warning("Labels of %s rows that are left out: %s.", name, account.reasons)
         if account.unsupported:

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from seqport import cli
-from seqport.cli.output_files import GrowingFile, OutputFile
+from seqport.cli.output_files import GrowingFile, OutputFile, as_rows
 from seqport.data import Example, read_examples
 from tests.interrupting import after_batches, kill
 from tests.script.places import ENGLISH, read
@@ -30,7 +30,8 @@ def test_whatever_is_left_of_a_file_and_its_journal_the_end_is_the_same(tmp_path
         for number, some in enumerate([*kept, *(rest[first : first + size] for first in range(0, len(rest), size))]):
             if number >= len(kept):
                 file.journal.append(some)
-            file.append([{"prediction": text} for text in some], [Example(0, x, (), {"text": x}) for x in some])
+            rows, examples = [{"prediction": text} for text in some], [Example(0, x, (), {"text": x}) for x in some]
+            file.append(as_rows(path.suffix, rows, examples, is_first=number == 0))
         return file.finish() if finish else None
 
     tmp_path = tmp_path_factory.mktemp("growing")
