@@ -38,11 +38,18 @@ def server(chat_server, monkeypatch):
 
 @pytest.mark.slow
 def test_it_labels_summarizes_and_judges_and_is_not_asked_again(server, run, table):
-    texts = [row["text"] for row in read(ENGLISH / "train.jsonl")[:4]]
-    flags = {"train_file": table("texts.csv", ["text"], *([text] for text in texts)), "label_with": NAME}
-    flags |= {"validation_file": None, "test_file": None, "label_instruction": "Give the text above a short title."}
-    labels = {row["text"]: row["summary"] for row in read(run(**flags) / "labels.jsonl")}
+    # So small a teacher often copies, so half of the rows come with their summaries.
+    rows = read(ENGLISH / "train.jsonl")[:8]
+    texts = [row["text"] for row in rows[:4]]
+    mixed = table(
+        "texts.csv", ["text", "summary"], *([x, ""] for x in texts), *([x["text"], x["summary"]] for x in rows[4:])
+    )
+    flags = {"train_file": mixed, "validation_file": None, "test_file": None, "label_with": NAME}
+    flags["label_instruction"] = "Give the text above a short title."
+    lines = read((folder := run(**flags)) / "labels.jsonl")
+    labels, usable = {row["text"]: row["summary"] for row in lines}, sum(not row["problem"] for row in lines)
     assert labels.keys() == set(texts) and all(labels.values())
+    assert read(folder / "train_results.json")["train_samples"] == 4 + usable > 4
     found = Faithfulness(NAME).compute(predictions=["The bridge closes."], sources=["The bridge closes on Monday."])
     assert found["unscored"] == (found["rows"] == [None])
 
