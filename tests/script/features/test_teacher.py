@@ -3,6 +3,8 @@
 import json
 import os
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
@@ -15,7 +17,7 @@ from tests.chat_server import KEY, by_words, completion, error, tagged
 from tests.data import documents
 from tests.invariants.project import files_in
 from tests.reports.pages import Page
-from tests.script.places import ENGLISH, read
+from tests.script.places import ENGLISH, SCRIPT, read
 
 ROWS = read_examples(ENGLISH / "train.jsonl")[:16]
 REFERENCES = {row.text: row.references[0] for row in [*ROWS, *read_examples(ENGLISH / "validation.jsonl")]}
@@ -156,3 +158,17 @@ def test_a_local_teacher_reads_whole_documents_and_is_known_by_its_weights(
     calls.clear()
     run(**local | {"label_with": teacher.rename(tmp_path / "moved")}, output_dir=tmp_path / "other")
     assert not calls
+
+
+def test_on_two_ranks_each_label_is_asked_for_once(flags, taught, chat_server, tmp_path):
+    launcher = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+        "--nproc-per-node=2",
+    ]
+    subprocess.run([*launcher, SCRIPT, *flags(**taught, max_steps=1, validation_split=4)], check=True, timeout=300)
+    assert len(chat_server.requests) == len(read(tmp_path / "run" / "labels.jsonl")) == 16
+    assert read(tmp_path / "run" / "train_results.json")["train_samples"] == 12
