@@ -58,9 +58,8 @@ class WholeFile(NamedTuple):
     """What is known of a file that is one document."""
 
     unit: str = ""  # "page" or "time", if it has places
-    places: tuple[
-        tuple[int, float], ...
-    ] = ()  # Each is a character of the text, and the page or time that begins there.
+    # Each is a character of the text, and the page or time that begins there.
+    places: tuple[tuple[int, float], ...] = ()
     failure: str = ""  # why it could not be read
 
     def place_of(self, character: int) -> dict[str, float]:

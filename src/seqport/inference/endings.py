@@ -79,9 +79,8 @@ class Fitting(Endings):
 
     limit: Limit
     search: Search
-    wider: Callable[
-        [int, float], dict[str, Any] | None
-    ]  # The settings for so many unlike candidates, if there are any.
+    # It gives the settings for so many unlike candidates, if there are any.
+    wider: Callable[[int, float], dict[str, Any] | None]
     sources: Sequence[np.ndarray]
     vocabulary: int
 

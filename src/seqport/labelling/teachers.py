@@ -9,6 +9,7 @@ from seqport import identity
 from seqport.answers import CUT, EMPTY, Answer, KeptAnswers
 from seqport.data import Example, legibility
 from seqport.inference import Writer, predict, predicting
+from seqport.inference.batches import chunks
 from seqport.inference.endings import shortened
 from seqport.inference.prompts import bare_summary
 from seqport.inference.text_writer import TextWriter
@@ -73,8 +74,8 @@ class LocalTeacher:
             return
         writer, plan = self._load(), predicting.Plan(is_whole_job=False)
         missing.sort(key=lambda place: -len(rows[place].text))  # Rows of like length waste less padding.
-        for first in range(0, len(missing), writer.batch_size):  # A kill then loses one batch.
-            places, started = missing[first : first + writer.batch_size], time.perf_counter()
+        for places in chunks(missing, writer.batch_size):  # A kill then loses one batch.
+            started = time.perf_counter()
             [stretch] = predict(writer, [rows[place] for place in places], plan=plan)
             seconds = (time.perf_counter() - started) / len(places)
             for place, summary in zip(places, stretch.predictions, strict=True):

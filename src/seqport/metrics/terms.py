@@ -1,5 +1,6 @@
 """The words of a text that say what it is about."""
 
+import functools
 import itertools
 
 from seqport.chinese import CHINESE_CHARACTER
@@ -13,7 +14,6 @@ _FUNCTION_WORDS = (
     "over under between through and or but if so because while then there here also very just only more most s t ll re "
     "ve d m 的 了 是 在 和 与 及 或 对 把 被 也 都 而 就 这 那 其 之"
 )
-_COMMON = frozenset(_STEMS.tokenize(_FUNCTION_WORDS))
 
 
 def terms_of(text: str) -> list[str]:
@@ -28,5 +28,11 @@ def terms_of(text: str) -> list[str]:
     return terms or _STEMS.tokenize(text)
 
 
+@functools.cache
+def _common() -> frozenset[str]:
+    """It is made on first use, since the stemmer is slow to import."""
+    return frozenset(_STEMS.tokenize(_FUNCTION_WORDS))
+
+
 def _kind(token: str) -> str:
-    return "common" if token in _COMMON else "chinese" if CHINESE_CHARACTER.match(token) else "word"
+    return "common" if token in _common() else "chinese" if CHINESE_CHARACTER.match(token) else "word"

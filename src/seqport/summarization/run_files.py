@@ -26,14 +26,14 @@ from seqport.runs.contents import EVALUATED, PRIVATE, PUBLIC, RUN_SETTINGS
 from seqport.summarization.settings import Settings
 from seqport.summarization.teaching import labels_path
 
-MODEL_FLAGS: tuple[str, ...] = (
+MODEL_FLAGS = (
     "model_name_or_path",
     "tokenizer_name",
     "config_name",
     "generation_config",
     "faithfulness_model",
+    "label_with",
 )
-MODEL_FLAGS += ("label_with",)
 _DATA_FLAGS = {"train_file": "train", "validation_file": "eval", "test_file": "predict"}
 
 
