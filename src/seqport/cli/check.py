@@ -20,6 +20,7 @@ from seqport.metrics import Prediction
 from seqport.metrics.base import NO_TEXT
 from seqport.metrics.flaws import breaks_off, wording
 from seqport.reports import systems
+from seqport.reports.language import LANGUAGES
 from seqport.reports.page import write_check
 from seqport.reports.summary_files import SourceRequest
 from seqport.reports.support import Support, doubts
@@ -34,6 +35,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data", nargs="+", metavar="FILE", help="the sources, for a file that has only summaries")
     parser.add_argument("--output", type=Path, metavar="FILE", help="also write each row's scores: .jsonl, .csv, .tsv")
     parser.add_argument("--html", type=Path, metavar="FILE", help="also write a page of the least supported")
+    parser.add_argument(
+        "--report_language",
+        choices=LANGUAGES,
+        default="auto",
+        help="the page's language; auto is Chinese for Chinese data",
+    )
     output_files.add_overwrite_flag(parser)
     add_backend_flags(parser)
     add_judge_flags(parser, f"default: one for the language; `{NO_JUDGE}` for only the checks that need no model")
@@ -111,7 +118,7 @@ def _check(
         output_files.write(output, checked, examples)
     if page:
         with page.replacing() as path:
-            write_check(Path(args.files[0]).name, support, path)
+            write_check(Path(args.files[0]).name, support, path, args.report_language)
         console.say(f"\nThe page is {args.html}.")
 
 

@@ -16,6 +16,7 @@ from seqport.faithfulness.coverage import coverage_of
 from seqport.faithfulness.score import Scorer
 from seqport.metrics import Prediction
 from seqport.reports import compare_runs, systems, write_comparison
+from seqport.reports.language import LANGUAGES
 from seqport.reports.runs import Run
 from seqport.runs import contents
 
@@ -33,6 +34,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         const=Path("comparison.html"),
         metavar="FILE",
         help="Also write a page, with the curves and every row. Default: comparison.html.",
+    )
+    parser.add_argument(
+        "--report_language",
+        choices=LANGUAGES,
+        default="auto",
+        help="The page's language. auto is Chinese for Chinese data.",
     )
     output_files.add_overwrite_flag(parser)
     add_backend_flags(parser)
@@ -60,7 +67,7 @@ def run(args: argparse.Namespace) -> None:
             console.say(line)
         if page:
             with page.replacing() as path:
-                write_comparison(runs, path)
+                write_comparison(runs, path, args.report_language)
             console.say(f"\nThe page is {args.html}.")
 
 

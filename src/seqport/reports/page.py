@@ -103,7 +103,7 @@ def _label(value: float) -> str:
     return f"{value:g}"
 
 
-def write_report(output_dir: Path, sources: Mapping[str, Sequence[Example]]) -> Path:
+def write_report(output_dir: Path, sources: Mapping[str, Sequence[Example]], language: str = "auto") -> Path:
     """`sources` has the examples of "eval" and "predict", in the order of their predictions."""
     run = Run.load(output_dir)
     used = [name for name in SPLIT_TITLES if name in run.predictions or run.results_of(name)]
@@ -124,7 +124,7 @@ def write_report(output_dir: Path, sources: Mapping[str, Sequence[Example]]) -> 
     return output_dir / contents.REPORT
 
 
-def write_comparison(compared: Sequence[Path | Run], path: Path) -> Path:
+def write_comparison(compared: Sequence[Path | Run], path: Path, language: str = "auto") -> Path:
     comparison = Comparison(compared)
     runs = comparison.runs
     charts = [line_chart("Training loss", {label: run.loss_curve for label, run in runs.items()})]
@@ -138,7 +138,7 @@ def write_comparison(compared: Sequence[Path | Run], path: Path) -> Path:
     return _write(path, page)
 
 
-def write_check(name: str, support: Support, path: Path) -> Path:
+def write_check(name: str, support: Support, path: Path, language: str = "auto") -> Path:
     return _write(path, render("check.html", name=name, support=support, glossary=Glossary()))
 
 

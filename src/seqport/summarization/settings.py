@@ -35,6 +35,7 @@ from seqport.models import families
 from seqport.models.config import positions
 from seqport.objectives.arguments import SETTINGS, ObjectiveArguments, request_for
 from seqport.redaction import SECRETS
+from seqport.reports.language import LANGUAGES
 from seqport.runs import RunFolder, checkpoints, resuming
 from seqport.summarization import defaults, demo
 from seqport.training.arguments import OLDER_SPELLINGS
@@ -91,6 +92,7 @@ class ScriptArguments:
     overwrite_cache: bool = flag(False, "Tokenize the data again, though its ids were kept.")
     score_untuned: bool = flag(True, "After training, score the starting model too, for the report.")
     max_untuned_samples: int = flag(100, "Score it on a sample of so many rows of each split.")
+    report_language: str = flag("auto", "The report's language. auto is Chinese for Chinese data.", choices=LANGUAGES)
     preprocess: str | None = flag(
         None, "Clean each row with this module:function. none runs a model without its cleaning."
     )

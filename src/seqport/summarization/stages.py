@@ -30,7 +30,7 @@ _OF_THE_FIRST_MODEL = ("model_name_or_path", "model_revision", "config_name", "t
 _CHANGE_NO_RESULT = (
     *("recipe", "output_dir", "overwrite_output_dir", "resume_from_checkpoint", "dry_run", "cache_dir", *SECRETS),
     *("backend", "device", "use_cpu", "static_shapes", "portable_kernels", "local_rank", "log_level", "disable_tqdm"),
-    *("score_untuned", "max_untuned_samples", "auto_find_batch_size", "fsdp", "capture"),
+    *("score_untuned", "max_untuned_samples", "report_language", "auto_find_batch_size", "fsdp", "capture"),
 )
 
 

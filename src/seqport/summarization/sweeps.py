@@ -47,7 +47,8 @@ class Sweep:
             try:
                 console.say(*compare_runs(*folders))
                 with contents.record_of(self.root).placing(contents.PRIVATE, contents.COMPARISON) as scratch:
-                    write_comparison(folders, scratch / contents.COMPARISON)
+                    language = last[ranked[0]].settings.script.report_language
+                    write_comparison(folders, scratch / contents.COMPARISON, language)
                 console.say(f"\nThe comparison is in {self.root / contents.COMPARISON}.")
             except UsageError as problem:
                 logger.warning("The runs cannot be compared row by row. %s", problem)
