@@ -204,7 +204,8 @@ class Job:
             trainer.optimizer = None  # Its state makes room for a second model.
             ranks.on_first(results.score_untuned, self._load, self.tokenizer, trainer.task)
         self._notices.save()
-        ranks.on_first(write_report, self.output_dir, results.documents, self.script_args.report_language)
+        documents = results.documents or {"train": getattr(trainer.train_dataset, "examples", ())}
+        ranks.on_first(write_report, self.output_dir, documents, self.script_args.report_language)
         self._folder.forget_predicting()
         if args.push_to_hub:
             logger.info("Uploaded: %s", trainer.push_to_hub())
