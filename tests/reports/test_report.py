@@ -34,15 +34,15 @@ def test_scores_stand_beside_the_lead_baseline(make_run):
 def test_the_baseline_is_as_long_as_the_references_and_a_better_one_is_pointed_out(make_run):
     run = make_run(eval_predictions=[row(n, "下雪", "下雨。降温。") for n in range(10)])
     text = report(run, eval=[Example(n, "下雨。降温。刮风。") for n in range(10)]).text
-    assert "Baseline: first 2 sentences 100.00" in text
-    assert "Validation set: copying the start of each document gets a higher ROUGE-L" in text
+    assert "基线：原文前 2 句 100.00" in text
+    assert "验证集：直接截取原文开头，ROUGE-L 反而比模型高" in text
 
 
 def test_chinese_is_counted_as_the_run_counted_it(make_run):
     run = make_run(predictions=[row(0, "上海天气", "海上天气")], run_settings={"rouge_chinese_tokens": "word"})
     page = report(run)
-    assert "Model 50.00" in page.text
-    assert any(attributes.get("lang") == "zh" for _, attributes in page.elements)
+    assert "本模型 50.00" in page.text
+    assert any(tag == "p" and attributes.get("lang") == "zh" for tag, attributes in page.elements)
 
 
 def test_the_best_and_worst_examples_are_shown_with_their_documents(make_run):

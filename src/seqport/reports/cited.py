@@ -7,6 +7,7 @@ from typing import NamedTuple
 from seqport import citations
 from seqport.data import Example
 from seqport.metrics import Prediction
+from seqport.reports.language import tr, written_in
 from seqport.reports.page import render
 
 
@@ -31,7 +32,7 @@ class _Panel:
         for number, citation in enumerate(references, 1):
             self._references[citation["id"]].append((citation["span"], number, citation))
         self.documents = [
-            (citations.place_of({"id": document.id}), runs)
+            (document.id, runs)
             for document in documents
             if (runs := list(self._runs(document)))[1:] or (summary.id == document.id and document.as_read)
         ]
@@ -43,12 +44,20 @@ class _Panel:
                 continue
             citing = {number: each.references for number, each in enumerate(self.sentences, 1)}
             sentences = [number for number in citing if reference in citing[number]]
-            label = str(reference) + citations.place_of(citation | {"id": ""}).replace(",", " ·")
+            place = citations.place_of(citation | {"id": ""})
+            label = str(reference) + (tr(", page {}", citation["page"]) if "page" in citation else place)
             yield _Run(text[done:start])
-            yield _Run(text[start:end], label, sentences, [n for n in sentences if citing[n][0] == reference])
+            yield _Run(
+                text[start:end],
+                label.replace(",", " ·"),
+                sentences,
+                [n for n in sentences if citing[n][0] == reference],
+            )
             done = end
         yield _Run(text[done:])
 
 
-def cited_page(name: str, summaries: Iterable[tuple[Prediction, Iterable[Example]]]) -> str:
-    return render("cited.html", name=name, panels=[_Panel(*each) for each in summaries])
+def cited_page(name: str, summaries: Iterable[tuple[Prediction, Iterable[Example]]], language: str = "auto") -> str:
+    pairs = list(summaries)
+    with written_in(language, (summary.text for summary, _ in pairs)):
+        return render("cited.html", name=tr(name), panels=[_Panel(*each) for each in pairs])

@@ -10,6 +10,7 @@ from statistics import fmean
 from seqport.errors import UsageError
 from seqport.metrics import Interval, paired_interval
 from seqport.metrics.base import same_judge
+from seqport.reports.language import tr
 from seqport.reports.replacing import MEASURES, conclusion
 from seqport.reports.runs import (
     ROUGE_LABELS,
@@ -23,9 +24,9 @@ from seqport.reports.runs import (
     show_setting,
     verdict,
 )
-from seqport.reports.support import flaws_of, problems_of, scores_of
+from seqport.reports.support import flaws_of, kept_to, problems_of, scores_of
 from seqport.runs import contents
-from seqport.wording import aligned, counted, width_of, wrapped
+from seqport.wording import aligned, width_of, wrapped
 
 _JUDGED = ("faithfulness", "coverage")
 _FEW = 0.05  # of the rows
@@ -77,11 +78,13 @@ class Entry:
         gaps |= {"rougeL": (self.gap("rougeL"), len(self.scored))} if self.scored else {}
         yield from conclusion(self.label, self.yardstick.label, gaps, self._doubt())
         if self._has_model_written_references and self.scored:
-            yield "A teacher wrote references of the validation rows. Scores against those are only agreement with it."
+            yield tr(
+                "A teacher wrote references of the validation rows. Scores against those are only agreement with it."
+            )
         shorter, longer = sorted((self, self.yardstick), key=lambda entry: entry.words)
         if "coverage" in gaps and longer.words > 1.5 * shorter.words:
-            lengths = f"{longer.label} writes {longer.words:.0f} words to {shorter.label}'s {shorter.words:.0f}"
-            yield f"{lengths}, which helps it to cover more."
+            lengths = (longer.label, longer.words, shorter.label, shorter.words)
+            yield tr("{} writes {:.0f} words to {}'s {:.0f}, which helps it to cover more.", *lengths)
 
     def _doubt(self) -> str:
         """The rows that have no score may well be the hard ones."""
@@ -89,9 +92,9 @@ class Entry:
             bool(own.skipped and not theirs.skipped) for theirs, own in zip(self.yardstick.rows, self.rows, strict=True)
         )
         if lacking > _FEW * len(self.rows):
-            return f"{self.label} has no summary for {lacking:,} of {counted(len(self.rows), 'row')}"
+            return tr("{0} has no summary for {1:,} of {2:row}", self.label, lacking, len(self.rows))
         unjudged = max(entry._unjudged for entry in (self, self.yardstick))
-        return f"The judge has not scored {counted(unjudged, 'row')}" if unjudged > _FEW * len(self.rows) else ""
+        return tr("The judge has not scored {:row}", unjudged) if unjudged > _FEW * len(self.rows) else ""
 
     @property
     def _unjudged(self) -> int:
@@ -102,12 +105,12 @@ class Entry:
         if any(row.source for row in self.rows):
             yield from problems_of(self.rows, flaws_of(self.rows, [row.source for row in self.rows]))
         if count := self._unjudged:
-            yield f"The judge has not scored {counted(count, 'row')}, which it cannot read or gave no answer for."
+            yield tr("The judge has not scored {:row}, which it cannot read or gave no answer for.", count)
 
     def verdict(self, gap: Interval, rows: int | None = None) -> str:
         if (side := verdict(gap, rows or len(self.scored))) is None:
-            return "too few rows to tell"
-        return f"{(self if side > 0 else self.yardstick).label} is higher" if side else "no clear difference"
+            return tr("too few rows to tell")
+        return tr("{} is higher", (self if side > 0 else self.yardstick).label) if side else tr("no clear difference")
 
     def extremes(self, count: int) -> dict[str, list[tuple[float, Prediction, Prediction]]]:
         """The rows of largest gain and of largest loss in ROUGE-L, each with the yardstick's and its own summary."""
@@ -244,7 +247,7 @@ def _summaries(entries: Sequence[Entry]) -> Iterator[str]:
         yield f"Only {first.label} has summaries."
         return
     yield from _two(*entries) if len(entries) == 2 else _many(entries)
-    yield from (f"{entry.label}: {entry.run.limit.account(entry.rows)}" for entry in entries if entry.run.limit)
+    yield from (f"{entry.label}: {kept_to(entry.run.limit, entry.rows)}" for entry in entries if entry.run.limit)
     if first.scored:
         yield f"Rows scored: {len(first.scored):,}. Words a reference: {first.reference_words:.1f}."
         yield f"Signature: {first.run.rouge.signature(use_stemmer=True)}"

@@ -1,5 +1,7 @@
 """What each figure of a page means."""
 
+from seqport.reports.language import tr
+
 _OWN = "It comes from the script's own metrics or from its objective."
 _MEANINGS = {
     "Rows": "The documents in this set.",
@@ -39,5 +41,5 @@ class Glossary(dict[str, str]):
     """A page passes each figure's label through it, and then explains those and no others."""
 
     def __call__(self, label: str, term: str | None = None) -> str:
-        self[term or label] = _MEANINGS.get(term or label, _OWN)
-        return label
+        self[tr(term or label)] = tr(_MEANINGS.get(term or label, _OWN))
+        return tr(label)

@@ -1,9 +1,9 @@
 """The pages of one run and of a comparison. They have no scripts, and fetch nothing."""
 
+import itertools
 import math
 import os
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -12,23 +12,19 @@ import jinja2
 from markupsafe import Markup
 
 from seqport.data import Example
+from seqport.metrics import Prediction
 from seqport.metrics.flaws import wording
 from seqport.reports.comparison import Comparison, conclusions
 from seqport.reports.glossary import Glossary
+from seqport.reports.language import language_of, page_language, tr, written_in
 from seqport.reports.replacing import MEASURES
 from seqport.reports.runs import ROUGE_LABELS, SPLIT_TITLES, Run, show_setting
 from seqport.reports.splits import Split
-from seqport.reports.support import Support
+from seqport.reports.support import Support, kept_to
 from seqport.reports.teacher import side_by_side
 from seqport.reports.verdict import Verdict
 from seqport.runs import contents
 from seqport.version import __version__
-from seqport.wording import counted
-
-
-def _language(text: str) -> str | None:
-    """Chinese and Japanese share characters but draw them differently, and a browser must be told which."""
-    return "ja" if re.search("[ぁ-ヺ]", text) else "zh" if re.search("[一-鿿]", text) else None
 
 
 def _thumbnail(path: str) -> str:
@@ -44,9 +40,10 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters |= {"language": _language, "show_setting": show_setting, "wording": wording}
+_TEMPLATES.filters |= {"language": language_of, "show_setting": show_setting, "wording": wording}
 _TEMPLATES.filters |= {"thumbnail": _thumbnail, "file_name": os.path.basename}
 _TEMPLATES.globals |= {"ROUGE_LABELS": ROUGE_LABELS, "fmean": fmean, "version": __version__}
+_TEMPLATES.globals |= {"kept_to": kept_to, "tr": tr, "page_language": page_language.get}
 _TEMPLATES.tests["finite"] = math.isfinite
 
 
@@ -62,7 +59,7 @@ Points = list[tuple[float, float]]
 
 def line_chart(title: str, curves: Mapping[str, Mapping[int, float]]) -> str:
     """One line for each named curve. Empty if there is no finite value to draw."""
-    lines = {name: _drawable(curve) for name, curve in curves.items()}
+    lines = {tr(name): _drawable(curve) for name, curve in curves.items()}
     if not any(lines.values()):
         return ""
     steps, values = zip(*(point for points in lines.values() for point in points), strict=True)
@@ -79,7 +76,7 @@ def line_chart(title: str, curves: Mapping[str, Mapping[int, float]]) -> str:
 
     value_ticks = {index * spacing: _label(index * spacing) for index in range(low, high + 1)}
     step_ticks = range(0, int(last_step) + 1, math.ceil(_round_spacing(last_step)))
-    return render("chart.html", title=title, lines=lines, value_ticks=value_ticks, step_ticks=step_ticks, x=x, y=y)
+    return render("chart.html", title=tr(title), lines=lines, value_ticks=value_ticks, step_ticks=step_ticks, x=x, y=y)
 
 
 def _drawable(curve: Mapping[int, float]) -> Points:
@@ -104,21 +101,22 @@ def _label(value: float) -> str:
 
 
 def write_report(output_dir: Path, sources: Mapping[str, Sequence[Example]], language: str = "auto") -> Path:
-    """`sources` has the examples of "eval" and "predict", in the order of their predictions."""
+    """`sources` has the examples of "eval" and "predict", in the order of their predictions, or else of "train"."""
     run = Run.load(output_dir)
     used = [name for name in SPLIT_TITLES if name in run.predictions or run.results_of(name)]
-    splits = [Split(run, name, sources.get(name, [])) for name in used]
-    page = render(
-        "page.html",
-        name=output_dir.resolve().name,
-        run=run,
-        splits=splits,
-        facts=list(_facts(run)),
-        verdict=Verdict(run, splits),
-        beside_the_teacher=side_by_side(run),
-        charts={title: chart for title, curves in _curves(run) if (chart := line_chart(title, curves))},
-        glossary=Glossary(),
-    )
+    with written_in(language, _texts((sources if any(sources.values()) else run.predictions).values())):
+        splits = [Split(run, name, sources.get(name, [])) for name in used]
+        page = render(
+            "page.html",
+            name=output_dir.resolve().name,
+            run=run,
+            splits=splits,
+            facts=list(_facts(run)),
+            verdict=Verdict(run, splits),
+            beside_the_teacher=side_by_side(run),
+            charts={title: chart for title, curves in _curves(run) if (chart := line_chart(title, curves))},
+            glossary=Glossary(),
+        )
     with contents.record_of(output_dir).placing(contents.PRIVATE, contents.REPORT) as scratch:
         _write(scratch / contents.REPORT, page)
     return output_dir / contents.REPORT
@@ -127,19 +125,25 @@ def write_report(output_dir: Path, sources: Mapping[str, Sequence[Example]], lan
 def write_comparison(compared: Sequence[Path | Run], path: Path, language: str = "auto") -> Path:
     comparison = Comparison(compared)
     runs = comparison.runs
-    charts = [line_chart("Training loss", {label: run.loss_curve for label, run in runs.items()})]
-    for title, key in {"Validation loss": "eval_loss", "Validation ROUGE-L": "eval_rougeL"}.items():
-        charts.append(line_chart(title, {label: run.curve(key) for label, run in runs.items()}))
     splits = {title: entries for split, title in SPLIT_TITLES.items() if (entries := comparison.entries(split))}
-    values = {"comparison": comparison, "splits": splits, "charts": charts, "measures": MEASURES}
-    verdict = conclusions(next((entries for entries in reversed(splits.values()) if entries[1:]), []))
-    name = f"{len(runs)} {'runs' if comparison.are_runs else 'systems'}"
-    page = render("comparison.html", name=name, verdict=verdict, glossary=Glossary(), **values)
-    return _write(path, page)
+    with written_in(language, _texts(entries[0].rows for entries in splits.values())):
+        charts = [line_chart("Training loss", {label: run.loss_curve for label, run in runs.items()})]
+        for title, key in {"Validation loss": "eval_loss", "Validation ROUGE-L": "eval_rougeL"}.items():
+            charts.append(line_chart(title, {label: run.curve(key) for label, run in runs.items()}))
+        values = {"comparison": comparison, "splits": splits, "charts": charts, "measures": MEASURES}
+        verdict = conclusions(next((entries for entries in reversed(splits.values()) if entries[1:]), []))
+        name = tr("{} runs" if comparison.are_runs else "{} systems", len(runs))
+        return _write(path, render("comparison.html", name=name, verdict=verdict, glossary=Glossary(), **values))
 
 
 def write_check(name: str, support: Support, path: Path, language: str = "auto") -> Path:
-    return _write(path, render("check.html", name=name, support=support, glossary=Glossary()))
+    with written_in(language, support.sources):
+        return _write(path, render("check.html", name=name, support=support, glossary=Glossary()))
+
+
+def _texts(splits: Iterable[Iterable[Example | Prediction]]) -> Iterator[str]:
+    """A row's reference is in its reader's language, which its document need not be."""
+    return (next(iter(row.references), row.text) for row in itertools.chain.from_iterable(splits))
 
 
 def _write(path: Path, page: str) -> Path:
@@ -152,11 +156,11 @@ def _facts(run: Run) -> Iterator[str]:
         if run.settings.get(name):
             yield str(run.settings[name])
     if run.last_step:
-        yield counted(run.last_step, "step")
+        yield tr("{:step}", run.last_step)
     if examples := run.results.get("train_samples"):
-        yield counted(examples, "training row")
+        yield tr("{:training row}", examples)
     if seconds := run.results.get("train_runtime"):
-        yield f"trained in {seconds:.0f} s" if seconds < 180 else f"trained in {seconds / 60:,.0f} min"
+        yield tr("trained in {:.0f} s", seconds) if seconds < 180 else tr("trained in {:,.0f} min", seconds / 60)
 
 
 def _curves(run: Run) -> Iterator[tuple[str, dict[str, dict[int, float]]]]:

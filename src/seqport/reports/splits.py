@@ -11,6 +11,7 @@ from seqport.data import Example
 from seqport.data.examples import Mapped
 from seqport.metrics import Interval, lead_sentences, paired_interval
 from seqport.metrics.sentences import split_sentences
+from seqport.reports.language import tr
 from seqport.reports.runs import (
     FEWEST_ROWS,
     ROUGE_LABELS,
@@ -60,7 +61,7 @@ class Split:
     """Without predictions, its results file speaks."""
 
     def __init__(self, run: Run, name: str, documents: Sequence[Example]) -> None:
-        self.title = SPLIT_TITLES[name]
+        self.name = name
         self.rows = rows = run.predictions.get(name, [])
         if rows and documents and [row.id for row in rows] != [str(document.id) for document in documents]:
             logger.warning("The %s predictions in %s are of other rows, so they get no baseline.", name, run.folder)
@@ -77,7 +78,7 @@ class Split:
 
         self.limit = run.limit
         self.is_agreement = bool(run.result(f"{name}_model_written_labels"))  # Some references are a teacher's.
-        self.title += " (agreement with the teacher)" * self.is_agreement
+        self.title = tr(SPLIT_TITLES[name]) + tr(" (agreement with the teacher)") * self.is_agreement
 
         saved = run.results_of(name)
         saved_means = {key: saved[key] for key in ROUGE_LABELS if saved.get(key) is not None}
@@ -99,22 +100,22 @@ class Split:
         if self.support:
             return list(self.support.problems())
         if not self.rows:
-            return [f"{self.empty:,} of the summaries came out empty."] if self.empty else []
+            return [tr("{:,} of the summaries came out empty.", self.empty)] if self.empty else []
         return list(problems_of(self.rows, flaws_of(self.rows, [""] * len(self.rows))))
 
     def examples(self) -> dict[str, Sequence[tuple[int, float | None]]]:
         """The places and ROUGE-L of the best and the worst rows, never one twice; without references, the first."""
         if not self.scored:
-            return {"first": [(place, None) for place in range(min(_EXAMPLES, len(self.rows)))]}
+            return {"first summaries": [(place, None) for place in range(min(_EXAMPLES, len(self.rows)))]}
         ranked = sorted(zip(self.scored, self.scores["rougeL"], strict=True), key=lambda pair: -pair[1])
         best = ranked[: min(_EXAMPLES, math.ceil(len(ranked) / 2))]
-        return {"best": best, "worst": ranked[len(best) :][::-1][:_EXAMPLES]}
+        return {"best summaries": best, "worst summaries": ranked[len(best) :][::-1][:_EXAMPLES]}
 
     def _lead(self, run: Run) -> Baseline:
         count = median_low(_sentence_count(self.rows[place].references[0]) for place in self.scored)
         starts = {place: self.documents[place].text[:_LEAD_CHARACTERS] for place in self.scored}
         leads = [replace(self.rows[place], text=lead_sentences(start, count)) for place, start in starts.items()]
-        title = "Baseline: first sentence" if count == 1 else f"Baseline: first {count} sentences"
+        title = tr("Baseline: first sentence") if count == 1 else tr("Baseline: first {} sentences", count)
         return Baseline(title, score_rows(run.rouge, leads), self.scores)
 
     def _untuned(self, run: Run, sample: Sequence[Prediction]) -> Baseline | None:

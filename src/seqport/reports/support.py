@@ -8,13 +8,20 @@ from typing import Any
 from seqport.metrics import Interval, Prediction, mean_interval
 from seqport.metrics.base import FAILED, NO_ANSWER, NO_TEXT, UNREADABLE
 from seqport.metrics.checks import check
-from seqport.metrics.flaws import COPIES, LOOPS, described, flaws
-from seqport.wording import counted
+from seqport.metrics.flaws import COPIES, CUT, EMPTY, LOOPS, flaws, wording
+from seqport.metrics.length import Limit
+from seqport.reports.language import tr
 
 FACTS_UNCHECKED = (
     "Facts were not checked, so any of these summaries may be false. Read some beside their documents, "
     "or name a judge with --faithfulness_model."
 )
+_SKIPPED = {
+    NO_TEXT: "{:row} with no text got no summary and no score.",
+    UNREADABLE: "{:row} that the model cannot read got no summary and no score.",
+    FAILED: "{:row} whose file could not be read got no summary and no score.",
+    NO_ANSWER: "{:row} that the model did not answer for got no summary and no score.",
+}
 
 
 class Support:
@@ -48,7 +55,8 @@ class Support:
     def problems(self) -> Iterator[str]:
         yield from problems_of(self.rows, self.flaws)
         if count := sum(bool(each.missing_numbers) for each in self.checks):
-            yield f"Summaries with a number that their source lacks: {count:,} of {len(self._written):,}."
+            rows = len(self._written)
+            yield tr("Summaries with a number that their source lacks: {count:,} of {rows:,}.", count=count, rows=rows)
 
     def facts(self) -> str:
         return facts_of(self.rows)
@@ -86,26 +94,42 @@ def flaws_of(rows: Sequence[Prediction], sources: Sequence[str]) -> list[list[st
 
 def problems_of(rows: Sequence[Prediction], row_flaws: Sequence[Sequence[str]]) -> Iterator[str]:
     skipped = Counter(row.skipped for row in rows)
-    if phrases := list(described(Counter(flaw for each in row_flaws for flaw in each))):
-        yield f"Of the summaries of {counted(skipped[''], 'document')}, {', '.join(phrases)}."
-    causes = {NO_TEXT: "with no text", UNREADABLE: "that the model cannot read", FAILED: "whose file could not be read"}
-    causes[NO_ANSWER] = "that the model did not answer for"
-    for reason, cause in causes.items():
-        if skipped[reason]:
-            yield f"{counted(skipped[reason], 'row')} {cause} got no summary and no score."
+    counts = Counter(flaw for each in row_flaws for flaw in each)
+    found = [tr("{:,} {}", n, tr(wording(flaw, n))) for flaw in (LOOPS, COPIES, EMPTY, CUT) if (n := counts[flaw])]
+    if found:
+        yield tr("Of the summaries of {rows:document}, {flaws}.", rows=skipped[""], flaws=tr(", ").join(found))
+    yield from (tr(sentence, skipped[reason]) for reason, sentence in _SKIPPED.items() if skipped[reason])
 
 
 def facts_of(rows: Sequence[Prediction]) -> str:
     """Whether a judge has checked them, and what it found."""
     if not (judged := faithfulness_of(rows)):
         was_asked = sum("faithfulness" in row.scores and not row.skipped for row in rows)
-        return f"The judge has scored none of the {counted(was_asked, 'row')}." if was_asked else FACTS_UNCHECKED
-    doubted = sum(bool(doubts(rows[place])) for place in judged)
+        return tr("The judge has scored none of the {:row}.", was_asked) if was_asked else tr(FACTS_UNCHECKED)
     unjudged = sum(not row.skipped for row in rows) - len(judged)
-    return (
-        f"A judge checked the facts, and doubts {doubted:,} of {len(judged):,}. It misses many errors, and some of its "
-        "doubts are wrong, so read the sources."
-    ) + f" It has not scored {counted(unjudged, 'row')}, which it cannot read or gave no answer for." * bool(unjudged)
+    return tr(
+        "A judge checked the facts, and doubts {doubted:,} of {rows:,}. It misses many errors, and some of its "
+        "doubts are wrong, so read the sources.",
+        doubted=sum(bool(doubts(rows[place])) for place in judged),
+        rows=len(judged),
+    ) + tr(" It has not scored {:row}, which it cannot read or gave no answer for.", unjudged) * bool(unjudged)
+
+
+def kept_to(limit: Limit, predictions: Sequence[Prediction]) -> str:
+    """How these summaries met it."""
+    counts = {"{:sentence}": limit.sentences, "{:word}": limit.words}
+    named = tr(" and ").join(tr(noun, count) for noun, count in counts.items() if count)
+    if not (rows := [row for row in predictions if not row.skipped]):
+        return tr("No summary was written under the limit of {}.", named)
+    return tr(
+        "The limit was {limit}. Of {rows:,} summaries, {within:,} keep to it and {whole:,} end as whole sentences. "
+        "On average they use {used:.0%} of the room.",
+        limit=named,
+        rows=len(rows),
+        within=sum(limit.admits(row.text) for row in rows),
+        whole=sum(not row.hit_limit for row in rows),
+        used=fmean(limit.used_by(row.text) for row in rows),
+    )
 
 
 def faithfulness_of(rows: Sequence[Prediction]) -> dict[int, float]:

@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterator, Sequence
 
 from seqport.metrics import mean_interval
-from seqport.reports.runs import FEWEST_ROWS, ROUGE_LABELS, SPLIT_TITLES, Run
+from seqport.reports.language import tr
+from seqport.reports.runs import FEWEST_ROWS, ROUGE_LABELS, Run
 from seqport.reports.splits import Baseline, Split
-from seqport.reports.support import FACTS_UNCHECKED, doubts, facts_of, faithfulness_of
+from seqport.reports.support import FACTS_UNCHECKED, doubts, facts_of, faithfulness_of, kept_to
 from seqport.reports.teacher import origin_of_labels
-from seqport.wording import counted
 
 ENOUGH_ROWS = 100  # On so many, a fault that one summary in twenty has is all but sure to show.
 _NOTABLE_HIT_LIMIT_SHARE = 0.1
@@ -29,79 +29,81 @@ class Verdict:
             gain = "No summary was scored against a reference, so there is no telling how good this model is."
         elif -1 in outcomes:
             gain = "Tuning made the model worse."
+        elif 1 in outcomes and self._rows < ENOUGH_ROWS:
+            gain = "Tuning raised ROUGE, but on too few rows to rely on."
         elif 1 in outcomes:
-            gain = "Tuning raised ROUGE" + ("." if self._rows >= ENOUGH_ROWS else ", but on too few rows to rely on.")
+            gain = "Tuning raised ROUGE."
         elif self._rows < ENOUGH_ROWS:
             gain = "There are too few rows to tell how good this model is."
         else:
             gain = "Tuning made no clear difference." if outcomes else "The model was not compared with an untuned one."
         if self._rows and all(split.is_agreement for split in self._splits if split.scored):
             change = "lowered" if -1 in outcomes else "raised" if 1 in outcomes else "did not clearly change"
-            gain = (
-                f"Tuning {change} agreement with the teacher." if outcomes else "Scores are agreement with the teacher."
-            )
+            gain = tr("Tuning {} agreement with the teacher.", tr(change))
+            gain = gain if outcomes else "Scores are agreement with the teacher."
         wrong = ["Some things look wrong."] * bool(self._problems)
-        return " ".join([gain, *wrong, "A judge checked the facts." if self._judged else "Facts were not checked."])
+        facts = "A judge checked the facts." if self._judged else "Facts were not checked."
+        return tr(" ").join(map(tr, [gain, *wrong, facts]))
 
     def answers(self) -> dict[str, list[str]]:
         nothing_wrong = "Nothing that can be seen without reading." if self._splits else "No summaries were looked at."
-        lengths = [f"{split.title}: {split.limit.account(split.rows)}" for split in self._splits if split.limit]
+        lengths = [_about(split, kept_to(split.limit, split.rows)) for split in self._splits if split.limit]
         return {
             **({"Who wrote the labels?": self._labels} if self._labels else {}),
-            "What improved": list(self._gains()) or ["There is nothing to compare the model with."],
-            "What looks wrong": self._problems or [nothing_wrong],
+            "What improved": list(self._gains()) or [tr("There is nothing to compare the model with.")],
+            "What looks wrong": self._problems or [tr(nothing_wrong)],
             **({"Did the lengths meet the limit?": lengths} if lengths else {}),
             "Are there enough rows?": [self._enough_rows()],
-            "Were facts checked?": [f"{x.title}: {facts_of(x.rows)}" for x in self._judged] or [FACTS_UNCHECKED],
+            "Were facts checked?": [_about(x, facts_of(x.rows)) for x in self._judged] or [tr(FACTS_UNCHECKED)],
         }
 
     def _gains(self) -> Iterator[str]:
         for split in self._splits:
             rivals = {"the untuned model": split.untuned, "the start of each document": split.lead}
-            yield from (f"{split.title}: {_against(name, rival)}" for name, rival in rivals.items() if rival)
+            yield from (_about(split, _against(tr(name), rival)) for name, rival in rivals.items() if rival)
 
     def _enough_rows(self) -> str:
-        rows = f"{counted(self._rows, 'row')} with a reference"
-        if self._rows >= ENOUGH_ROWS:
-            return f"Yes: {rows} can show a clear difference."
-        return f"No: too few rows to tell how it does on other documents. Score {ENOUGH_ROWS} or more, not {rows}."
+        no = "No: too few rows to tell how it does on other documents. Score {} or more, not {:row} with a reference."
+        yes = "Yes: {:row} with a reference can show a clear difference."
+        return tr(yes, self._rows) if self._rows >= ENOUGH_ROWS else tr(no, ENOUGH_ROWS, self._rows)
+
+
+def _about(split: Split, finding: str) -> str:
+    return split.title + tr(": ") + finding
 
 
 def _against(name: str, rival: Baseline) -> str:
     gain = rival.gain("rougeL").mean
     return {
-        1: f"ROUGE-L is clearly higher than that of {name}, by {gain:.1f} points.",
-        0: f"ROUGE-L is not clearly different from that of {name} ({gain:+.1f} points).",
-        -1: f"ROUGE-L is clearly lower than that of {name}, by {-gain:.1f} points.",
-        None: f"{counted(rival.rows, 'row')} cannot tell the model from {name}.",
+        1: tr("ROUGE-L is clearly higher than that of {}, by {:.1f} points.", name, gain),
+        0: tr("ROUGE-L is not clearly different from that of {} ({:+.1f} points).", name, gain),
+        -1: tr("ROUGE-L is clearly lower than that of {}, by {:.1f} points.", name, -gain),
+        None: tr("{:row} cannot tell the model from {}.", rival.rows, name),
     }[rival.outcome]
 
 
 def _problems(run: Run, splits: Sequence[Split]) -> Iterator[str]:
     if (step := run.results.get("aborted_at_step")) is not None:
-        yield f"Training was ended early, at step {step:,}."
+        yield tr("Training was ended early, at step {:,}.", step)
     if broken := [step for step, loss in run.curve("loss").items() if not math.isfinite(loss)]:
-        yield (
-            f"The training loss was not finite at {counted(len(broken), 'logged step')}, first at step "
-            f"{broken[0]:,}. Lower --learning_rate{', or leave out --fp16' if run.settings.get('fp16') else ''}."
-        )
-    yield from _earlier_step(
-        run, next((split for split in splits if split.title.startswith(SPLIT_TITLES["eval"])), None)
-    )
+        cure = "Lower --learning_rate, or leave out --fp16." if run.settings.get("fp16") else "Lower --learning_rate."
+        found = "The training loss was not finite at {:logged step}, first at step {:,}. {}"
+        yield tr(found, len(broken), broken[0], tr(cure))
+    yield from _earlier_step(run, next((split for split in splits if split.name == "eval"), None))
     for split in splits:
-        yield from (f"{split.title}: {finding}" for finding in _of_split(split))
+        yield from (_about(split, finding) for finding in _of_split(split))
 
 
 def _of_split(split: Split) -> Iterator[str]:
     yield from split.problems()
-    if (split.hit_limit_share or 0) >= _NOTABLE_HIT_LIMIT_SHARE:
-        yield f"{split.hit_limit_share:.1%} of the summaries were cut off at the length limit. {_length_advice(split)}"
+    if (share := split.hit_limit_share or 0) >= _NOTABLE_HIT_LIMIT_SHARE:
+        yield tr("{:.1%} of the summaries were cut off at the length limit. {}", share, tr(_length_advice(split)))
     if doubted := sum(bool(doubts(row)) for row in split.rows):
-        yield f"the judge doubts a sentence in {doubted:,} of the summaries."
+        yield tr("the judge doubts a sentence in {:,} of the summaries.", doubted)
     if split.lead and split.lead.outcome == -1:
-        yield "copying the start of each document gets a higher ROUGE-L than the model."
+        yield tr("copying the start of each document gets a higher ROUGE-L than the model.")
     if split.untuned and split.untuned.outcome == -1:
-        yield "the untuned model gets a higher ROUGE-L. Check the warnings, and try a lower --learning_rate."
+        yield tr("the untuned model gets a higher ROUGE-L. Check the warnings, and try a lower --learning_rate.")
 
 
 def _length_advice(split: Split) -> str:
@@ -126,13 +128,15 @@ def _earlier_step(run: Run, validation: Split | None) -> Iterator[str]:
     best = max(curve, key=lambda step: (sign * curve[step], step))
     if f"{curve[best]:.2f}" == f"{last:.2f}":
         return
-    label = ROUGE_LABELS.get(name, name)
-    found = f"Validation {label} was better at step {best:,}: {curve[best]:.2f}, against {last:.2f}"
+    label = ROUGE_LABELS.get(name) or tr(name)
+    found = tr(
+        "Validation {} was better at step {:,}: {:.2f}, against {:.2f} at the end", label, best, curve[best], last
+    )
     if not (validation and len(validation.scores.get(name, ())) >= FEWEST_ROWS):
-        yield f"{found} at the end."
+        yield found + tr(".")
     elif curve[best] <= mean_interval(validation.scores[name]).high:
-        yield f"{found} at the end. That lies inside the final score's 95% interval."
+        yield found + tr(". That lies inside the final score's 95% interval.")
     elif best:
-        yield f"{found} at the end. --load_best_model_at_end with --metric_for_best_model {name} keeps the best."
+        yield found + tr(". --load_best_model_at_end with --metric_for_best_model {} keeps the best.", name)
     else:
-        yield f"{found} at the end, so training did harm."
+        yield found + tr(", so training did harm.")
