@@ -19,11 +19,11 @@ MAY_PASS = (FAILED, REJECTED, TOO_LONG)  # These depend on the server and the ac
 class Answer(NamedTuple):
     text: str
     problem: str = ""
-    seconds: float = 0.0  # that it took
+    seconds: float = 0.0  # how long the answer took
 
 
 class KeptAnswers:
-    """By the digest of all that was asked, so no question is stored. Threads and processes may share it."""
+    """Answers are found by a digest of the question, so no question is stored. Threads and processes may share it."""
 
     def __init__(self, cache_dir: str | Path | None = None) -> None:
         self.path = files.private_cache("seqport-answers", cache_dir) / "answers.sqlite"

@@ -88,7 +88,7 @@ class ChatTokenizer:
         return self._around_a_summary.sub("", summary)
 
     def out_of_its_turn(self, document: str) -> str:
-        """Likewise a document, if it is the user's turn alone."""
+        """A document that has been through the chat template already, as it was before, if it is a single turn."""
         found = self._around_a_document.fullmatch(document)
         return found["text"] if found and not self._special.search(found["text"]) else document
 
@@ -168,7 +168,7 @@ def _loosely(text: str) -> str:
     return r"\s*".join(map(re.escape, text.split()))
 
 
-_MOST_CHARACTERS_A_TOKEN = 20  # over a whole document
+_MOST_CHARACTERS_A_TOKEN = 20  # No document averages more, so the text beyond that need not be tokenized.
 
 
 @dataclass(frozen=True)

@@ -28,8 +28,8 @@ Feature = str | tuple[str, ...]  # a term, or two that follow each other
 
 
 class _Source(NamedTuple):
-    citation: Citation  # without the sentence of the summary
-    shared: set[Feature]  # with the summary
+    citation: Citation  # It does not yet say which sentence of the summary cites it.
+    shared: set[Feature]  # what it has in common with the summary
     terms: int
 
 
@@ -106,7 +106,7 @@ def _sentences(text: str) -> Iterator[Span]:
 
 
 def _best(terms: list[str], sources: Sequence[_Source], weights: dict[Feature, float]) -> list[_Source]:
-    """Each next one covers most of what is left. Of equals, the shorter is taken."""
+    """Sources are chosen one by one, each to cover most of what is left. In a tie, the shorter one wins."""
     left, chosen = _features(terms), list[_Source]()
     whole = math.fsum(weights[feature] for feature in left)
 

@@ -119,7 +119,6 @@ def _explanation(error: Exception) -> str | None:
     if isinstance(error, OSError) and error.errno in _CURABLE:
         failure = f"Cannot use {str(error.filename)[:200]}" if error.filename else "Cannot write the output"
         return f"{failure} ({error.strerror}). {_CURABLE[error.errno]}"
-    lacks_memory = (
-        "Memory has run out. Lower the batch size or the lengths." if isinstance(error, MemoryError) else None
-    )
-    return memory.advice_in(error) or lacks_memory
+    if advice := memory.advice_in(error):
+        return advice
+    return "Memory has run out. Lower the batch size or the lengths." if isinstance(error, MemoryError) else None

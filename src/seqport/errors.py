@@ -35,7 +35,7 @@ def check_counts(**arguments: object) -> None:
 
 @contextmanager
 def explained(failure: str, cure: str) -> Iterator[None]:
-    """Around a library whose errors have no common base."""
+    """Turn any error in the block into a UsageError. It is for libraries whose errors have no common base."""
     try:
         yield
     except UsageError:

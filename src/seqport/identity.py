@@ -16,12 +16,12 @@ _SLOW_TO_READ = 2**24  # bytes
 
 
 def digest(value: Any) -> str:
-    """Of anything that JSON can hold, and of arrays inside it."""
+    """The digest of anything that JSON can hold, which may have arrays inside it."""
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=_as_json).encode()).hexdigest()
 
 
 def of_each(values: Iterable[Any]) -> str:
-    """Of values that are too many to hold at once."""
+    """One digest of values that are too many to hold in memory at once."""
     running = hashlib.sha256()
     for value in values:
         running.update(json.dumps(value, sort_keys=True, default=_as_json).encode() + b"\n")
@@ -49,7 +49,7 @@ def of_file(path: Path) -> str:
 
 
 def of_code(path: Path) -> str:
-    """Of a Python file and of the user's own modules that it imports. Comments and layout do not count."""
+    """The digest of a Python file and of the user's own modules that it imports. Comments and layout do not count."""
     sources: dict[Path, str] = {}
     waiting = [path.resolve()]
     while waiting:

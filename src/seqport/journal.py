@@ -28,7 +28,7 @@ class Journal:
         return False
 
     def entries(self, is_sound: Callable[[Any], bool] = lambda entry: True) -> Iterator[Any]:
-        """Up to the first that is torn, damaged or not sound. Read them all before appending."""
+        """The entries up to the first that is torn, damaged or not sound. Read them all before appending."""
         self._sound_bytes = 0
         with contextlib.suppress(FileNotFoundError, ValueError, KeyError, TypeError), self.path.open("rb") as file:
             if file.readline() != self._header:
@@ -45,7 +45,7 @@ class Journal:
 
 
 def journal_beside(output: Path) -> Path:
-    """That of a command's `--output`."""
+    """Where the journal of a command's `--output` is kept."""
     return output.with_name(f"{output.name}.unfinished")
 
 

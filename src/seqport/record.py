@@ -12,6 +12,7 @@ from pathlib import Path, PurePosixPath
 
 from seqport import files, identity
 from seqport.errors import UsageError
+from seqport.wording import first_few
 
 OF_A_RUN = ".seqport-run.json"
 OF_COMMANDS = ".seqport-outputs.json"
@@ -71,7 +72,7 @@ class Record:
         return sorted(name for name in listed if (self.folder / name).is_file())
 
     def own(self, names: Iterable[str]) -> list[str]:
-        """Those that are as seqport left them."""
+        """The names, among these, whose files are still as seqport left them."""
         entries = self.entries()
         listed = (name for name in names if name in entries and self._is_plain_file(name))
         return [name for name in listed if entries[name].describes(self.folder / name)]
@@ -80,18 +81,17 @@ class Record:
         return name in (entries := self.entries()) and entries[name].start is not None and bool(self.own([name]))
 
     def strangers(self, names: Iterable[str]) -> list[str]:
-        """Those under which something would be lost. An empty file holds nothing to lose."""
+        """The names, among these, of files that are not seqport's to replace. An empty file holds nothing to lose."""
         present = [name for name in dict.fromkeys(names) if os.path.lexists(self.folder / name)]
         empty = {name for name in present if self._is_plain_file(name) and not (self.folder / name).stat().st_size}
         return sorted(set(present) - empty - set(self.own(present)))
 
     def check(self, names: Iterable[str], harm: str = "replace", cure: str = "choose another `output_dir`") -> None:
         if strangers := self.strangers(names):
-            shown = ", ".join(str(self.folder / name) for name in strangers[:_NAMES_SHOWN])
-            more = f" and {len(strangers) - _NAMES_SHOWN} more" if strangers[_NAMES_SHOWN:] else ""
+            shown = first_few([self.folder / name for name in strangers], _NAMES_SHOWN)
             them, were = ("them", "they were") if strangers[1:] else ("it", "it was")
             raise UsageError(
-                f"This would {harm} {shown}{more}. Either seqport did not write {them}, or {were} changed since. "
+                f"This would {harm} {shown}. Either seqport did not write {them}, or {were} changed since. "
                 f"Move {them} away, or {cure}."
             )
 

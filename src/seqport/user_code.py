@@ -30,7 +30,7 @@ def function_named(name: str, role: str) -> Callable[..., Any]:
 
 
 def digests(name: str, role: str) -> list[str]:
-    """Of the module that is named, and of the one that defines the function, which may be an installed one."""
+    """The digests of the named module and of the one that defines the function, which may be an installed one."""
     modules = [inspect.getmodule(function_named(name, role)), sys.modules[name.partition(":")[0]]]
     paths = (getattr(module, "__file__", None) for module in dict.fromkeys(modules))
     return [identity.of_code(Path(path)) for path in paths if path]

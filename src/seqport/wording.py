@@ -11,6 +11,12 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def first_few(items: Sequence[object], most: int = 10) -> str:
+    """Such as "3, 7, 12 and 40 more"."""
+    shown = ", ".join(map(str, items[:most]))
+    return f"{shown} and {len(items) - most:,} more" if len(items) > most else shown
+
+
 def printable(text: str) -> str:
     """With the characters that would steer a terminal, or start a line, spelt out. Line feeds and tabs stay."""
     return CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)

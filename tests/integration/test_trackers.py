@@ -70,5 +70,5 @@ def test_mlflow_gets_the_settings_the_curve_and_the_scores(reported, tmp_path, m
 
 
 def test_a_missing_client_is_found_before_training(refusal, monkeypatch):
-    monkeypatch.setattr("seqport.training.trackers.MLflow.package", "not_installed")
+    monkeypatch.setattr("seqport.training.displays.MLflow.package", "not_installed")
     assert "--report_to mlflow needs its client. Run: pip install mlflow" in refusal(report_to="mlflow")

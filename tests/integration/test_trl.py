@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 from seqport import get_backend
-from seqport.objectives.dpo import Dpo
-from seqport.objectives.kto import Kto
+from seqport.objectives.preferences import Dpo, Kto
 from tests.devices import tiny
 
 PROMPTS = ["w3 w4 ", "w5 ", "w6 w7 w8 ", "w9 w3 "]

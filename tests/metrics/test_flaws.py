@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from seqport.metrics.flaws import described, flaws
+from seqport.metrics.flaws import breaks_off, described, flaws
 
 DIALOGUE = "Ann: The pump in hall two leaks again. Bob: I have ordered a new seal. Ann: Then we shut the hall today."
 NEWS = "二号车间的水泵再次漏水。维修部已经订购了新的密封圈。车间今天停工，预计周五恢复生产。"
@@ -30,12 +30,12 @@ NEWS = "二号车间的水泵再次漏水。维修部已经订购了新的密封
     ],
 )
 def test_a_summary_has_the_flaws_that_a_reader_sees(summary, source, expected):
-    assert flaws(summary, source) == expected
+    assert flaws(summary, source, breaks_off(summary)) == expected
 
 
 def test_a_long_copy_counts_though_it_is_a_small_part_of_its_source():
     words = [f"word{n}" for n in range(1000)]
-    assert flaws(" ".join(words[:90]), " ".join(words)) == ["copies"]
+    assert flaws(" ".join(words[:90]), " ".join(words), hit_limit=False) == ["copies"]
 
 
 def test_what_is_known_of_the_limit_goes_over_how_a_summary_ends():

@@ -15,7 +15,8 @@ from rouge_score.rouge_scorer import RougeScorer
 
 from seqport import __version__
 from seqport.errors import UsageError
-from seqport.metrics import ROUGE_TYPES, Rouge, subsequences
+from seqport.metrics import ROUGE_TYPES, Rouge
+from seqport.metrics.rouge import rouge_lsum
 
 PERFECT = dict.fromkeys(ROUGE_TYPES, 1.0)
 
@@ -254,7 +255,7 @@ _SENTENCES = st.lists(st.lists(st.sampled_from("abcde"), max_size=12).map(" ".jo
 def test_sentences_of_few_different_words_score_as_in_rouge_score(prediction, reference, columns_held):
     """Such texts have many longest subsequences, and the choice among them decides ROUGE-Lsum."""
     expected = RougeScorer(["rougeL", "rougeLsum"]).score(reference, prediction)
-    with mock.patch.object(subsequences, "_COLUMNS_HELD", columns_held):
+    with mock.patch("seqport.metrics.rouge._COLUMNS_HELD", columns_held):
         found = Rouge().compute(predictions=[prediction], references=[reference], rouge_types=list(expected))
     assert found == pytest.approx({name: score.fmeasure for name, score in expected.items()}, abs=1e-12)
 
@@ -271,7 +272,7 @@ def test_ten_times_the_sentences_take_about_ten_times_the_steps():
         previous = sys.gettrace()
         sys.settrace(trace)
         try:
-            subsequences.rouge_lsum(*sides)
+            rouge_lsum(*sides)
         finally:
             sys.settrace(previous)
         return next(lines)

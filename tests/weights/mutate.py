@@ -9,8 +9,7 @@ import sys
 from pathlib import Path
 
 from seqport.errors import UsageError
-from seqport.weights.pdparams import read_pdparams
-from seqport.weights.torch_bin import read_torch_bin
+from seqport.weights.pickles import read_pdparams, read_torch_bin
 
 MUTATIONS = 1000
 MEMORY_CAP = 1 << 30

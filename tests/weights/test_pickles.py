@@ -7,13 +7,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import ml_dtypes  # noqa: F401 (Importing it teaches NumPy the name "bfloat16".)
 import numpy as np
 import pytest
 
 from seqport.errors import UsageError
 from seqport.weights import read_weights
-from seqport.weights.pdparams import read_pdparams
-from seqport.weights.torch_bin import read_torch_bin
+from seqport.weights.pickles import read_pdparams, read_torch_bin
 from tests.weights.write_pickles import DTYPES, GRID, views
 
 EXPECTED = views(GRID) | {dtype: GRID.astype(dtype) for dtype in DTYPES}

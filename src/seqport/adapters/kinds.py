@@ -50,7 +50,7 @@ class AdapterConfig:
             raise UsageError(f"The adapter's dropout must be at least 0 and below 1, not {self.dropout!r}.")
 
     def check_rank(self) -> None:
-        """Of a new adapter. To LoKr, a huge rank only says that its factors are whole."""
+        """Limit a new adapter's rank. LoKr has no limit, since there a huge rank only keeps its factors whole."""
         if self.rank > MOST_RANK and self.kind != "lokr":
             raise UsageError(
                 f"The adapter's rank can be {MOST_RANK:,} at most, not {self.rank:,}. Lower `adapter_rank`."

@@ -13,7 +13,7 @@ from seqport.adapters.kinds import KINDS, AdapterConfig, Arrays
 from seqport.errors import UsageError
 from seqport.files import read_json
 from seqport.weights import read_safetensors, write_safetensors
-from seqport.weights.torch_bin import read_torch_bin
+from seqport.weights.pickles import read_torch_bin
 
 CONFIG = hub.ADAPTER_CONFIG
 WEIGHTS = "adapter_model.safetensors"

@@ -23,6 +23,10 @@ _AS_THE_HUB_NAMES_THEM = {"finetuned_from": "base_model", "dataset_tags": "datas
 _HUB_NAME = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
 _EARLIER_WARNINGS = re.compile(r"^## Warnings of its run\n\n(- .*\n)+\n", re.MULTILINE)
 _TUNED_FROM = re.compile(r"^A summarizer tuned from .* with seqport ", re.MULTILINE)
+# The card's table of settings shows these.
+_TEXTS_OF_A_TASK = ["prefix", "source_template", "system_prompt", "image_column", "image_options"]
+_OTHERS_OF_A_TASK = ["max_source_length", "max_target_length", "long_documents", "window_length", "num_beams"]
+_OTHERS_OF_A_TASK += ["max_length", "max_words", "sentences", "teach_length"]
 _ARGUMENTS = ["optim", "learning_rate", "lr_scheduler_type", "warmup_steps", "weight_decay", "max_grad_norm"]
 _ARGUMENTS += ["per_device_train_batch_size", "gradient_accumulation_steps", "label_smoothing_factor", "seed"]
 _ARGUMENTS += ["compute_dtype"]
@@ -79,18 +83,8 @@ def without_private_parts(text: str) -> str:
 
 def _settings(model: Seq2SeqModel, task: Task, run: Run) -> dict[str, Any]:
     saved, backend = task.as_saved(), model.backend
-    texts = ("prefix", "source_template", "system_prompt", "image_column", "image_options")
-    others: tuple[str, ...] = (
-        "max_source_length",
-        "max_target_length",
-        "long_documents",
-        "window_length",
-        "num_beams",
-        "max_length",
-    )
-    others += ("max_words", "sentences", "teach_length")
-    found = {**run.facts} | {name: repr(saved[name]) for name in texts if name in saved}
-    found |= {name: saved.get(name) for name in others}
+    found = {**run.facts} | {name: repr(saved[name]) for name in _TEXTS_OF_A_TASK if name in saved}
+    found |= {name: saved.get(name) for name in _OTHERS_OF_A_TASK}
     found |= {"backend": backend.name, "device": backend.device, "ranks": backend.ranks.size}
     return found | {name.removeprefix("compute_"): getattr(run.args, name) for name in _ARGUMENTS}
 

@@ -66,11 +66,8 @@ class Hooks:
     def dense_loss(self, objective: Objective) -> DenseLoss | None:
         """Only where the loss is a built-in model's own, and nobody has put another in its place."""
         loss, smoothing = self._trainer.model.loss, self._trainer.args.label_smoothing_factor
-        if (
-            not isinstance(objective, Likelihood)
-            or self.has_loss
-            or getattr(loss, "__func__", 0) is not BuiltinModel.loss
-        ):
+        is_built_in = getattr(loss, "__func__", None) is BuiltinModel.loss
+        if self.has_loss or not (is_built_in and isinstance(objective, Likelihood)):
             return None
         model: BuiltinModel = loss.__self__
         return DenseLoss(
@@ -103,9 +100,8 @@ class Hooks:
         if ids is not None and (ids.ndim != 2 or ids.dtype.kind not in "iu"):
             raise UsageError("`prediction_step` must return generated ids, never logits. Call model.generate in it.")
         tokens = 0 if mean is None else int(np.sum(batch.get("labels", 0) != IGNORED_LABEL))
-        return BatchResult(
-            {"predictions": ids, "labels": labels}, 0.0 if mean is None else mean.mean() * tokens, tokens
-        )
+        total = 0.0 if mean is None else mean.mean() * tokens
+        return BatchResult({"predictions": ids, "labels": labels}, total, tokens)
 
     def sampler_for(self, dataset: Dataset) -> Any:
         hook = self._trainer._get_train_sampler

@@ -37,7 +37,6 @@ from seqport.models.protocol import as_model
 from seqport.objectives.arguments import request_for
 from seqport.runs import RunFolder, checkpoints, contents, resuming
 from seqport.runs.folder import Resume
-from seqport.runs.requests import Requests
 from seqport.tokenization import Tokenizer
 from seqport.tokenization.saving import make_portable
 from seqport.training import checks, displays
@@ -46,7 +45,7 @@ from seqport.training.capturing import CapturingUpdater
 from seqport.training.checkpointing import Checkpointer, describe_run
 from seqport.training.evaluation import EvalPrediction, Evaluator, PredictionKeeper, PredictionOutput
 from seqport.training.loaders import Loader, RepeatingLoader, loader_for
-from seqport.training.loop import TrainingLoop
+from seqport.training.loop import Requests, TrainingLoop
 from seqport.training.objective import Objective, Setup
 from seqport.training.optimizers import Optimizer, create_optimizer
 from seqport.training.state import TrainerControl, TrainerState

@@ -57,9 +57,9 @@ class Columns:
 
     def __str__(self) -> str:
         summaries = f"summaries from {', '.join(map(repr, self.summaries))}" if self.summaries else "no summaries"
-        return f"text from {listed([*self.instructions, *(self.fields or [self.text])])}, {summaries}" + (
-            f", ids from {self.id!r}" if self.id else ""
-        )
+        sources = [*self.instructions, *(self.fields or [self.text])]
+        ids = f", ids from {self.id!r}" if self.id else ""
+        return f"text from {listed(sources)}, {summaries}{ids}"
 
 
 class Chats(NamedTuple):
@@ -89,7 +89,7 @@ class ColumnRequest:
 
     @property
     def fields(self) -> list[str]:
-        """Those of a template. "text" is the text column, under whichever name."""
+        """The fields of the source's template. "text" stands for the text column, whatever that is called."""
         return []
 
     def header_score(self, cells: Sequence[str]) -> int:
@@ -138,7 +138,7 @@ class ColumnRequest:
         return any(map(is_by_place, (self.text, *self.fields)))
 
     def summaries_among(self, names: Sequence[str]) -> tuple[str, ...]:
-        """Where documents are optional. They still come first: beside a title, an abstract is not the summary."""
+        """The summary columns of a table that needs no documents. Beside a title, an abstract is still the document."""
         found = self._candidates(names)[1] or ([] if self.summary else _usual(names, _SUMMARY_NAMES))
         return tuple(found) if len(found) == 1 or _are_numbered(found) else ()
 
@@ -211,7 +211,7 @@ def plain_name(name: str) -> str:
 
 
 def _stem(name: str) -> str:
-    """Also without a remark or a number: 'Text (required)' and 'summary_2'."""
+    """A plain name without the remark or number that ends it, as in 'Text (required)' and 'summary_2'."""
     return plain_name(re.split(r"[(（\[]", name)[0]).rstrip("0123456789")
 
 

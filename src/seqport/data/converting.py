@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from seqport.data import limits
-from seqport.data.cells import as_document, as_list_of_texts, as_references, as_text, with_turns
+from seqport.data.cells import as_document, as_list_of_texts, as_references, as_text, chat_of, with_turns
 from seqport.data.columns import ColumnRequest, Columns, listed, named
-from seqport.data.conversations import chat_of
 from seqport.data.examples import Example
 from seqport.data.sources import DAMAGE
 from seqport.data.tables import Row

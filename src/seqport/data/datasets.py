@@ -43,7 +43,7 @@ def length_of(dataset: Dataset) -> int | None:
 
 
 def example_at(dataset: Dataset, place: int, tokenizer: Tokenizer | None, prefix: str) -> Example:
-    """Whole and as it was written, where the data set has that, or else what the model read. It has no prefix."""
+    """A row as it was written or, if the data set has only token ids, decoded from those. It has no prefix."""
     if (examples := getattr(dataset, "examples", None)) is not None:
         example = examples[place]
         return example if getattr(dataset, "prefix", "") else replace(example, text=example.text.removeprefix(prefix))

@@ -134,8 +134,7 @@ class ExampleList(Sequence[Example]):
         if isinstance(index, slice):
             return self.select(range(len(self))[index])
         spool, place = self._rows[index].tolist()
-        identifier, text, references, cells, *rest = pickle.loads(self._spools[spool][place])
-        start, tail, images, file = rest
+        identifier, text, references, cells, start, tail, images, file = pickle.loads(self._spools[spool][place])
         return Example(identifier, text, references, _Cells(self._blank_row | cells), start, tail, images, text, file)
 
     def __repr__(self) -> str:
@@ -175,15 +174,13 @@ class Mapped(Sequence[T]):
         return len(self._items)
 
     def __getitem__(self, index: Any) -> Any:
-        return (
-            Mapped(self._function, self._items[index])
-            if isinstance(index, slice)
-            else self._function(self._items[index])
-        )
+        if isinstance(index, slice):
+            return Mapped(self._function, self._items[index])
+        return self._function(self._items[index])
 
 
 def image_digest(paths: Iterable[str]) -> bytes:
-    """Of their contents, so that a folder may move."""
+    """A digest of the images' contents and not of their paths, so that their folder may move."""
     return b"".join(hashlib.sha256(Path(path).read_bytes()).digest() for path in paths)
 
 

@@ -93,7 +93,7 @@ def are_examples(rows: datasets.Dataset) -> bool:
 
 
 def rows_of(dataset: datasets.Dataset) -> Any:
-    """With their texts, where the data set has kept those."""
+    """A data set's rows as examples if it has kept their texts, and otherwise as token ids."""
     return dataset.examples if isinstance(dataset, TokenizedDataset) else dataset
 
 
@@ -124,7 +124,7 @@ def refuse_if_mostly_unreadable(
 
 
 def account(obstacles: Counter[str]) -> None:
-    """For a whole job, once it is done."""
+    """At the end of a job, warn of the documents that got no summary, or fail if too few got one."""
     refuse_if_mostly_unreadable(obstacles.elements())
     if obstacles[NO_ANSWER] and not obstacles[""]:
         raise UsageError("The model gave no usable answer for any document: it refused, failed or wrote nothing.")

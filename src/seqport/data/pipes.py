@@ -9,9 +9,9 @@ from typing import Any
 from seqport.data import limits
 from seqport.data.converting import RowRequest
 from seqport.data.examples import Example
-from seqport.data.formats import read_lines, read_table
+from seqport.data.formats import read_known_table, read_lines
 from seqport.data.formats.documents import MAIL_HEADER, reader_of
-from seqport.data.formats.json_rows import read_json_lines
+from seqport.data.formats.records import read_json_lines
 from seqport.data.reading import TableReader, collect_examples, filled_rows, read_tables
 from seqport.data.sources import STANDARD_INPUT, Source
 from seqport.data.tables import Table
@@ -104,7 +104,7 @@ def _table_of_lines(
         if reader_of(source, request, encoding):
             return None
         if _OBJECT.match(text) or not (_UNSETTLED.match(text) or _OF_A_DOCUMENT.match(text)):
-            table = read_table(source, request, encoding, delimiter)
+            table = read_known_table(source, request, encoding, delimiter)
             is_json = _OBJECT.match(text) and table.description.startswith("JSON") and table.unit == "line"
             return table if is_json or table.columns else None
     except UsageError:  # the whole may yet be sound

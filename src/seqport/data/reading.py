@@ -9,25 +9,24 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from seqport.data.cells import as_text, with_turns
+from seqport.data.cells import Chat, as_text, chat_of, with_turns
 from seqport.data.columns import Chats, Columns
-from seqport.data.conversations import Chat, chat_of
 from seqport.data.converting import Converter, RowRequest
 from seqport.data.examples import Example, ExampleList
-from seqport.data.formats import read_each_line, read_table
+from seqport.data.formats import read_each_line, read_known_table
 from seqport.data.formats.documents import documents_table, folder_table, reader_of
-from seqport.data.formats.json_rows import record_row
 from seqport.data.formats.pairs import without_their_targets
+from seqport.data.formats.records import record_row
 from seqport.data.sources import Paths, Source, expanded, find_sources
 from seqport.data.tables import Row, Table, as_rows, is_blank
 from seqport.errors import UsageError
 from seqport.flags import as_list
-from seqport.wording import counted
+from seqport.wording import counted, first_few
 
 logger = logging.getLogger(__name__)
 
 _COLUMN_SEARCH_ROWS = 1000  # JSON rows need not all have the same fields.
-_PLACES_SHOWN = 10
+_FAILURES_SHOWN = 10
 _SOME_ID = re.compile(r"(?:[\W_](?i:id)|[a-z]I[dD]|编号|編號)$")
 
 _Faults = defaultdict[str, list[int]]  # The numbers of the bad rows, by reason.
@@ -62,17 +61,17 @@ def read_examples(
 
 
 def examples_from(records: Iterable[Any], request: RowRequest) -> ExampleList:
-    """Of a DataFrame's rows or a Series' texts, as `as_rows` gives them. They are read as those of a file are."""
+    """Read a DataFrame's rows or a Series' texts, as `as_rows` gives them, just as those of a file are read."""
     rows = (record if isinstance(record, Mapping) else {"text": record} for record in records)
     return collect_examples([table_of(rows, "The DataFrame", "pandas")], request)
 
 
 def check_all_were_read(examples: Iterable[Example]) -> None:
-    """For the end of a job that has gone on without some files."""
+    """At the end of a job, name the files that could not be read, and fail if there are any."""
     if failed := list(dict.fromkeys(str(row.id) for row in examples if row.failure)):
-        more = f" and {len(failed) - _PLACES_SHOWN:,} more" if failed[_PLACES_SHOWN:] else ""
-        names = ", ".join(failed[:_PLACES_SHOWN]) + more
-        raise UsageError(f"{counted(len(failed), 'file')} could not be read, for the reasons above: {names}.")
+        raise UsageError(
+            f"{counted(len(failed), 'file')} could not be read, for the reasons above: {first_few(failed)}."
+        )
 
 
 def table_of(records: Iterable[Mapping[str, Any]], name: str, description: str) -> Table:
@@ -90,9 +89,9 @@ def read_tables(
     """`unit` is "file" or "line" where the user has said what one document is. A folder's files are always whole."""
 
     def found(name: str | Path | Source) -> Sequence[Source | Path]:
-        return (
-            [name] if isinstance(name, Source) else [expanded(name)] if expanded(name).is_dir() else find_sources(name)
-        )
+        if isinstance(name, Source):
+            return [name]
+        return [expanded(name)] if expanded(name).is_dir() else find_sources(name)
 
     def kind_of(item: Source | Path) -> str:
         if isinstance(item, Path):
@@ -106,12 +105,11 @@ def read_tables(
         if kind == "folder":
             yield from (folder_table(folder, request, encoding) for folder in group)
         elif kind == "file":
-            name = group[0].name + f" and {len(group) - 1:,} more" * bool(group[1:])
-            yield documents_table(name, group, request, encoding)
+            yield documents_table(first_few([source.name for source in group], 1), group, request, encoding)
         elif kind == "line":
             yield from (read_each_line(source, request, encoding) for source in group)
         else:
-            yield from (read_table(source, request, encoding, delimiter) for source in group)
+            yield from (read_known_table(source, request, encoding, delimiter) for source in group)
 
 
 def collect_examples(tables: Iterable[Table], request: RowRequest, most: int | None = None) -> ExampleList:
@@ -129,7 +127,7 @@ def collect_examples(tables: Iterable[Table], request: RowRequest, most: int | N
     whole = ExampleList.join(examples)
     if all(row.failure for row in whole):
         emptiness = f"There are no rows in {', '.join(names)}. Check that this is the right file."
-        raise UsageError(" ".join(failures[:_PLACES_SHOWN]) or emptiness)
+        raise UsageError(" ".join(failures[:_FAILURES_SHOWN]) or emptiness)
     for failure in failures:
         logger.warning("%s", failure)
     return whole
@@ -252,7 +250,6 @@ def _no_usable_row(table: Table, faults: _Faults) -> UsageError:
 def _listed(faults: _Faults, unit: str) -> str:
     parts = []
     for reason, numbers in faults.items():
-        shown = ", ".join(map(str, numbers[:_PLACES_SHOWN]))
-        more = f" and {len(numbers) - _PLACES_SHOWN:,} more" if numbers[_PLACES_SHOWN:] else ""
-        parts.append(f"{unit.title()}{'s' * (len(numbers) > 1)} {shown}{more}: {reason}")
+        units = f"{unit}s" if len(numbers) > 1 else unit
+        parts.append(f"{units.title()} {first_few(numbers)}: {reason}")
     return ". ".join(parts)

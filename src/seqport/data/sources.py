@@ -46,7 +46,7 @@ def check_encoding(name: str) -> str:
 
 
 def widest_codec(label: str | None) -> str | None:
-    """For the label in a mail's header. None for one that tells nothing, so that the content decides."""
+    """The codec for the charset in a mail's header. None if that tells nothing, so that the content decides."""
     try:
         codec = check_encoding(label or "ascii")
     except UsageError:
@@ -67,6 +67,7 @@ class Source:
         self.sheet = sheet
         self.suffix = Path(name.lower().removesuffix(".gz")).suffix
         self._content = content
+        self._detected_encoding = ""
         self.size = len(content) if isinstance(content, bytes) else content.stat().st_size
         self.is_gzip = False  # So that the first bytes are read as they are.
         self.is_gzip = self.first_bytes().startswith(b"\x1f\x8b")
@@ -96,11 +97,15 @@ class Source:
 
     def encoding(self, requested: str | None) -> str:
         """A byte-order mark decides, then what was requested, and then chardet."""
-        import chardet
-
         has_mark = self.first_bytes().startswith(_BYTE_ORDER_MARKS)
         if requested and not has_mark:
             return check_encoding(requested)
+        self._detected_encoding = self._detected_encoding or self._detect_encoding(has_mark)
+        return self._detected_encoding
+
+    def _detect_encoding(self, has_mark: bool) -> str:
+        import chardet
+
         most = len(codecs.BOM_UTF32) if has_mark else _EXAMINED_BYTES  # Damage further on would discredit the mark.
         with self.open() as stream:
             # One more byte tells chardet that the file goes on. Plain ASCII can pass for the two that are excluded.
@@ -171,7 +176,7 @@ def find_files(paths: Paths) -> list[tuple[Path, str | None]]:
 
 
 def files_in(folder: Path) -> list[Path]:
-    """At any depth, but for hidden ones, the locks of Word and Excel, and what seqport itself has written there."""
+    """Its files at any depth, except hidden ones, the locks of Word and Excel, and those that seqport wrote."""
     found = {path for path in folder.rglob("*") if path.is_file()} - record.written_under(folder)
     visible = (x for x in found if not any(part.startswith((".", "~$")) for part in x.relative_to(folder).parts))
     # The shell makes the file that it redirects our output to, before we start.

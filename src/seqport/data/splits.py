@@ -11,7 +11,7 @@ from seqport import files, hub
 from seqport.data.columns import SUMMARY_LISTS
 from seqport.data.converting import RowRequest, Template
 from seqport.data.examples import Example, ExampleList
-from seqport.data.formats.delimited import check_delimiter
+from seqport.data.formats.grids import check_delimiter
 from seqport.data.held_out import HeldOut
 from seqport.data.reading import collect_examples, read_tables, table_of
 from seqport.data.sources import check_encoding, find_files
@@ -131,7 +131,7 @@ _SPLITS = {
 
 
 def check_splits(arguments: DataArguments, splits: Collection[str]) -> None:
-    """That each has its files, before any long read or download."""
+    """Check that each of these splits has its files, before any long read or download."""
     if unknown := set(splits) - set(_SPLITS):
         raise ValueError(f"Unknown splits {sorted(unknown)}: choose from {list(_SPLITS)}.")
     for name in splits:

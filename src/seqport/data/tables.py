@@ -65,7 +65,7 @@ def without_blank_rows(grid: Iterable[Row]) -> Iterator[Row]:
 
 
 def first_rows(grid: Iterable[Row]) -> list[Row]:
-    """Those among which the header is looked for."""
+    """The rows among which the header is looked for."""
     return list(itertools.islice(without_blank_rows(grid), _HEADER_SEARCH_ROWS))
 
 

@@ -50,7 +50,7 @@ class TokenColumn:
         return prefix + row.text
 
     def hold(self, arrays: Mapping[str, np.ndarray]) -> None:
-        """Those that `tokenize` gave, each joined over all rows."""
+        """Keep the arrays that `tokenize` gave, each joined over all rows."""
         self._ids = arrays["ids"]
         self.lengths = arrays["lengths"]
         self.offsets = np.append(0, self.lengths.cumsum())
@@ -85,11 +85,11 @@ class TokenColumn:
         return found | {"lengths": np.array(list(map(len, rows)), np.int64), "unknown_counts": unknown_counts}
 
     def ids_of(self, text: str) -> list[int]:
-        """As a row would hold them."""
+        """The ids of a text, cut as a row's are."""
         return self._cut(self._encode([text])[0])
 
     def count(self, text: str) -> int:
-        """Its tokens, with the special ones."""
+        """The number of a text's tokens, with the special ones."""
         return len(self._encode([text])[0])
 
     def check_room(self, instruction: str) -> None:
@@ -295,9 +295,8 @@ class TokenizedDataset(Sequence[Features]):
         from tqdm import tqdm
 
         rows = self.examples.scan() if isinstance(self.examples, Preprocessed) else self.examples
-        for number, batch in enumerate(
-            _batches(tqdm(rows, title, self._given_rows, unit=" rows", delay=2, disable=None))
-        ):
+        with_progress = tqdm(rows, title, self._given_rows, unit=" rows", delay=2, disable=None)
+        for number, batch in enumerate(_batches(with_progress)):
             self._note_texts(batch, is_first=number == 0)
             if not self._sees_images and any(row.images for row in batch):
                 raise UsageError(CANNOT_SEE_IMAGES)
@@ -323,7 +322,7 @@ class TokenizedDataset(Sequence[Features]):
                 self._additions.add(self.prefix + row.text.removesuffix(row.original) if is_kept else None)
 
     def _with_bare_references(self, row: Example) -> Example:
-        """So that they are scored as they are trained on."""
+        """References lose the spellings of special tokens, so that they are scored as they are trained on."""
         return replace(row, references=tuple(map(self.targets.without_marks, row.references)))
 
     def _key(self) -> tuple[str, int]:
@@ -340,7 +339,7 @@ class TokenizedDataset(Sequence[Features]):
         return digest.hexdigest()[:32], characters
 
     def _pieces(self, largest_id: int = 0) -> Iterator[dict[str, np.ndarray]]:
-        for batch in itertools.chain([[]], self._texts("Tokenizing")):  # the first gives even no rows their arrays
+        for batch in itertools.chain([[]], self._texts("Tokenizing")):  # An empty set needs its arrays too.
             piece = {
                 side + name: values
                 for place, (side, column) in enumerate(self._columns.items())

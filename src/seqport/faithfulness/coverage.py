@@ -15,7 +15,7 @@ _LONGEST_SENTENCE = 600  # characters
 
 
 def coverage_of(rows: Sequence[Prediction], judge: Scorer | None) -> list[float | None]:
-    """Of the reference that it covers best or, for a row without one, of its source's main sentences.
+    """Each summary's coverage of its best reference or, for a row without one, of its source's main sentences.
 
     It is the mean of two shares: of their terms that the summary has, and of their sentences that a judge finds it
     to support. A judge alone gives nothing for half a sentence, and terms alone nothing for other words.

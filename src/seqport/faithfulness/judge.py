@@ -1,6 +1,7 @@
-"""What is asked of a judge, and the kind that is a prompted model."""
+"""What is asked of a judge, and the two kinds that are prompted: a model on this machine, and a remote one."""
 
 import functools
+import logging
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from seqport import identity
+from seqport.answers import Answer
 from seqport.backends import IGNORED_LABEL, memory
 from seqport.collators import DataCollatorForSeq2Seq
 from seqport.data.legibility import Literacy
@@ -18,7 +20,10 @@ from seqport.inference import batches
 from seqport.models.config import positions
 from seqport.models.parameters import portable_weights
 from seqport.models.protocol import Model
+from seqport.remote import RemoteModel, as_quoted, estimated_tokens
 from seqport.tokenization import Tokenizer
+
+logger = logging.getLogger(__name__)
 
 
 class Examiner(Protocol):
@@ -30,7 +35,7 @@ class Examiner(Protocol):
 
     @property
     def digest(self) -> str:
-        """Of the model."""
+        """A digest of the model."""
 
     @property
     def asked(self) -> tuple[object, ...]:
@@ -153,7 +158,7 @@ class Questioner:
         return len(self._ids(self._as_text(text)))
 
     def probabilities(self, prompts: Sequence[str]) -> np.ndarray:
-        """Of the first answer against the second."""
+        """For each prompt, the probability of the first answer against the second."""
         margins = np.zeros(len(prompts))
         for group in batches.longest_first(np.array(list(map(len, prompts))), _BATCHES_AT_ONCE * self._batch_size):
             rows = self._tokenizer([prompts[place] for place in group], verbose=False)["input_ids"]
@@ -195,3 +200,41 @@ class Questioner:
         if len(ids) != 1 or ids[0] == self._tokenizer.unk_token_id or not 0 <= ids[0] < size:
             raise UsageError(f"The answer {answer!r} is not one token of this judge's. Give other answers.")
         return ids[0]
+
+
+_IN_CHINESE = {"是": "yes", "是的": "yes", "否": "no", "不": "no", "不是": "no"}
+
+
+class RemoteExaminer:
+    """A remote chat model gives no probabilities, so a sentence scores 1 or 0."""
+
+    sentence_length = 256
+
+    def __init__(self, model: RemoteModel, question: Question) -> None:
+        self._model, self._question = model, question
+        self.digest, self.asked = model.digest, (question.prompt, *question.answers)
+        self.passage_length, self.threshold = question.passage_length, question.threshold
+        self.count = estimated_tokens
+
+    def can_read(self, text: str) -> bool:
+        return True
+
+    def prompt(self, passage: str, sentence: str) -> str:
+        return self._question.filled(as_quoted(passage), as_quoted(sentence))
+
+    def probabilities(self, prompts: Sequence[str]) -> np.ndarray:
+        found = np.zeros(len(prompts))
+        for place, answer in self._model.answers(prompts):
+            found[place] = self._score(answer)
+        if unread := int(np.isnan(found).sum()):
+            logger.warning("The judge's answer was neither yes nor no for %d of %d questions.", unread, len(found))
+        return found
+
+    def _score(self, answer: Answer) -> float:
+        """The first word of the first or last line decides, if it stands alone. So "No doubt it does" is not a no."""
+        scores = dict(zip((str(word).casefold() for word in self._question.answers), (1.0, 0.0), strict=True))
+        lines = answer.text.casefold().splitlines()
+        first_words = (re.match(r"\W*(?:answer\W+)?(\w+)(?![\w/]| +\w)", line) for line in lines[:1] + lines[-1:])
+        words = {found[1] if found[1] in scores else _IN_CHINESE.get(found[1]) for found in first_words if found}
+        said = [score for word, score in scores.items() if word in words]
+        return said[0] if len(said) == 1 and not answer.problem else np.nan

@@ -65,7 +65,7 @@ class Prediction:
 
     @property
     def can_be_scored(self) -> bool:
-        """Against references."""
+        """Whether it has a summary, and references to score that against."""
         return bool(self.references) and not self.skipped
 
 
@@ -111,7 +111,7 @@ def cells_of(column: Any) -> list[Any]:
 
 
 def same_judge(first: str | None, second: str | None) -> bool:
-    """By their signatures. Earlier releases recorded a judge's name and not its weights, and that must then do."""
+    """Compare two judges' signatures. Earlier releases recorded no weights, and then the names are compared."""
     if not (first and second):
         return not (first or second)
     one, other = (dict(part.partition(":")[::2] for part in signature.split("|")) for signature in (first, second))

@@ -25,14 +25,14 @@ _MOST_OF_A_SOURCE, _LONG_COPY = 0.6, 60
 _DANGLING = re.compile(r"(?:[,，、]|\b(?:an?|the|and|or|but|of|because))\Z")
 
 
-def flaws(summary: str, source: str, hit_limit: bool | None = None) -> list[str]:
-    """Which of LOOPS, COPIES, EMPTY and CUT apply. Where `hit_limit` is not known, the summary's ending decides."""
+def flaws(summary: str, source: str, hit_limit: bool) -> list[str]:
+    """Which of LOOPS, COPIES, EMPTY and CUT apply. Where `hit_limit` was not recorded, `breaks_off` can guess it."""
     if not (words := words_of(summary)):
         return [EMPTY]
     found = {
         LOOPS: loops(words),
         COPIES: repeats_most_of(words_of(source), words, _LONG_COPY),
-        CUT: breaks_off(summary.strip()) if hit_limit is None else hit_limit,
+        CUT: hit_limit,
     }
     return [flaw for flaw, applies in found.items() if applies]
 
@@ -72,5 +72,7 @@ def repeats_most_of(source: list[str], words: list[str], or_so_many: float = mat
 
 def breaks_off(summary: str) -> bool:
     """A title or a list's item needs no stop, so a missing one counts only after a sentence that has one."""
+    if not summary:
+        return False
     sentences = list(split_sentences(summary.splitlines()[-1]))
     return bool(_DANGLING.search(summary)) or (len(sentences) > 1 and summary[-1].isalnum())

@@ -1,11 +1,13 @@
 """ROUGE: the arithmetic of rouge-score, over its own tokens for plain English and sensible ones elsewhere."""
 
+import collections
+import functools
+import itertools
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
-from functools import cache, lru_cache
-from itertools import chain
+from collections.abc import Container, Iterable, Iterator, Sequence
 from statistics import fmean
+from types import SimpleNamespace
 from typing import Any
 
 import regex
@@ -15,7 +17,6 @@ from seqport.errors import UsageError
 from seqport.metrics.base import Prediction, Scores, cells_of
 from seqport.metrics.intervals import Interval, mean_interval
 from seqport.metrics.sentences import SPLITTER, split_sentences
-from seqport.metrics.subsequences import rouge_l, rouge_lsum
 from seqport.version import __version__
 
 _HAN = r"[\p{Han}&&[\p{L}\p{N}]]"
@@ -26,7 +27,7 @@ _RUN = regex.compile(rf"({_HAN}+)|({_UNSPACED}\p{{M}}*|{_SPACED}[{_SPACED}\p{{M}
 
 
 class Tokenizer:
-    """Has the `tokenize` method that rouge-score's scorer asks for."""
+    """Splits a text into the words, or Chinese characters, that ROUGE counts."""
 
     def __init__(self, *, chinese_words: bool, stem: bool) -> None:
         self._chinese_words = chinese_words
@@ -43,14 +44,14 @@ class Tokenizer:
         return tokens
 
 
-@lru_cache(maxsize=1 << 17)
+@functools.lru_cache(maxsize=1 << 17)
 def _canonical(word: str, stem: bool) -> str:
     word = unicodedata.normalize("NFKC", word).casefold()
     # ROUGE has always left words of up to three letters unstemmed.
     return _stemmer().stem(word) if stem and len(word) > 3 and word.isascii() else word
 
 
-@cache
+@functools.cache
 def _stemmer() -> Any:
     from nltk.stem.porter import PorterStemmer
 
@@ -100,17 +101,20 @@ class Rouge:
 
         types = _checked_types(ROUGE_TYPES if rouge_types is None else rouge_types)
         tokenizer = Tokenizer(chinese_words=self.chinese_tokens == "word", stem=use_stemmer)
-        counting = RougeScorer([name for name in types if name[-1].isdigit()], tokenizer=tokenizer)
+        # The scorer of n-grams is handed tokens in place of texts, so that nothing is tokenized twice.
+        counting = RougeScorer([name for name in types if name[-1].isdigit()], tokenizer=SimpleNamespace(tokenize=list))
 
         def scores_against(reference: str, prediction: str) -> dict[str, float]:
             sides = [list(map(tokenizer.tokenize, split_sentences(text))) for text in (reference, prediction)]
-            wholes = [list(chain.from_iterable(side)) for side in sides]
+            wholes = [list(itertools.chain.from_iterable(side)) for side in sides]
             if (longest := max(map(len, wholes))) > MOST_TOKENS:
                 raise UsageError(f"ROUGE takes texts of {MOST_TOKENS:,} words at most, and one has {longest:,}.")
-            counted = counting.score(_sentence_lines(reference), _sentence_lines(prediction))
-            found = {name: float(score.fmeasure) for name, score in counted.items()}
-            found |= {"rougeL": rouge_l(*wholes)} if "rougeL" in types else {}
-            return found | ({"rougeLsum": rouge_lsum(*sides)} if "rougeLsum" in types else {})
+            found = {name: float(score.fmeasure) for name, score in counting.score(*wholes).items()}
+            if "rougeL" in types:
+                found["rougeL"] = rouge_l(*wholes)
+            if "rougeLsum" in types:
+                found["rougeLsum"] = rouge_lsum(*sides)
+            return found
 
         rows = [
             [scores_against(each, text) for each in targets] for text, targets in _checked_rows(predictions, references)
@@ -151,10 +155,6 @@ def words_beyond_the_limit(text: str) -> int | None:
     return count if count > MOST_TOKENS else None
 
 
-def _sentence_lines(text: str) -> str:
-    return "\n".join(split_sentences(text))
-
-
 def _checked_types(types: Sequence[str]) -> list[str]:
     names = [types] if isinstance(types, str) else list(types)
     for name in names:
@@ -191,3 +191,95 @@ def _checked_rows(predictions: Iterable[str], references: References) -> list[tu
 def _as_list(references: str | Iterable[str]) -> list[str]:
     several = isinstance(references, Iterable) and not isinstance(references, str)
     return list(references) if several else [references]  # type: ignore[list-item]
+
+
+# ROUGE-L and ROUGE-Lsum as rouge-score defines them, with a whole column of its table in one integer.
+# The step is that of Crochemore, Iliopoulos, Pinzon and Reid (2001). A bit is 0 where the column's value rises.
+
+Tokens = Sequence[str]
+_COLUMNS_HELD = 512
+_MIRRORED_BYTES = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
+
+
+def rouge_l(reference: Tokens, prediction: Tokens) -> float:
+    table = _Table([reference], set(prediction))
+    [last] = collections.deque(table.columns(table.rows, prediction), maxlen=1)
+    return _f1(len(reference) - last.bit_count(), len(reference), len(prediction))
+
+
+def rouge_lsum(reference: Sequence[Tokens], prediction: Sequence[Tokens]) -> float:
+    """Both are lists of sentences. A reference's token counts if any predicted sentence shares it in order."""
+    if len(reference) == len(prediction) == 1:
+        return rouge_l(reference[0], prediction[0])
+    predicted = collections.Counter(token for sentence in prediction for token in sentence)
+    table, common = _Table(reference, predicted), 0
+    for sentence in dict.fromkeys(map(tuple, prediction)):
+        common |= table.common(sentence)
+    shared = collections.Counter(table.tokens_at(common))
+    return _f1((shared & predicted).total(), sum(map(len, reference)), predicted.total())
+
+
+class _Table:
+    """The tables of all a reference's sentences, one above the other, so that a column costs a few operations.
+
+    A spare bit lies before each sentence. It stops a carry from passing into the next.
+    """
+
+    def __init__(self, sentences: Sequence[Tokens], wanted: Container[str]) -> None:
+        self._tokens = [token for sentence in sentences for token in (None, *sentence)]
+        self._bytes = len(self._tokens) // 8 + 1
+        self._places: dict[str | None, int] = collections.defaultdict(int)
+        for place, token in enumerate(self._tokens):
+            if token is None or token in wanted:
+                self._places[token] |= 1 << place
+        everything = (1 << len(self._tokens)) - 1
+        self.rows = everything ^ self._places[None]
+        self._last_rows = (self._places[None] | (everything + 1)) >> 1 & self.rows
+        self._mirrored_places = functools.lru_cache(2048)(lambda token: self._mirrored(self._places.get(token, 0)))
+
+    def columns(self, column: int, prediction: Tokens) -> Iterator[int]:
+        """This column, and the one after each token."""
+        yield column
+        for token in prediction:
+            if matches := column & self._places.get(token, 0):
+                column = ((column + matches) | (column - matches)) & self.rows
+            yield column
+
+    def common(self, prediction: Tokens) -> int:
+        """The rows of each sentence's longest subsequence in common with this: the one that rouge-score chooses.
+
+        Its walk goes back from the table's last cell. In each column it climbs to the nearest row that matches, or
+        where the value rises. A sum's carry does that for all sentences at once, on bits in the opposite order.
+        """
+        walkers, found = self._mirrored(self._last_rows), 0
+        for token, column in self._backwards(prediction):
+            matches = self._mirrored_places(token)
+            passed = (self._mirrored(column) | matches) ^ matches
+            landed = ((passed + walkers) | passed) ^ passed
+            hits = landed & matches
+            found |= hits
+            walkers = landed + hits
+        return self._mirrored(found)
+
+    def tokens_at(self, rows: int) -> Iterator[str]:
+        marks = f"{rows:b}"[::-1]
+        return (token for token, mark in zip(self._tokens, marks, strict=False) if mark == "1" and token is not None)
+
+    def _backwards(self, prediction: Tokens) -> Iterator[tuple[str, int]]:
+        """Each token with its column, the last first. Most columns are made twice, so that few are held."""
+        firsts = range(0, len(prediction), _COLUMNS_HELD)
+        before_the_last = prediction[: max(firsts, default=0)]
+        starts = list(itertools.islice(self.columns(self.rows, before_the_last), 0, None, _COLUMNS_HELD))
+        for first, start in reversed(list(zip(firsts, starts, strict=False))):
+            tokens = prediction[first : first + _COLUMNS_HELD]
+            yield from zip(reversed(tokens), reversed(list(self.columns(start, tokens))), strict=False)
+
+    def _mirrored(self, bits: int) -> int:
+        return int.from_bytes(bits.to_bytes(self._bytes, "little").translate(_MIRRORED_BYTES), "big")
+
+
+def _f1(hits: int, wanted: int, found: int) -> float:
+    if not hits:
+        return 0.0
+    precision, recall = hits / found, hits / wanted
+    return 2 * precision * recall / (precision + recall)

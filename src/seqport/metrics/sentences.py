@@ -89,9 +89,8 @@ def without_markers(text: str, in_series_only: bool = False) -> str:
         is_in_series = not ranks.isdisjoint((_rank(each) - 1, _rank(each) + 1))
         may_be_initial = re.fullmatch(r"\w\.", each["marker"]) and each["marker"].isupper()
         opens_line = each["opens_line"] is not None and each.end() < len(text)
-        is_marker = (
-            opens_line and is_in_series if may_be_initial else is_in_series or (opens_line and not in_series_only)
-        )
+        may_stand_alone = opens_line and not in_series_only
+        is_marker = (opens_line and is_in_series) if may_be_initial else (is_in_series or may_stand_alone)
         if each["circled"] or is_marker:
             characters[slice(*each.span("marker"))] = " " * len(each["marker"])
     return "".join(characters)

@@ -51,14 +51,13 @@ def adopt(model: Any, device: str = "auto") -> Any:
         return model
     # mindnlp's classes are those of transformers, built on its own imitation of torch.
     source = "paddlenlp" if "paddlenlp" in packages else "mindnlp" if "mindtorch" in packages else "transformers"
-    return _wrapper(source, model.config.to_dict() | {"architectures": [type(model).__name__]})(
-        model, get_backend(SOURCES[source], device)
-    )
+    wrapper = _wrapper(source, model.config.to_dict() | {"architectures": [type(model).__name__]})
+    return wrapper(model, get_backend(SOURCES[source], device))
 
 
 def _wrapper(source: str, config: Mapping[str, Any]) -> Any:
-    module = "chat" if source == "transformers" and is_decoder_only(config) else source
-    return importlib.import_module(f"{__name__}.{module}").MODEL
+    module = importlib.import_module(f"{__name__}.{source}")
+    return module.ChatModel if source == "transformers" and is_decoder_only(config) else module.MODEL
 
 
 def _import_pinned(source: str) -> None:

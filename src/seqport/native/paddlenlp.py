@@ -15,8 +15,7 @@ from seqport.generation import GenerationConfig
 from seqport.models import families
 from seqport.models.parameters import HostView
 from seqport.native.wrapper import NativeModel, is_formula, with_one_tying_flag
-from seqport.weights import pdparams, read_weights
-from seqport.weights.folder import is_saved_by_paddlenlp
+from seqport.weights import flipped, hugging_face_name, is_saved_by_paddlenlp, read_weights
 
 _DEFAULT_NEW_TOKENS = 20
 _LACKING = ["bad_words_ids", "suppress_tokens", "begin_suppress_tokens"]
@@ -137,9 +136,9 @@ def _converted(kind: Any, folder: Path, config: Mapping[str, Any], backend: Back
     shared = "shared.weight" if "shared.weight" in weights else "model.shared.weight"
     model = kind(kind.config_class(**with_one_tying_flag(source.config.to_dict()) | {"dtype": "float32"}))
     for name, tensor in model.state_dict().items():
-        theirs = pdparams.hugging_face_name(name)
+        theirs = hugging_face_name(name)
         is_alias = theirs not in weights and theirs.endswith(("embed_tokens.weight", "lm_head.weight"))
-        tensor.set_value(pdparams.flipped(name, weights[shared if is_alias else theirs]))
+        tensor.set_value(flipped(name, weights[shared if is_alias else theirs]))
     model.generation_config = _translated(GenerationConfig.of_model(folder, {**source.defaults, **config}))
     return model
 

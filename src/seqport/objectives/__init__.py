@@ -1,4 +1,4 @@
-"""What a training step minimises. Each built-in objective is a module of its name, imported once it is chosen."""
+"""What a training step minimises."""
 
 from seqport.objectives.whole_summaries import token_log_probs
 from seqport.training.objective import Loss, Objective, Setup

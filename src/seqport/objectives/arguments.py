@@ -1,8 +1,8 @@
 """The training arguments that choose an objective and set it, and the columns of the data that it reads."""
 
 import dataclasses
-import importlib
 import math
+import pkgutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -22,6 +22,8 @@ SETTINGS: dict[str, dict[str, Any]] = {
     | {"ranking_length_penalty": 0.6, "ranking_weight": 0.02, "likelihood_weight": 1.0},
     "grpo": {"reward": "rouge", "num_candidates": 6, "beta": 0.04, "epsilon": 0.2, "num_iterations": 1},
 }
+# Each is imported only once it is chosen.
+_CLASSES = {"dpo": "preferences:Dpo", "kto": "preferences:Kto", "brio": "brio:Brio", "grpo": "grpo:Grpo"}
 MOST_CANDIDATES = 256
 
 
@@ -68,7 +70,7 @@ class ObjectiveArguments:
         """None for likelihood, which is the trainer's own."""
         if self.objective == "likelihood":
             return None
-        return importlib.import_module(f"{__package__}.{self.objective}").OBJECTIVE(**self.objective_settings)
+        return pkgutil.resolve_name(f"seqport.objectives.{_CLASSES[self.objective]}")(**self.objective_settings)
 
 
 @dataclass(frozen=True)

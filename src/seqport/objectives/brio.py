@@ -1,7 +1,6 @@
 """BRIO (arXiv 2203.16804): rank the starting model's own summaries as a reward ranks them."""
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,8 +17,7 @@ from seqport.models.dropout import Dropout
 from seqport.models.parameters import HostView, weight_summary
 from seqport.models.protocol import Batch, as_model
 from seqport.objectives.rewards import Rewarded
-from seqport.objectives.rows import Reader, Rows
-from seqport.objectives.whole_summaries import lengths_of, summed_log_probs, with_summaries
+from seqport.objectives.whole_summaries import Reader, Rows, lengths_of, summed_log_probs, with_summaries
 from seqport.runs.contents import CANDIDATES
 from seqport.training.objective import Loss, Setup
 
@@ -89,7 +87,8 @@ class Brio(Rewarded):
         job = [rows.fingerprint, self._starting_model(), search, self.made_from()]
         journal = setup.folder.journal(CANDIDATES, job, setup.args.overwrite_output_dir)
         made: dict[int, dict[str, Any]] = {}
-        for kept in iter(functools.partial(ranks.ask_first, next, batches.chunks(journal.entries(), 256), None), None):
+        earlier = batches.chunks(journal.entries(), 256)
+        while kept := ranks.ask_first(next, earlier, None):
             made |= {row["row"]: _compact(row) for entry in kept for row in entry}
         missing = [n for n in range(len(rows)) if n not in made]
         size = setup.args.per_device_train_batch_size
@@ -135,6 +134,3 @@ class Brio(Rewarded):
 
 def _compact(row: dict[str, Any]) -> dict[str, Any]:
     return row | {"candidates": [np.array(ids, np.int32) for ids in row["candidates"]]}
-
-
-OBJECTIVE = Brio

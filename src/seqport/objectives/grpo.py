@@ -15,8 +15,15 @@ from seqport.inference.batches import chunks
 from seqport.models.dropout import Dropout
 from seqport.models.protocol import Batch
 from seqport.objectives.rewards import Rewarded
-from seqport.objectives.rows import Reader, Rows, UnusableRowError
-from seqport.objectives.whole_summaries import StartingWeights, lengths_of, token_log_probs, with_summaries
+from seqport.objectives.whole_summaries import (
+    Reader,
+    Rows,
+    StartingWeights,
+    UnusableRowError,
+    lengths_of,
+    token_log_probs,
+    with_summaries,
+)
 from seqport.training.objective import Loss, Setup
 
 _SMALLEST_SPREAD = 1e-4  # of a group's rewards
@@ -141,6 +148,3 @@ def _sampling(asked: Mapping[str, Any]) -> dict[str, Any]:
     if settings["top_k"] == 1 or settings["top_p"] == 0:
         raise UsageError("GRPO learns from samples that differ, and these would not. Raise `top_k` and `top_p`.")
     return settings | {"do_sample": True, "num_beams": 1, "num_beam_groups": 1, "diversity_penalty": 0.0}
-
-
-OBJECTIVE = Grpo

@@ -1,5 +1,6 @@
 """A number for each summary: ROUGE, faithfulness, a user's function, or a weighted sum of them."""
 
+import functools
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -12,9 +13,9 @@ from seqport.data import Example, datasets, legibility
 from seqport.data.datasets import Batch, Dataset
 from seqport.errors import UsageError
 from seqport.metrics import Prediction, Rouge
+from seqport.metrics.base import Judge
 from seqport.models.protocol import as_model
-from seqport.objectives.rows import Reader, Rows
-from seqport.objectives.whole_summaries import WholeSummaries
+from seqport.objectives.whole_summaries import Reader, Rows, WholeSummaries
 from seqport.tokenization import decode_summaries
 from seqport.training.objective import PreparationError, Setup
 
@@ -69,12 +70,7 @@ class Reward:
         if name == "faithfulness":
             judge = self._setup.judge()
             self.made_from["the judge (its weights, its prompt or its answers)"] = judge.identity
-            return lambda texts, rows: [
-                scores[judge.score_name] or 0.0  # What the judge cannot read earns nothing.
-                for scores in judge(
-                    [Prediction(row.id, text, source=row.text) for text, row in zip(texts, rows, strict=True)]
-                )
-            ]
+            return functools.partial(_faithfulness, judge)
         function = user_code.function_named(name, "reward")
         return lambda texts, rows: function(
             predictions=list(texts),
@@ -146,6 +142,12 @@ def _rouge(texts: list[str], rows: Sequence[Example]) -> np.ndarray:
         use_aggregator=False,
     )
     return np.mean(list(scores.values()), axis=0)
+
+
+def _faithfulness(judge: Judge, texts: list[str], rows: Sequence[Example]) -> list[float]:
+    """A summary that the judge cannot read earns nothing."""
+    judged = judge([Prediction(row.id, text, source=row.text) for text, row in zip(texts, rows, strict=True)])
+    return [scores[judge.score_name] or 0.0 for scores in judged]
 
 
 def _checked(name: str, scorer: Scorer, texts: list[str], rows: Sequence[Example]) -> np.ndarray:

@@ -1,23 +1,132 @@
-"""What the built-in objectives share. Each scores whole summaries, and weighs every row alike."""
+"""What the built-in objectives share: rows with what each needs of them, and the scores of whole summaries."""
 
 import dataclasses
+import hashlib
+import logging
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from seqport.backends import IGNORED_LABEL, Backend, Tensor
+from seqport.backends import IGNORED_LABEL, Tensor, on_host
 from seqport.collators import DataCollatorForSeq2Seq
 from seqport.collators.seq2seq import padded
+from seqport.data import Example, datasets
+from seqport.data.cells import as_summary
+from seqport.data.columns import listed, named
 from seqport.data.datasets import Dataset
+from seqport.data.examples import image_digest
 from seqport.errors import UsageError, explained
-from seqport.inference import batches
 from seqport.models.dropout import Dropout
 from seqport.models.protocol import Batch, as_model
-from seqport.objectives.rows import MissingColumnError, Reader, Rows
 from seqport.training.objective import Loss, Objective, Setup
+from seqport.wording import first_few
+
+logger = logging.getLogger(__name__)
+
+_OF_A_SOURCE = ("input_ids", "attention_mask", "global_attention_mask", "images")
+
+
+class UnusableRowError(Exception):
+    """Its message is the reason, the same for all such rows."""
+
+
+class MissingColumnError(UsageError):
+    pass
+
+
+@dataclass(frozen=True)
+class Item:
+    """One row, as it travels through the collator in a batch's "items"."""
+
+    place: int  # in the data set that was given
+    value: Any  # what the objective made of it
+
+
+class Reader:
+    """Finds a row's fields among its file's columns or, in a list of token ids, its own keys."""
+
+    def __init__(self, dataset: Dataset, setup: Setup) -> None:
+        if not datasets.is_indexed(dataset):
+            raise UsageError("This objective looks at every row first. Give a list, not a stream.")
+        self.dataset = dataset
+        self.has_text = hasattr(dataset, "examples")
+        self._setup = setup
+        self._collate = DataCollatorForSeq2Seq(setup.tokenizer, setup.model)
+
+    def example(self, place: int) -> Example:
+        return datasets.example_at(self.dataset, place, self._setup.tokenizer, self._setup.task.source_prefix)
+
+    def has_column(self, place: int, name: str) -> bool:
+        return bool(named(list(self.dataset.examples[place].columns), name))
+
+    def cell(self, place: int, names: Sequence[str], argument: str) -> Any:
+        cells = self.dataset.examples[place].columns if self.has_text else self.dataset[place]
+        if not (found := [column for name in names for column in named(list(cells), name)]):
+            raise MissingColumnError(f"The rows have no column {names[0]!r}, only {listed(cells)}. Set `{argument}`.")
+        return cells[found[0]]
+
+    def own_summary(self, place: int) -> np.ndarray:
+        return self.summary(self.dataset[place].get("labels"), "no summary")
+
+    def summary(self, value: Any, if_missing: str) -> np.ndarray:
+        """A text or labels as the decoder's sequence, from its start token on."""
+        if self.has_text and not isinstance(value, np.ndarray):
+            value = self.dataset.targets.ids_of(text) if (text := as_summary(value)) else None
+        labels = on_host([] if value is None else value).astype(np.int64)
+        if not len(labels := labels[labels != IGNORED_LABEL]):
+            raise UnusableRowError(if_missing)
+        batch = self._collate([{"input_ids": [0], "labels": labels}])
+        inputs = batch.get("decoder_input_ids")
+        start = self._setup.generation_config.start_token if inputs is None else inputs[0, 0]
+        return np.append(start, batch["labels"][0]).astype(np.int32)
+
+
+class Rows(Sequence[dict[str, Any]]):
+    def __init__(self, reader: Reader, read: Callable[[int], Any], warn: bool = True) -> None:
+        """`read` makes a value for the row at a place, or raises UnusableRowError."""
+        self.reader = reader
+        self.items: list[Item] = []
+        faults = defaultdict(list)
+        for place in range(len(reader.dataset)):
+            try:
+                if reader.has_text and not ((row := reader.example(place)).text.strip() or row.images):
+                    raise UnusableRowError("no text")
+                self.items.append(Item(place, read(place)))
+            except UnusableRowError as reason:
+                faults[str(reason)].append(reader.example(place).id if reader.has_text else place)
+        account = " ".join(f"With {reason}: {_some(ids)}." for reason, ids in faults.items())
+        if not self.items:
+            raise MissingColumnError(f"No row can be used. {account}")
+        if faults and warn:
+            logger.warning("Rows left out of training: %d. %s", len(reader.dataset) - len(self.items), account)
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __getitem__(self, index: Any) -> Any:
+        item = self.items[index]
+        row = self.reader.dataset[item.place]
+        sources = {name: row[name] for name in _OF_A_SOURCE if name in row}
+        return sources | {"items": item, "row_weight": 1.0}
+
+    @property
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        for index, item in enumerate(self.items):
+            row = self[index]
+            parts = (row["input_ids"], *item.value)
+            digest.update(repr([x if isinstance(x, str) else on_host(x).tolist() for x in parts]).encode())
+            digest.update(image_digest(row.get("images", ())))
+        return digest.hexdigest()
+
+
+def _some(ids: Sequence[Any]) -> str:
+    return f"{'ids' if len(ids) > 1 else 'id'} {first_few(list(map(repr, ids)))}"
 
 
 def token_log_probs(model: Any, batch: Batch, dropout: Dropout | None = None) -> Tensor:
@@ -108,7 +217,7 @@ class StartingWeights:
 
 @dataclasses.dataclass(eq=False)
 class WholeSummaries(Objective):
-    """Its fields are its settings."""
+    """An objective that scores whole summaries, and weighs every row alike. Its fields are its settings."""
 
     makes_one_pass = True
 
@@ -140,43 +249,16 @@ class WholeSummaries(Objective):
         return self.backend.asarray(np.ascontiguousarray(values, np.float32))
 
     def summed(self, batch: Batch, losses: Tensor, **metrics: Tensor | np.ndarray) -> Loss:
-        """Of figures that have one value for each row."""
+        """Sum losses and metrics that have one value for each row, leaving out the rows that only fill the batch."""
         backend, weights = self.backend, batch["row_weight"]
         on_device = self.floats(weights)
 
         def total(x: Tensor | np.ndarray) -> Tensor | float:
-            return (
-                float(x.ravel() @ weights)
-                if isinstance(x, np.ndarray)
-                else backend.sum(backend.reshape(x, (-1,)) * on_device)
-            )
+            if isinstance(x, np.ndarray):
+                return float(x.ravel() @ weights)
+            return backend.sum(backend.reshape(x, (-1,)) * on_device)
 
         return Loss(total(losses), float(weights.sum()), {name: total(x) for name, x in metrics.items()})
 
     def is_positive(self, x: Tensor) -> Tensor:
         return self.backend.astype(self.backend.stop_gradient(x) > 0, "float32")
-
-
-class Preferences(WholeSummaries):
-    """One whose data has verdicts, so that held-out rows with verdicts can be scored as training's are."""
-
-    def evaluate(self, predictions: np.ndarray | None, dataset: Dataset) -> dict[str, Any]:
-        try:
-            rows = self.rows(dataset, warn=False)
-        except MissingColumnError:  # they are only references
-            return {}
-        model, args, backend = self.setup.model, self.setup.args, self.backend
-        size, collate = args.per_device_eval_batch_size, DataCollatorForSeq2Seq(self.setup.tokenizer, model)
-        own = backend.ranks.own(list(batches.chunks(range(len(rows)), size)))
-        sums = np.zeros(1 + len(self.metrics))
-        with backend.no_grad(), backend.autocast(args.compute_dtype):
-            filled = [batches.filled(collate([rows[n] for n in places]), size, backend) for places in own]
-            for batch in self.prepare(model, filled, 0):
-                loss = Loss(*self.loss(model, batch, None))
-                sums += [_number(backend, x) for x in (loss.total, *map(loss.metrics.__getitem__, self.metrics))]
-        means = backend.ranks.total(sums) / len(rows)
-        return dict(zip((f"{self.name}_loss", *self.metrics), means.tolist(), strict=True))
-
-
-def _number(backend: Backend, x: Tensor | float) -> float:
-    return x if isinstance(x, float) else float(backend.to_numpy(x))

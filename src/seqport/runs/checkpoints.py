@@ -83,7 +83,7 @@ def folder_for(output_dir: Path, step: int) -> Path:
 
 
 def newest_first(output_dir: Path) -> list[Path]:
-    """A folder that only has a checkpoint's name is none."""
+    """The checkpoints in a folder. One that has the name of a checkpoint but none of its files is left out."""
     signs = (STATE, OPTIMIZER, *_OF_OTHER_TRAINERS)
     return [x for x in _numbered(output_dir) if any((x / name).exists() for name in signs) or listed_files(x)]
 
@@ -119,7 +119,7 @@ def listed_files(folder: Path) -> list[str]:
 
 
 def own_files(record: Record, *folders: Path) -> list[str]:
-    """As the record names them. It knows a checkpoint whose manifest is damaged, and a manifest one that was copied."""
+    """The files that seqport wrote. The record covers a damaged manifest, and the manifest a copied checkpoint."""
     recorded = record.own(record.names(KIND))
     found = (name for folder in folders for name in recorded if name.startswith(f"{folder.name}/"))
     listed = (f"{folder.name}/{name}" for folder in folders if not folder.is_symlink() for name in listed_files(folder))
@@ -155,7 +155,7 @@ def write(record: Record, folder: Path, fill: Callable[[Path], Mapping[str, Any]
 
 
 def remove(record: Record, folder: Path) -> None:
-    """Whatever else has been put into it stays."""
+    """Remove a checkpoint's own files. Whatever else has been put into its folder stays."""
     own = own_files(record, folder)
     others = {path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir()}
     record.enter(dict.fromkeys(own, Entry(KIND)))
@@ -180,7 +180,7 @@ def rotate(record: Record, newest: Path, limit: int | None, protected: Collectio
 
 
 def set_aside_after(record: Record, step: int) -> None:
-    """They belong to a course that the run no longer takes, but they may be the user's only copy of it."""
+    """Rename the checkpoints after this step. The run will write others, but the user may still want these."""
     for later in _numbered(record.folder):
         if step_of(later) > step and ((own := own_files(record, later)) or (later / OPTIMIZER).exists()):
             aside = later.with_name(f"{later.name}-abandoned")

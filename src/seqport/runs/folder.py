@@ -186,14 +186,14 @@ class RunFolder:
         return Journal(self.path / name, job)
 
     def forget_predicting(self) -> None:
-        """Once the results that were kept as they came are in their own files."""
+        """Remove the journals of the predictions whose own files are now complete."""
         if self.ranks.is_first:
             unfinished = [x for x in ("eval", "predict") if self.record.is_growing(contents.predictions_file(x))]
             journals = (name for name in self.record.entries() if Path(name).match(contents.PREDICTING.format("*")))
             self.record.remove(set(journals) - set(map(contents.PREDICTING.format, unfinished)))
 
     def remove(self, names: Iterable[str], with_checkpoints: bool = False) -> None:
-        """On the first rank."""
+        """Only the first rank may call this."""
         earlier = checkpoints.own_folders(self.record) if with_checkpoints else []
         self.check_not_inputs([*(names := list(names)), *checkpoints.own_files(self.record, *earlier)])
         for checkpoint in earlier:
@@ -269,7 +269,7 @@ class RunFolder:
         self.record.remove(leftovers)
         last = None if self._last_step is None else checkpoints.folder_for(self.path, self._last_step)
         if last and not (last / checkpoints.OPTIMIZER).exists():
-            self._finish()  # or, after a stop, the same command would train over this model
+            self._finish()  # Otherwise, after a stop, the same command would train over this model.
 
     def _finish(self) -> None:
         if self.record.is_growing(contents.CANDIDATES):

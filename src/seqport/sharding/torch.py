@@ -133,7 +133,7 @@ class Sharded(Replicas):
         return found
 
     def sum_over_ranks(self, gradients: list[Tensor]) -> None:
-        """FSDP has, layer by layer during the backward pass."""
+        """There is nothing to do: FSDP has summed them, layer by layer, during the backward pass."""
 
     def norm(self, tensors: list[Tensor]) -> Tensor:
         return self.ranks.all_reduce(super().norm(tensors).reshape(1).square()).sqrt().reshape(())
@@ -157,7 +157,7 @@ class Sharded(Replicas):
         return torch.zeros((), device=self.backend.place, requires_grad=True)
 
     def _gather(self) -> None:
-        """Into memory of their own: FSDP could not free its own again once NumPy had seen it."""
+        """Gather the weights into new memory, because FSDP could not free its own once NumPy had seen it."""
         with torch.no_grad():
             for x, shard in self._shards:
                 x.data = shard.full_tensor()

@@ -105,7 +105,7 @@ def _clean(tokenizer: Any, text: str) -> str:
 
 
 def _gives_back(tokenizer: Any, text: str) -> bool:
-    """If it does, the tokenizer adds no spaces of its own, and those that it decodes are the model's."""
+    """Whether the text survives encoding and decoding. If so, any space that is decoded was the model's choice."""
     ids = tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
     return tokenizer.decode(ids).split() == text.split()
 

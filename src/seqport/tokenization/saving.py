@@ -39,7 +39,7 @@ _PROBE = "The Café's 2,500.5 naïve  words\n</s> [SEP] <n> ＡＢ 北京欢迎�
 
 
 def tokenizer_digest(tokenizer: Any) -> str:
-    """Of its rules where it can write them out, and in any case of its vocabulary and what it does with a hard text."""
+    """A digest of its vocabulary, of what it does with a hard text, and of its rules if it can write them out."""
     import tokenizers
     import transformers
 

@@ -183,9 +183,8 @@ class TrainingArguments(metaclass=_TakesUpstreamArguments):
 
     def generation_settings(self) -> dict[str, Any]:
         """What these arguments ask for, over a model's own settings. Names that are not supported are refused."""
-        check_settings(
-            settings := given_settings(self.generation_config, self.generation_max_length, self.generation_num_beams)
-        )
+        settings = given_settings(self.generation_config, self.generation_max_length, self.generation_num_beams)
+        check_settings(settings)
         return settings
 
     @property

@@ -111,7 +111,7 @@ class Checkpointer:
                 collections.deque(others_part, maxlen=0)
 
     def allow_change_of(self, name: str | None) -> None:
-        """From the next checkpoint on. What has failed must be mended before the run can resume."""
+        """Let this input differ when the run resumes. It is what has failed, so the user must mend it first."""
         self.run[resuming.MADE_FROM].pop(name, None)
 
     def load_best(self) -> None:

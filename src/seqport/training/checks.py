@@ -20,7 +20,7 @@ _SAMPLED_ROWS = 200
 
 
 def sampled_labels(dataset: Dataset) -> Iterator[np.ndarray]:
-    """Those of rows from all over the data set. A stream has none to spare."""
+    """The labels of rows from all over the data set. A stream gives none, since reading would use it up."""
     rows = datasets.spread_over(dataset, _SAMPLED_ROWS) if datasets.is_indexed(dataset) else ()
     labels = (on_host(row["labels"]) for row in rows if row.get("labels") is not None)
     return (ids[ids != IGNORED_LABEL] for ids in labels if ids.dtype.kind in "iu")
@@ -43,7 +43,7 @@ def labels_end_once(dataset: Dataset, config: GenerationConfig, tokenizer: Token
 
 
 def largest_ids(*parts: Any) -> Iterator[int]:
-    """Of each row. A stream cannot be read ahead, so any id may come in it."""
+    """The largest token id of each row. A stream cannot be read ahead, so any id may come in it."""
     for dataset in parts:
         if not datasets.is_indexed(dataset):
             yield np.iinfo(np.int32).max

@@ -2,13 +2,19 @@
 
 import logging
 import math
-from collections.abc import Callable, Mapping
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from types import FrameType
+from typing import Any, NamedTuple
 
 from seqport.errors import NotFiniteError, UsageError
 from seqport.inference.predicting import StoppedError
-from seqport.runs.requests import Interrupted, Requests
+from seqport.runs.contents import REQUESTS
+from seqport.runs.folder import RunFolder
 from seqport.training import callbacks
 from seqport.training.arguments import TrainingArguments
 from seqport.training.checkpointing import Checkpointer
@@ -32,7 +38,7 @@ class TrainingLoop:
     loader: Loader
     updater: Updater
     checkpointer: Checkpointer
-    requests: Requests
+    requests: "Requests"
     notify: Callable[[str], None]
     log: Callable[[Mapping[str, Any]], None]
     evaluate: Callable[[], dict[str, Any]]
@@ -180,11 +186,10 @@ class TrainingLoop:
             progress.aborted = control.should_training_stop = True
         progress.ended_early = control.should_training_stop and state.global_step < state.max_steps
 
+        is_last_step = after_step and control.should_training_stop
         if request.save_now or (request.signal and args.enable_jit_checkpoint and state.global_step):
             self._save(with_optimizer=True)
-        elif control.should_save or (
-            after_step and control.should_training_stop and args.save_strategy in ("steps", "epoch")
-        ):
+        elif control.should_save or (is_last_step and args.save_strategy in ("steps", "epoch")):
             self._save(with_optimizer=not args.save_only_model)
         if request.signal:
             logger.warning("Stopped at step %d. Run the same command again to resume.", state.global_step)
@@ -201,3 +206,53 @@ class TrainingLoop:
             self.checkpointer.save(self.progress, with_optimizer)
             self._resumable_at = step if with_optimizer else None
             self.notify("on_save")
+
+
+# Asking the loop to save or stop from outside: by a signal, or by a file in its output folder
+
+
+class Interrupted(SystemExit):
+    """Ends the process with 128 plus the signal, as a shell would report it."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(128 + signal_number)
+
+
+class Request(NamedTuple):
+    signal: int  # 0 for none
+    save_now: bool
+    abort: bool
+
+
+class Requests:
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder = folder
+        self.signal = 0
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        """Hold SIGTERM and SIGINT until the next `poll`. Only the main thread can."""
+        numbers = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
+        previous = {number: signal.signal(number, self._hold) for number in numbers}
+        try:
+            yield
+        finally:
+            self.signal = 0
+            for number, handler in previous.items():
+                signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+    def poll(self) -> Request:
+        """What any rank has been asked, so that all act at the same step."""
+        asked = map(self._folder.take_request, REQUESTS)
+        number, save_now, abort = self._folder.ranks.largest([self.signal, *asked])
+        return Request(int(number), bool(save_now), bool(abort))
+
+    def _hold(self, number: int, frame: FrameType | None) -> None:
+        # A launcher passes the terminal's Ctrl-C on to its ranks, so there a second one is no sign of impatience.
+        is_alone = self._folder.ranks.size == 1
+        if number == signal.SIGINT and self.signal and is_alone:
+            raise Interrupted(number)
+        if not self.signal:  # os.write, because the interrupted code may be holding sys.stderr
+            way_out = b" Press Ctrl-C again to stop at once, without saving." if is_alone else b""
+            os.write(2, b"\nStopping after this step." + way_out + b"\n")
+        self.signal = self.signal or number

@@ -1,4 +1,4 @@
-"""What an objective is."""
+"""The interface through which the training loop asks for a loss."""
 
 import functools
 from abc import ABC, abstractmethod

@@ -104,7 +104,7 @@ class Updater:
         self._unread.append((step, rate, figures, is_overflow))
 
     def outcomes(self, wait: bool) -> list[Outcome]:
-        """Of the updates since the last call. Without `wait`, any that are still on the device are left for later."""
+        """The outcomes since the last call. Without `wait`, any that are still on the device are left for later."""
         if not self._unread or (self._runs_ahead and not wait):
             return []
         unread, self._unread = self._unread, []
@@ -140,9 +140,8 @@ class Updater:
         if self._runs_ahead:
             return scale, figures, False
         is_zero = backend.reshape(backend.astype(scale == 0, "float32"), (1,))
-        is_skipped, *known = backend.to_numpy(
-            backend.concat([is_zero, figures])
-        ).tolist()  # The log needs no other read.
+        # Both are read back at once, so that the log need not wait for the device again.
+        is_skipped, *known = backend.to_numpy(backend.concat([is_zero, figures])).tolist()
         return scale, known, bool(is_skipped)
 
     def _measured_on_the_host(

@@ -3,13 +3,10 @@
 import re
 
 from seqport.data.columns import ColumnRequest, Columns
-from seqport.data.formats.delimited import detect_dialect, read_delimited
 from seqport.data.formats.documents import PDF, WORD, Reader, reader_of, refuse_binary
-from seqport.data.formats.excel import read_workbook
-from seqport.data.formats.json_rows import read_json
+from seqport.data.formats.grids import detect_dialect, read_delimited, read_workbook
 from seqport.data.formats.pairs import read_pairs, targets_beside
-from seqport.data.formats.parquet import read_parquet
-from seqport.data.formats.tagged import RECORD_START, read_tagged
+from seqport.data.formats.records import RECORD_START, read_json, read_parquet, read_tagged
 from seqport.data.sources import STANDARD_INPUT, Source
 from seqport.data.tables import Row, Table
 from seqport.errors import UsageError
@@ -26,6 +23,11 @@ _BARE_NAMES = re.compile(r'"?[^\W\d][\w ]{0,30}"?([,;|]"?\w[\w ]{0,30}"?)+\n.') 
 
 def read_table(source: Source, request: ColumnRequest, encoding: str | None, delimiter: str | None) -> Table:
     _refuse_a_document(source, reader_of(source, request, encoding))
+    return read_known_table(source, request, encoding, delimiter)
+
+
+def read_known_table(source: Source, request: ColumnRequest, encoding: str | None, delimiter: str | None) -> Table:
+    """For a file that `reader_of` has already found to be no document."""
     first_bytes = source.first_bytes()
     if first_bytes.startswith(b"PK\x03\x04"):
         return read_workbook(source, request)
@@ -39,7 +41,7 @@ def read_table(source: Source, request: ColumnRequest, encoding: str | None, del
     requested, encoding = encoding, source.encoding(encoding)
     with source.open_text(encoding) as text:
         start = text.read(4096).lstrip("\ufeff").lstrip()
-    is_piped = source.name == STANDARD_INPUT  # With no ending to go by, the start and the flags must tell.
+    is_piped = source.name == STANDARD_INPUT  # It has no file extension, so its content and the flags decide.
     is_json = _JSON_START.match(_COMMENTS.sub("", start) if is_piped else start)
     is_json = is_json or (_JSON_LIST_START.match(start) if is_piped else None)
     if source.suffix in (".json", ".jsonl", ".ndjson") or is_json:
@@ -71,8 +73,9 @@ def _refuse_a_document(source: Source, reader: Reader | None) -> None:
 
 
 def read_each_line(source: Source, request: ColumnRequest, encoding: str | None) -> Table:
-    """Whatever else it looks like, if it is text at all."""
-    _refuse_a_document(source, reader if (reader := reader_of(source, request, encoding)) in (PDF, WORD) else None)
+    """Read each line as a document, even if the file looks like a table. Only a file of no text is refused."""
+    if (reader := reader_of(source, request, encoding)) in (PDF, WORD):
+        _refuse_a_document(source, reader)
     return read_lines(source, source.encoding(encoding))
 
 

@@ -34,7 +34,6 @@ class Reader:
 
 
 def _read_plain_text(source: Source, encoding: str | None) -> Iterator[Piece]:
-    refuse_binary(source)
     yield Piece(source.text(encoding))
 
 

@@ -173,11 +173,8 @@ def _word_text(element: Any) -> str:
     if element.tag in (f"{_W}t", f"{_MATH}t"):
         return element.text or ""
     if element.tag == f"{_W}sym":
-        return (
-            _SYMBOLS.get(element.get(f"{_W}char", "")[-2:].upper(), "\ufffd")
-            if element.get(f"{_W}font") == "Symbol"
-            else ""
-        )
+        code = element.get(f"{_W}char", "")[-2:].upper()
+        return _SYMBOLS.get(code, "\ufffd") if element.get(f"{_W}font") == "Symbol" else ""
     inner = "".join(map(_word_text, element))
     if element.tag == f"{_W}r" and (style := element.find(f"{_W}rPr")) is not None:
         values = {child.tag.removeprefix(_W): child.get(f"{_W}val", "true") for child in style}

@@ -8,10 +8,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from seqport.data.cells import turns_of
 from seqport.data.columns import ColumnRequest
-from seqport.data.conversations import turns_of
 from seqport.data.examples import Piece
-from seqport.data.formats.json_rows import values_in
+from seqport.data.formats.records import values_in
 from seqport.data.sources import Source
 from seqport.errors import UsageError
 from seqport.wording import counted
@@ -34,6 +34,12 @@ class _Line(NamedTuple):
     words: str
 
 
+class _Cue(NamedTuple):
+    start: float
+    end: float
+    lines: list[_Line]
+
+
 def read_subtitles(source: Source, encoding: str | None) -> Iterator[Piece]:
     import webvtt
 
@@ -47,19 +53,19 @@ def read_subtitles(source: Source, encoding: str | None) -> Iterator[Piece]:
     if lost := max(0, timed - len(captions)):
         example = "00:00:01.000 --> 00:00:04.000" if is_vtt else "00:00:01,000 --> 00:00:04,000, below a number"
         raise UsageError(f"{source.name} has {counted(lost, 'cue')} without sound times. Write them as {example}.")
-    plain = [(_seconds(caption.start), line) for caption in captions for line in _lines_of(caption.raw_text)]
+    cues = [_Cue(_seconds(each.start), _seconds(each.end), list(_lines_of(each.raw_text))) for each in captions]
+    plain = [(cue.start, line) for cue in cues for line in cue.lines]
     # In captions that do not roll, a cue that begins as the last one did was really said.
-    once = list(_without_repeats(captions))
+    once = list(_without_repeats(cues))
     changed = sum((Counter(plain) - Counter(once)).values())
     return _as_turns(once if changed >= _ROLLING_SHARE * len(captions) else plain)
 
 
-def _without_repeats(captions: Iterable[Any]) -> Iterator[tuple[float, _Line]]:
+def _without_repeats(cues: Iterable[_Cue]) -> Iterator[tuple[float, _Line]]:
     """Automatic captions roll: each cue shows the end of the last one again, and then adds to it."""
     shown: list[_Line] = []
     shown_until = 0.0
-    for caption in captions:
-        start, lines = _seconds(caption.start), list(_lines_of(caption.raw_text))
+    for start, end, lines in cues:
         repeated = shown if start - shown_until <= _ROLLING_GAP else []
         for first in range(len(repeated)):
             if (rest := _beyond(repeated[first:], lines)) is not None:
@@ -67,7 +73,7 @@ def _without_repeats(captions: Iterable[Any]) -> Iterator[tuple[float, _Line]]:
         else:
             rest = lines
         yield from ((start, line) for line in rest if line.words)
-        shown, shown_until = lines or shown, _seconds(caption.end)
+        shown, shown_until = lines or shown, end
 
 
 def _beyond(old: list[_Line], new: list[_Line]) -> list[_Line] | None:

@@ -1,4 +1,4 @@
-"""JSON Lines, JSON arrays, and the other shapes in which programs write a table as JSON."""
+"""The formats whose rows name their own fields: JSON in the shapes that programs write, Parquet and <doc> records."""
 
 import itertools
 import json
@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from seqport.data import limits
+from seqport.data.cells import chat_of, turns_of
 from seqport.data.columns import ColumnRequest
-from seqport.data.conversations import chat_of, turns_of
 from seqport.data.sources import Source
 from seqport.data.tables import Row, Table, name_cells
 from seqport.errors import UsageError
@@ -175,3 +175,75 @@ def _document_values(source: Source, encoding: str) -> Values:
         if in_array:  # A value on its own may wrap every row.
             limits.check_row_size(f"{source.name}, line {line}", end - start)
         yield line, value
+
+
+# Parquet, through pyarrow
+
+
+def read_parquet(source: Source) -> Table:
+    return Table(source.name, "Parquet", "row", _parquet_rows(source))
+
+
+def _parquet_rows(source: Source) -> Iterator[Row]:
+    try:
+        import pyarrow
+        import pyarrow.parquet
+    except ImportError:
+        raise UsageError(f'Reading {source.name} needs pyarrow. Install it with: pip install ".[datasets]"') from None
+
+    number = unpacked = 0
+    try:
+        with source.open() as stream:
+            # Without a buffer size, a whole row group is read at once, and that may be the whole file.
+            file = pyarrow.parquet.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
+            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            limits.check_unpacked_size(source.name, sum(group.total_byte_size for group in groups), source.size)
+            for batch in file.iter_batches(batch_size=64, use_threads=False):
+                unpacked += batch.nbytes  # A repeated value is stored, and declared, only once.
+                limits.check_unpacked_size(source.name, unpacked, source.size)
+                for record in batch.to_pylist():
+                    number += 1
+                    yield record_row(number, record, f"{source.name}, row {number}")
+    except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
+        raise UsageError(f"{source.name} is no sound Parquet file ({error}). Copy or save it again.") from None
+
+
+# <doc> records with a tag around each field, as LCSTS and Gigaword are distributed. They are not valid XML.
+
+RECORD_START = re.compile(r"""\s*<doc\b(?:[^>]*?\bid\s*=\s*["']?([^\s"'>]+))?[^>]*>""", re.IGNORECASE)
+_FIELD_START = re.compile(r"<(\w+)>")
+_PARAGRAPH = re.compile(r"\s*(?:</?P>\s*)+")
+
+
+def read_tagged(source: Source, encoding: str) -> Table:
+    return Table(source.name, f"<doc> records, {encoding}", "line", _tagged_rows(source, encoding))
+
+
+def _tagged_rows(source: Source, encoding: str) -> Iterator[Row]:
+    first = 0
+    record: list[str] = []
+    size = 0
+    for number, line in source.lines(encoding):
+        if RECORD_START.match(line):
+            if record:
+                yield _tagged_row(first, "".join(record))
+            first = number
+            record = []
+            size = 0
+        if first:
+            record.append(line)
+            limits.check_row_size(f"{source.name}, line {first}", size := size + len(line))
+    if record:
+        yield _tagged_row(first, "".join(record))
+
+
+def _tagged_row(number: int, record: str) -> Row:
+    opening = RECORD_START.match(record)
+    assert opening is not None
+    cells = {"id": opening[1]} if opening[1] else {}
+    position = opening.end()
+    while field := _FIELD_START.search(record, position):
+        if (position := record.find(f"</{field[1]}>", field.end())) < 0:
+            return Row(number, cells, f"<{field[1]}> is never closed")
+        cells[field[1]] = _PARAGRAPH.sub("\n", record[field.end() : position])
+    return Row(number, cells)
