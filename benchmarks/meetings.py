@@ -1,4 +1,4 @@
-"""The QMSum table of docs/long-documents.md. Runs that are already in OUTPUT are not made again.
+"""The QMSum table of docs/generation.md. Runs that are already in OUTPUT are not made again.
 
 python -m benchmarks.meetings QMSUM OUTPUT
 """

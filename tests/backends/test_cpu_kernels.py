@@ -15,7 +15,7 @@ from tests import reference
 from tests.devices import tiny
 from tests.rows import collate, loss_and_gradients, random_rows
 
-# Each as its owner and its name. docs/devices.md lists the same.
+# Each as its owner and its name. CONTRIBUTING.md lists the same.
 PRIVATE_CALLS = {
     "torch": [("torch:ops.mkldnn", "_linear_pointwise"), ("torch:ops.mkldnn", "_reorder_linear_weight")],
     "mindspore": [

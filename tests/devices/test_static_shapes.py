@@ -16,7 +16,7 @@ OPERATIONS = [name for name, _ in inspect.getmembers(Backend, inspect.isfunction
 OPERATIONS.remove("fused_attention")  # a step inside `attention`, which is counted with the same shapes
 OPERATIONS.remove("indices")  # likewise, inside `take`
 OPERATIONS.remove("gather")  # likewise, inside `take` and `write_at`
-# The bounds of docs/devices.md.
+# The bounds of CONTRIBUTING.md.
 SHAPES_FOR_A_PAIR_OF_WIDTHS = 100
 SHAPES_FOR_A_DECODE = 150  # with those of the search itself
 

@@ -1,4 +1,4 @@
-# T5 on whole meetings, papers or reports, read in overlapping windows. See docs/long-documents.md.
+# T5 on whole meetings, papers or reports, read in overlapping windows. See docs/generation.md.
 #   python run.py recipes/long_documents.yaml --train_file train.csv --test_file test.csv
 model_name_or_path: google-t5/t5-small
 output_dir: outputs/long_documents
