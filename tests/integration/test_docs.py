@@ -1,4 +1,7 @@
-"""Every run.py and seqport command in the docs, run in order on each page, with small stand-ins for its files.
+"""Each page of the docs is followed from top to bottom, with small stand-ins for its models and files.
+
+Its run.py, seqport and cp commands are run, and so are its Python blocks. A block that begins with `# name.py` is saved
+under that name instead. A diff is applied to the script that the page has copied.
 
 The launchers' commands and `seqport doctor` belong to test_ranks.py and tests/backends.
 """
@@ -11,32 +14,49 @@ import shlex
 import shutil
 import sys
 from pathlib import Path
+from unittest import mock
 
 import openpyxl
 import pytest
 from PIL import Image
 
 from seqport import cli
+from seqport.adapters.kinds import KINDS
+from seqport.data import read_examples
 from seqport.faithfulness.judge import PRESETS, Question
 from tests import reference
 from tests.data import documents
 from tests.models import decoders
-from tests.script.places import ENGLISH, ROOT, read
+from tests.script.places import ENGLISH, ROOT, SAMPLES, read
+from tests.tokenization.folders import wordpiece_folder
 
-MODELS = ("google-t5/t5-small", "allenai/led-base-16384", "my-pegasus", "tuned-teacher")
+PAGES = sorted((*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")))
+MODELS = ("google-t5/t5-small", "allenai/led-base-16384", "tuned-teacher")
 MODELS += ("google/flan-t5-base", "google/flan-t5-small")
-MODELS += ("IDEA-CCNL/Randeng-Pegasus-238M-Summary-Chinese",)
+CHINESE_MODELS = [f"{owner}/Randeng-Pegasus-238M-Summary-Chinese" for owner in ("IDEA-CCNL", "models")]
 CHAT_MODELS = {"HuggingFaceTB/SmolLM2-135M-Instruct": decoders.save_chat_model}
 CHAT_MODELS[decoders.SMOLVLM] = decoders.save_seeing_model
-FINISHED_RUNS = ("outputs/run", "outputs/torch", "outputs/mindspore")
+FINISHED_RUNS = ("outputs/torch", "outputs/mindspore")
 TUNED = "tuned"  # for a page that does not train it first
+ON_THE_CPU = ("--backend=torch", "--device=cpu")  # Of two values for one flag, the last wins.
+
+
+def blocks_in(page):
+    return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+
+
+def commands_of(block):
+    commands = (shlex.split(line, comments=True) for line in block.replace("\\\n", "").splitlines())
+    ours = re.compile(r"cp |python \S*run\.py|seqport (?!doctor)")
+    return [words for words in commands if ours.match(" ".join(words))]
 
 
 def commands_in(page):
-    blocks = re.findall(r"```(?:sh|bash)\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
-    commands = (shlex.split(line, comments=True) for line in "".join(blocks).replace("\\\n", "").splitlines())
-    ours = re.compile(r"cd examples|python \S*run\.py|seqport (?!doctor)")
-    return [words for words in commands if ours.match(" ".join(words))]
+    return [words for language, block in blocks_in(page) if language in ("sh", "bash") for words in commands_of(block)]
+
+
+def has_steps(page):
+    return commands_in(page) or any(language == "python" for language, _ in blocks_in(page))
 
 
 def write_stand_ins(folder, word_model, finished_run):
@@ -46,10 +66,9 @@ def write_stand_ins(folder, word_model, finished_run):
     for name in ("train.csv", "dev.csv", "test.csv", "news/part-1.csv.gz"):
         with (gzip.open if name.endswith(".gz") else open)(folder / name, "wt", encoding="utf-8", newline="") as file:
             csv.writer(file).writerows(table)
-    for name in ("articles.txt", "predictions.txt", "references.txt", "first.txt", "second.txt"):
-        (folder / name).write_text("".join(f"{row['summary']}\n" for row in rows), encoding="utf-8")
-    (folder / "notes").mkdir()
-    shutil.copy(folder / "articles.txt", folder / "notes")
+    for name in ("train.jsonl", "validation.jsonl", "test.jsonl"):
+        shutil.copy(ENGLISH / "test.jsonl", folder / name)
+    (folder / "articles.txt").write_text("".join(f"{row['summary']}\n" for row in rows), encoding="utf-8")
     (folder / "reports").mkdir()
     for name, content in documents.one_of_each(rows[0]["text"], rows[1]["text"]).items():
         (folder / "reports" / name).write_bytes(content)
@@ -64,47 +83,112 @@ def write_stand_ins(folder, word_model, finished_run):
         for split in ("train", "validation", "test"):
             shutil.copy(ENGLISH / "test.jsonl", folder / data / f"{split}.jsonl")
     as_deep_as_t5 = reference.build("bart", vocab_size=read(word_model / "config.json")["vocab_size"], decoder_layers=6)
-    for name in MODELS:  # a folder of that name comes before the hub
+    for name in (*MODELS, *CHINESE_MODELS):  # a folder of that name comes before the hub
         as_deep_as_t5.save_pretrained(shutil.copytree(word_model, folder / name))
     for name in FINISHED_RUNS:
         shutil.copytree(finished_run, folder / name)
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")) if commands_in(page)], ids=lambda p: p.name
-)
-def test_the_commands_of_a_page_run(page, run, word_model, chat_server, tmp_path, monkeypatch):
-    chat_server.answer = lambda prompt: "Yes."
-    project, finished_run = tmp_path / "project", run(max_steps=1)
-    shutil.copytree(ROOT / "examples", project / "examples")
-    for folder in (project, project / "examples" / "summarization"):
-        write_stand_ins(folder, word_model, finished_run)
-    for name, save in CHAT_MODELS.items():
-        if any(name in words for words in commands_in(page)):
-            save(project / name)
-    trained = (words[words.index("--output_dir") :][:2] for words in commands_in(page) if "--output_dir" in words)
-    if not any(TUNED in words for words in trained):
-        shutil.copytree(finished_run, project / TUNED)
-    monkeypatch.chdir(project)
-    monkeypatch.setitem(PRESETS, "flan-t5", Question("{passage} {sentence}", ("is", "on"), 20, 0.5))  # in its words
+def teach_the_stand_ins_chinese(folder):
+    """For a page that copies the Chinese sample."""
+    rows = read_examples(sorted((SAMPLES / "chinese").glob("*.csv")))
+    characters = {character for row in rows for character in (row.text + row.references[0]).lower()}
+    tokens = ["[PAD]", "[unused1]", "[unused2]", "[unused3]", "[UNK]", "[CLS]", "[SEP]", *sorted(characters)]
+    model = reference.build("pegasus", vocab_size=len(tokens), max_position_embeddings=128)
+    for name in CHINESE_MODELS:
+        shutil.rmtree(folder / name)
+        model.save_pretrained(wordpiece_folder(folder / name, "pegasus", tokens))
+    (folder / "articles.txt").write_text("".join(f"{row.text}\n" for row in rows[:4]), encoding="utf-8")
 
-    for program, *words in commands_in(page):
-        if program == "cd":
-            monkeypatch.chdir(words[0])
+
+class Reader:
+    """Does what a page says, in the working folder."""
+
+    def __init__(self, monkeypatch):
+        self.monkeypatch = monkeypatch
+        self.names = {}  # The Python blocks of a page build on one another.
+        self.copied_script = None
+
+    def follow(self, language, block):
+        if language in ("sh", "bash"):
+            for words in commands_of(block):
+                self.run_command(*words)
+        elif language == "python":
+            self.run_python(block)
+        elif language == "diff" and self.copied_script:
+            self.apply(block)
+
+    def run_command(self, program, *words):
+        if program == "cp":
+            self.copy(*words)
         elif program == "seqport":
-            cli.main([*words, "--backend=torch"] if words[0] in ("summarize", "merge", "check", "compare") else words)
+            flags = {"merge": ON_THE_CPU[:1]} | dict.fromkeys(("summarize", "check", "compare"), ON_THE_CPU)
+            cli.main([*words, *flags.get(words[0], ())])
         else:
-            monkeypatch.setattr(sys, "argv", [*words, "--backend=torch", "--max_steps=1"])
+            self.monkeypatch.setattr(sys, "argv", [*words, *ON_THE_CPU, "--max_steps=1"])
             runpy.run_path(words[0], run_name="__main__")
             if "--output_dir" in words and "--dry_run" not in words:
                 assert list(Path(words[words.index("--output_dir") + 1]).rglob("report.html"))
 
+    def copy(self, pattern, target):
+        copies = [Path(shutil.copy(source, target)) for source in ROOT.glob(pattern)]
+        assert copies, f"There is no {pattern}."
+        if copies[0].suffix == ".py":
+            self.copied_script = copies[0]
+
+    def run_python(self, block):
+        if named := re.match(r"# (\w+\.py)\n", block):
+            Path(named[1]).write_text(block, encoding="utf-8")
+        else:
+            exec(re.sub(r'backend="\w+"', 'backend="torch"', block), self.names)
+
+    def apply(self, diff):
+        lines = diff.splitlines(keepends=True)
+        before, after = ("".join(line[1:] for line in lines if line[0] != other) for other in "+-")
+        script = self.copied_script.read_text(encoding="utf-8")
+        assert script.count(before) == 1, f"The script does not have these lines once:\n{before}"
+        self.copied_script.write_text(script.replace(before, after), encoding="utf-8")
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """The working folder. What a page imports from it, or registers, is forgotten afterwards."""
+    folder = tmp_path / "project"
+    shutil.copytree(ROOT / "examples", folder / "examples")
+    monkeypatch.chdir(folder)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    with mock.patch.dict(KINDS):
+        yield folder
+    for path in folder.glob("*.py"):
+        sys.modules.pop(path.stem, None)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if has_steps(page)], ids=lambda page: page.name)
+def test_the_steps_of_a_page_run(page, project, run, word_model, chat_server, monkeypatch):
+    chat_server.answer = lambda prompt: "Yes."
+    text, finished_run = page.read_text(encoding="utf-8"), run(max_steps=1)
+    write_stand_ins(project, word_model, finished_run)
+    if "cp src/seqport/data/samples/chinese" in text:
+        teach_the_stand_ins_chinese(project)
+    for name, save in CHAT_MODELS.items():
+        if name in text:
+            save(project / name)
+    trained = (words[words.index("--output_dir") :][:2] for words in commands_in(page) if "--output_dir" in words)
+    if not any(TUNED in words for words in trained):
+        shutil.copytree(finished_run, project / TUNED)
+    monkeypatch.setitem(PRESETS, "flan-t5", Question("{passage} {sentence}", ("is", "on"), 20, 0.5))  # in its words
+
+    reader = Reader(monkeypatch)
+    for language, block in blocks_in(page):
+        reader.follow(language, block)
+
 
 def test_links_between_pages_lead_somewhere():
-    for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")):
+    for page in PAGES:
         for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
             path = page.parent / target if target else page
             assert path.exists(), f"{page.name} links to {target}"
             if anchor:
                 headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
-                assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
+                anchors = [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
+                assert anchor in anchors, f"{page.name} links to {target}#{anchor}"
