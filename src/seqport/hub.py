@@ -21,7 +21,9 @@ Token = TypeVar("Token", bound=str | bool | None)
 OPTIONS = ("cache_dir", "revision", "token", "local_files_only", "subfolder")
 # In order of preference. Each may be sharded, with an index named `<file>.index.json`.
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin", "model_state.pdparams")
+CTRANSLATE2_WEIGHTS = "model.bin"
 
+_CTRANSLATE2_VOCABULARIES = ("shared_vocabulary.json", "vocabulary.json")
 _PASSING_STATUSES = (429, 500, 502, 503, 504)
 _RETRY_SECONDS = (1, 2, 4, 8)
 _ADAPTER_WEIGHT_FILES = ("adapter_model.safetensors", "adapter_model.bin")
@@ -93,6 +95,8 @@ def model_folder(
 def needed_files(available: Collection[str], *, weights: bool) -> list[str]:
     """Those of a repository's files that loading reads. Many hold the same weights in several formats."""
     large = _first_format(available, WEIGHT_FILES) + _first_format(available, _ADAPTER_WEIGHT_FILES)
+    if not large and CTRANSLATE2_WEIGHTS in available:
+        large = [CTRANSLATE2_WEIGHTS, *(name for name in _CTRANSLATE2_VOCABULARIES if name in available)]
     return [name for name in _SMALL_FILES if name in available] + (large if weights else [])
 
 
@@ -189,7 +193,8 @@ def _cached_snapshot(name: str, inside: str, where: dict[str, Any]) -> Path | No
 
 
 def _has_weights(folder: Path) -> bool:
-    files = _first_format({entry.name for entry in folder.iterdir()}, WEIGHT_FILES + _ADAPTER_WEIGHT_FILES)
+    formats = (*WEIGHT_FILES, *_ADAPTER_WEIGHT_FILES, CTRANSLATE2_WEIGHTS)
+    files = _first_format({entry.name for entry in folder.iterdir()}, formats)
     if files and files[0].endswith(".index.json"):
         total = re.search(r"-of-(\d+)", files[-1])
         return total is not None and int(total[1]) == len(files) - 1

@@ -3,7 +3,7 @@
 import os
 import re
 
-SECRETS = ("token", "hub_token", "push_to_hub_token", "use_auth_token")
+SECRETS = ("token", "hub_token", "push_to_hub_token", "use_auth_token", "api_key")
 
 _NAMES = "|".join(name.replace("_", "[_-]") for name in SECRETS)
 _AS_GIVEN = re.compile(rf"(?:--|^[ \t-]*|[{{,]\s*)[\"']?(?:{_NAMES})(?![\w./-])[^\w\n]*([^\s,]+)", re.MULTILINE)

@@ -2,27 +2,30 @@
 
 import dataclasses
 import filecmp
+import importlib.util
 import logging
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from seqport import files, hub, redaction
+from seqport import ctranslate, files, hub, redaction
 from seqport.adapters import folders, peft_format
 from seqport.api import card
-from seqport.api.loading import SavedModel
-from seqport.backends import Backend
+from seqport.api.loading import SavedModel, run_folder_of
+from seqport.backends import Backend, get_backend
 from seqport.errors import UsageError, explained
 from seqport.generation import GenerationConfig
 from seqport.generation.config import FILE, in_effect, settings_of
 from seqport.inference.task import Task, with_run_settings
 from seqport.models.config import for_both_versions
+from seqport.models.families import FAMILIES
 from seqport.models.protocol import as_model
 from seqport.record import MODEL, new_model_folder
 from seqport.runs import checkpoints, contents
 from seqport.runs.contents import RUN_SETTINGS
 from seqport.runs.folder import RunFolder
+from seqport.tokenization import Tokenizer
 from seqport.tokenization.saving import make_portable
 
 logger = logging.getLogger(__name__)
@@ -35,7 +38,7 @@ def export(run: Path, folder: Path) -> list[Path]:
     if not RunFolder(run).is_finished:
         logger.warning("The run in %s is unfinished. This is the model that was last saved there.", run)
     is_checkpoint = (run / checkpoints.MANIFEST).exists()
-    settings = RunFolder(run.resolve().parent if is_checkpoint else run).read_json(RUN_SETTINGS)
+    settings = RunFolder(run_folder_of(run)).read_json(RUN_SETTINGS)
     with new_model_folder(folder) as scratch:
         for name in [*names, *_own_card(run)]:
             (scratch / name).parent.mkdir(exist_ok=True)
@@ -54,12 +57,42 @@ def merge_adapter(source: SavedModel, backend: Backend, folder: Path) -> None:
     with new_model_folder(folder) as scratch:
         tokenizer = source.load_tokenizer()
         model = source.load(backend).merge_and_unload()
-        Task.of(as_model(model), tokenizer, {}).store_in(model)
-        model.save_pretrained(scratch)
-        tokenizer.save_pretrained(str(scratch))
-        for path in files.files_in(scratch):
-            if isinstance(content := _for_others(path), bytes):
-                path.write_bytes(content)
+        _save_with(Task.of(as_model(model), tokenizer, {}), model, tokenizer, scratch)
+
+
+def export_to_ctranslate2(source: SavedModel, folder: Path, quantization: str, search: Mapping[str, Any]) -> None:
+    """With its adapter merged, and with these generation settings over its own."""
+    from seqport.ctranslate.converting import convert
+
+    ctranslate.library()
+    if (kind := source.config.get("model_type")) not in FAMILIES:
+        raise UsageError(f"A {kind} model cannot be exported to CTranslate2. These can: {', '.join(FAMILIES)}.")
+    source.check_supported()
+    if Task.resolve(source.config, can_grow=True).window_length:
+        raise UsageError(
+            "This model reads long documents in windows, which CTranslate2 cannot. Use the original model."
+        )
+    if importlib.util.find_spec("torch") is None:
+        raise UsageError('CTranslate2 converts with torch, though it runs without. Install it: pip install ".[torch]"')
+    with new_model_folder(folder) as scratch:
+        tokenizer = source.load_tokenizer()
+        model = source.load(get_backend("torch", "cpu"))
+        model = model.merge_and_unload() if source.adapter else model
+        lacking = ctranslate.model_class(source.config).lacking_settings
+        as_exported = dataclasses.replace(as_model(model), library="CTranslate2", lacking_settings=lacking)
+        task = dataclasses.replace(Task.of(as_exported, tokenizer, search), model_source="builtin")
+        task.generation_config.validate()
+        _save_with(task, model, tokenizer, scratch)
+        convert(model, tokenizer, scratch, quantization)
+
+
+def _save_with(task: Task, model: Any, tokenizer: Tokenizer, folder: Path) -> None:
+    task.store_in(model)
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(str(folder))
+    for path in files.files_in(folder):
+        if isinstance(content := _for_others(path), bytes):
+            path.write_bytes(content)
 
 
 class Repository:

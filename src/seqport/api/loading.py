@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from seqport import hub, identity, native, upstream
+from seqport import ctranslate, hub, identity, native, upstream
 from seqport.adapters import peft_format
 from seqport.adapters.folders import SavedAdapter, find_adapter, local_base
 from seqport.adapters.model import TUNED_SETTINGS
@@ -83,7 +83,16 @@ class SavedModel:
         folders += [hub.model_folder(self.adapter.base, **self.adapter.base_options)] if self.adapter else []
         return identity.digest([{x.name: identity.of_file(x) for x in hub.model_files(each)} for each in folders])
 
+    @property
+    def is_exported(self) -> bool:
+        """Whether it is in CTranslate2's format."""
+        return ctranslate.MARK in self._base_config
+
     def check_supported(self) -> None:
+        if self.is_exported:
+            raise UsageError(
+                f"{self.name_or_path} is a CTranslate2 export, which can only summarize. Give the original model."
+            )
         if self.source == "builtin":
             families.family_of(self._base_config)
         elif self.adapter and not self.takes_adapters:
@@ -135,7 +144,21 @@ class SavedModel:
         again = functools.partial(self._build, self.adapter.base, base_folder, backend, overrides)
         return self.adapter.load(folder, base, overrides, map(again, self._other_dtypes(dtype)))
 
-    def load_to_use(self, backend: Backend, dtype: str) -> Any:
+    def load_to_use(
+        self, backend: str | Backend, device: str, portable_kernels: bool = False, dtype: Any = None
+    ) -> Any:
+        """A model that is only to summarize, which an export can be too."""
+        if not self.is_exported:
+            chosen = get_backend(native.prepare(self.source, backend), device, portable_kernels=portable_kernels)
+            return self._load_narrow(chosen, chosen.dtype_named(dtype or "float32"))
+        given = {"backend": backend != "auto", "portable_kernels": portable_kernels, "dtype": dtype}
+        given["model_source"] = self.source != "builtin"
+        if names := [name for name, is_given in given.items() if is_given]:
+            raise UsageError(f"{self.name_or_path} is run by CTranslate2, with no framework. Leave `{names[0]}` out.")
+        folder = hub.model_folder(self.name_or_path, **self.hub_options)
+        return ctranslate.model_class(self.config)(folder, self.config, device)
+
+    def _load_narrow(self, backend: Backend, dtype: str) -> Any:
         """With its large matrices held in this dtype. An adapter is merged in float32."""
         if dtype == "float32":
             return self.load(backend)
@@ -217,9 +240,12 @@ def prompting(tokenizer: Tokenizer | None, config: Mapping[str, Any], system_pro
     return ChatTokenizer(tokenizer, system_prompt, families.sees_images(config))
 
 
-def run_settings_beside(folder: Path) -> dict[str, Any]:
-    run = folder.resolve().parent if (folder / checkpoints.MANIFEST).exists() else folder
-    return read_json(run / RUN_SETTINGS, missing_ok=True)
+def run_folder_of(model: Path) -> Path:
+    return model.resolve().parent if (model / checkpoints.MANIFEST).exists() else model
+
+
+def run_settings_beside(model: Path) -> dict[str, Any]:
+    return read_json(run_folder_of(model) / RUN_SETTINGS, missing_ok=True)
 
 
 def local_files(*names: str | Path | None) -> list[Path]:

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from seqport import hub, native
+from seqport import hub
 from seqport.api.loading import AutoModel, SavedModel
 from seqport.api.summarizer import Summarizer, documents_in, length_if_cut, warn_of_cuts
-from seqport.backends import TENSOR_TYPES, Backend, device_named, get_backend
+from seqport.backends import TENSOR_TYPES, Backend, device_named
 from seqport.data import Example, legibility
 from seqport.data.cleaning import Preprocess
 from seqport.data.datasets import Dataset
@@ -61,10 +61,11 @@ def pipeline(
     if isinstance(model, str | Path):
         backend = TENSOR_TYPES.get(framework or "", framework) or backend
         saved = SavedModel(str(model), where).from_source(None, backend)
-        chosen = get_backend(native.prepare(saved.source, backend), device)
+        if saved.source == "builtin" and not saved.is_exported:
+            model = AutoModel.from_pretrained(model, backend=backend, device=device, **loading)
+        else:
+            model = saved.load_to_use(backend, device)
         tokenizer = saved.load_tokenizer(use_fast=use_fast) if tokenizer is None else tokenizer
-        is_built_in = saved.source == "builtin"
-        model = AutoModel.from_pretrained(model, backend=chosen, **loading) if is_built_in else saved.load(chosen)
     if tokenizer is None:
         raise UsageError("A model that is loaded already needs its tokenizer. Pass `tokenizer`.")
     if isinstance(tokenizer, str | Path):

@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from seqport import citations, hub, native
 from seqport.api.loading import SavedModel, prompting
-from seqport.backends import Backend, get_backend
+from seqport.backends import Backend
 from seqport.backends.base import check_capture
 from seqport.data import Example, cleaning, legibility
 from seqport.data.cells import as_document, as_text
@@ -106,9 +106,8 @@ class Summarizer:
             where = {"cache_dir": cache_dir, "revision": revision, "token": token, "local_files_only": local_files_only}
             saved = SavedModel(str(model), where).from_source(model_source, backend)
             check_cleaning(saved.config, preprocess)
-            chosen = get_backend(native.prepare(saved.source, backend), device, portable_kernels=portable_kernels)
+            model = saved.load_to_use(backend, device, portable_kernels, dtype)
             tokenizer = saved.load_tokenizer() if tokenizer is None else tokenizer
-            model = saved.load_to_use(chosen, chosen.dtype_named(dtype or "float32"))
         self.model = native.adopt(model, device)
         self._weights = Weights(members := as_model(self.model), capture)
         check_cleaning(members.config_values, preprocess)
@@ -122,7 +121,8 @@ class Summarizer:
             return f"<Summarizer of {self.model.name!r} at {self.model.address}>"
         model, task, config = self._weights.model, self.task, self.generation_config
         name = model.name_or_path or type(self.model).__name__
-        place = f" with {model.backend.name} on {model.backend.device}" if model.backend else ""
+        place = f" with {model.library}" if model.library else ""
+        place = f" with {model.backend.name} on {model.backend.device}" if model.backend else place
         way = {"windows": " in windows", "parts": " at a time"}.get(task.long_documents, "")
         search = (
             "sampling" if config.do_sample else f"{config.num_beams} beams" if config.num_beams > 1 else "greedy search"

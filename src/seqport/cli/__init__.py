@@ -11,7 +11,7 @@ from seqport import redaction
 from seqport.console import as_message, user_facing
 from seqport.version import __version__
 
-COMMANDS = ("summarize", "rouge", "check", "compare", "export", "doctor", "merge", "extend-vocabulary")
+COMMANDS = ("summarize", "serve", "rouge", "check", "compare", "export", "doctor", "merge", "extend-vocabulary")
 
 
 def module_of(command: str) -> ModuleType:

@@ -32,7 +32,7 @@ Inputs = Sequence[Path | IO[Any]]
 
 def add_overwrite_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--overwrite", action="store_true", help="replace a file that this command did not write, but never an input"
+        "--overwrite", action="store_true", help="Replace a file that this command did not write, but never an input."
     )
 
 

@@ -10,16 +10,15 @@ from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, get_type_hints
+from typing import Any
 
 from tqdm import tqdm
 
-from seqport import citations, native
+from seqport import citations
 from seqport.api.loading import SavedModel, local_files
 from seqport.api.summarizer import Summarizer, check_cleaning, cited, combined, length_if_cut, warn_of_cuts
-from seqport.backends.base import CAPTURES
-from seqport.cli import output_files
-from seqport.cli.options import add_backend_flags, add_judge_flags, load_judge, values
+from seqport.cli import model_flags, output_files
+from seqport.cli.options import add_reading_flags, values
 from seqport.cli.output_files import GrowingFile, OutputFile
 from seqport.data import Example, cleaning, legibility, pipes
 from seqport.data.cleaning import Preprocess
@@ -27,11 +26,8 @@ from seqport.data.converting import RowRequest
 from seqport.data.formats.pairs import with_their_targets
 from seqport.data.reading import check_all_were_read
 from seqport.data.sources import find_files
-from seqport.data.tokenized import LONG_DOCUMENTS
-from seqport.errors import UsageError, check_counts
+from seqport.errors import UsageError
 from seqport.faithfulness.arguments import JUDGE_CURE
-from seqport.generation.config import check_settings, overlaid
-from seqport.generation.flags import GenerationArguments, given_settings
 from seqport.inference import Task, predict, predicting
 from seqport.journal import Journal
 from seqport.long_documents.combining import COMBINED, Combination
@@ -49,64 +45,30 @@ _ENDINGS = (".jsonl", ".csv", ".tsv", ".txt", *output_files.PAGES)
 
 Stretches = Iterator[tuple[Sequence[Prediction], Sequence[Example]]]
 
-_AS_ARGPARSE: dict[Any, dict[str, Any]] = {
-    int | None: {"type": int},
-    float | None: {"type": float},
-    str | None: {},
-    bool | None: {"action": argparse.BooleanOptionalAction},
-    list[int] | None: {"type": int, "nargs": "+"},
-}
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", help="a run's output folder, any model, or openai:NAME")
-    parser.add_argument("files", nargs="*", help="documents, folders of them, tables, or text with one document a line")
-    add_backend_flags(parser)
-    parser.add_argument("--model_source", choices=["builtin", *native.SOURCES], help="default: as it was tuned")
+    parser.add_argument("model", help="A run's output folder, an export, a model on the hub, or openai:NAME.")
     parser.add_argument(
-        "--dtype", choices=["float32", "bfloat16", "float16"], help="to hold and multiply the weights in"
+        "files", nargs="*", help="Documents, folders of them, tables, or text files. Default: standard input."
     )
-    parser.add_argument("--capture", default="decoding", choices=CAPTURES, help="none: use no CUDA graphs")
     writing = parser.add_mutually_exclusive_group()
-    writing.add_argument("--jsonl", action="store_true", help="print an object with an id for each row")
-    writing.add_argument("--output", type=Path, metavar="FILE", help="write .jsonl, .csv, .tsv, .txt or .html")
+    writing.add_argument("--jsonl", action="store_true", help="Print a JSON object for each row, with its id.")
+    writing.add_argument("--output", type=Path, metavar="FILE", help="Write a .jsonl, .csv, .tsv, .txt or .html file.")
     output_files.add_overwrite_flag(parser)
-    parser.add_argument("--combine", action="store_true", help="write one summary of all the documents")
-    parser.add_argument("--cite", action="store_true", help="show the sentences that each sentence came from")
+    parser.add_argument("--combine", action="store_true", help="Write one summary of all the documents.")
+    parser.add_argument("--cite", action="store_true", help="Show which sentences each sentence of a summary rests on.")
 
-    reading = parser.add_argument_group("reading (each is detected or as saved, unless given)")
+    reading = add_reading_flags(parser, "text_column", "id_column", "encoding", "delimiter")
     unit = reading.add_mutually_exclusive_group()
-    unit.add_argument("--one_per_file", dest="unit", action="store_const", const="file", help="a file is a document")
-    unit.add_argument("--one_per_line", dest="unit", action="store_const", const="line", help="a line is a document")
-    for name in ("text_column", "id_column", "encoding", "delimiter", "source_prefix", "source_template"):
-        reading.add_argument(f"--{name}")
-    reading.add_argument("--preprocess", metavar="MODULE:FUNCTION", help="clean each row, as in tuning; or none")
-    reading.add_argument("--system_prompt", help="for a chat model")
-    reading.add_argument("--image_column", help="of paths from the table's folder, for a model that sees")
-    reading.add_argument("--max_source_length", type=int)
-    reading.add_argument("--long_documents", choices=LONG_DOCUMENTS, help="cut them, or read them whole")
-    reading.add_argument("--window_length", type=int, help="the tokens of a window or a part")
-
-    search = parser.add_argument_group("generation (each is as saved, unless given)")
-    search.add_argument("--max_words", type=int, help="The most words of a summary or, in Chinese, characters.")
-    search.add_argument("--sentences", type=int, help="The most sentences of a summary.")
-    search.add_argument("--generation_max_length", type=int, help="The length limit of summaries, in tokens.")
-    search.add_argument("--num_beams", type=int)
-    search.add_argument("--whole_sentences", action=argparse.BooleanOptionalAction, help="Drop a cut last sentence.")
-    search.add_argument("--generation_config", help="Settings as JSON, their file or a model.")
-    search.add_argument("--seed", type=int, help="For sampling.")
-    types = get_type_hints(GenerationArguments)  # not the fields' own, which run.py's parser rewrites
-    for field in dataclasses.fields(GenerationArguments):
-        search.add_argument(f"--{field.name}", help=field.metadata["help"], **_AS_ARGPARSE[types[field.name]])
-
-    add_judge_flags(parser, "a judge: a model, auto or openai:NAME. It adds each summary's score")
-    parser.add_argument("--rerank", type=int, metavar="N", help="write the best supported of N candidates")
+    for name, text in {"file": "Read each file as one document.", "line": "Read each line as one document."}.items():
+        unit.add_argument(f"--one_per_{name}", dest="unit", action="store_const", const=name, help=text)
+    reading.add_argument("--image_column", help="The column of image paths, which start from the table's folder.")
+    model_flags.add(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     args.files = args.files or [pipes.PIPE]
-    check_counts(**values(args, "rerank", "batch_size", "max_words", "sentences"))
-    settings = _generation_settings(args)
+    settings = model_flags.settings(args)
     inputs_of = functools.cache(functools.partial(_inputs, args))
     with output_files.claimed(args, "output", _ENDINGS, inputs_of) as output:
         output_files.check_standard_output(inputs_of())
@@ -125,13 +87,8 @@ def _summarize(args: argparse.Namespace, settings: dict[str, Any], output: Outpu
     task = Task.resolve(config, can_grow=True, **values(args, "source_template", "image_column"))
     arrivals = _read(args, task, is_live=output is None and not args.combine)
 
-    options = values(args, "backend", "device", "portable_kernels", "dtype", "batch_size", "seed", "model_source")
-    options |= values(args, "source_prefix", "source_template", "system_prompt", "whole_sentences", "cache_dir")
-    options |= values(args, "max_source_length", "long_documents", "window_length", "capture", "max_words", "sentences")
-    summarizer = Summarizer(args.model, preprocess=cleaning.NO_CLEANING, **options, **settings)  # `_read` has cleaned.
-    judge = (
-        load_judge(args, getattr(summarizer.model, "backend", None)) if args.faithfulness_model or args.rerank else None
-    )
+    summarizer = Summarizer(args.model, preprocess=cleaning.NO_CLEANING, **settings)  # `_read` has cleaned.
+    judge = model_flags.judge(args, summarizer)
     job = _Job(args, summarizer, judge, output)
     if isinstance(arrivals, list):  # Those of a pipe can be counted only at its end.
         predicting.check_readable(job.writer, arrivals[0], judge)
@@ -272,11 +229,3 @@ def _cleaned_as_they_come(arrivals: Iterable[Sequence[Example]], preprocess: Pre
 def _warn_of_dropped(count: int) -> None:
     if count:
         logger.warning("--preprocess has left out %s. --jsonl gives each summary its row's id.", counted(count, "row"))
-
-
-def _generation_settings(args: argparse.Namespace) -> dict[str, Any]:
-    flags = GenerationArguments(**values(args, *(field.name for field in dataclasses.fields(GenerationArguments))))
-    check_counts(**values(args, "generation_max_length", "num_beams"))
-    given = given_settings(args.generation_config, args.generation_max_length, args.num_beams)
-    check_settings(settings := overlaid(given, flags.settings(args.generation_max_length)))
-    return settings

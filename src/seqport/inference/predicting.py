@@ -31,7 +31,7 @@ from seqport.journal import Journal
 from seqport.metrics.base import FAILED, NO_ANSWER, NO_TEXT, Judge, Metric, Part, Prediction, Scores
 
 BATCHES_IN_A_STRETCH = 8  # on each rank. Rows are sorted by length within a stretch.
-_CHARACTERS_A_ROW = 4 * batches.TOKENS_A_ROW
+CHARACTERS_A_ROW = 4 * batches.TOKENS_A_ROW
 
 AnyWriter = Writer | TextWriter
 
@@ -145,7 +145,7 @@ def _within_reach(writer: Writer, rows: Any, places: range) -> range:
     if way not in ("auto", "parts") or not are_examples(examples):
         return places
     sizes = (len(row.text) * is_read_in_parts(row, way) for row in map(examples.__getitem__, places))
-    most = _CHARACTERS_A_ROW * BATCHES_IN_A_STRETCH * writer.batch_size
+    most = CHARACTERS_A_ROW * BATCHES_IN_A_STRETCH * writer.batch_size
     return places[: next((n for n, total in enumerate(itertools.accumulate(sizes), 1) if total > most), len(places))]
 
 

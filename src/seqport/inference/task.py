@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import json
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass, field, replace
@@ -102,6 +103,12 @@ class Task:
     def searching(self, model: Model, tokenizer: Tokenizer | None, settings: Mapping[str, Any]) -> "Task":
         """With these generation settings on top, within the model's positions."""
         config = one_summary_a_row(self.generation_config, settings)
+        for name in model.lacking_settings:
+            if getattr(config, name) not in (usual := getattr(GenerationConfig, name), []):
+                raise UsageError(
+                    f"{model.library} cannot generate with {name}. "
+                    f"Set it to {json.dumps(usual)} in `generation_config`, or use the original model."
+                )
         asks = any(settings.get(name) is not None for name in ("min_length", "min_new_tokens"))
         if self.limit and config.shortest:
             if asks:

@@ -181,9 +181,11 @@ class Writer:
         return self.generation_config, self.pad, self.tokenizer.all_special_ids, self.texts
 
     def _wider(self, count: int, penalty: float) -> dict[str, Any] | None:
-        """Only the built-in search has groups of beams. Any other that takes settings draws samples."""
+        """Only the built-in search has groups of beams. Any other that takes settings draws samples, if it can."""
         if self.model.generation_config is None:
             return None
+        if "do_sample" in self.model.lacking_settings:
+            return {"num_beams": count}
         if self.model.prepare_weights and not self.generation_config.do_sample:
             return {"num_beams": count, "num_beam_groups": count, "diversity_penalty": penalty}
         cautious = {} if self.generation_config.do_sample else {"top_k": 10, "temperature": 0.7}

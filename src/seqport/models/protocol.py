@@ -1,7 +1,7 @@
 """All that the core knows of a model."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,6 +44,7 @@ class Model:
     backend: Backend | None = None
     config: Any = None  # Its token ids, positions and saved task, under the names of config.json.
     generation_config: GenerationConfig | None = None  # Its defaults for generation.
+    lacking_settings: Collection[str] = ()  # The generation settings that it cannot follow.
     max_positions: int | None = None  # The longest summary that it can write.
     name_or_path: str = ""  # Where it was loaded from. With one, a resumed run must start from the same weights.
     library: str = ""  # Another library's name, if the model is that library's.
