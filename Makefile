@@ -48,6 +48,7 @@ lint: install
 ifeq ($(DEVICE),)
 bench: install .venv/has-bench
 	$(BIN)/python -m benchmarks.speed --data $(DATA) $(ARGS)
+	$(BIN)/python -m benchmarks.serving --data $(DATA) $(ARGS)
 else
 bench:
 	$(PYTHON) -m benchmarks.accelerator --device $(DEVICE) $(ARGS)

@@ -1,5 +1,7 @@
 """Tiny transformers models with unequal sizes, and their results: the independent reference."""
 
+import json
+
 import numpy as np
 
 VOCABULARY = 47
@@ -50,6 +52,14 @@ def build(variant, dropout=0.0, **overrides):
         if hasattr(model, "final_logits_bias"):
             model.final_logits_bias.normal_(std=0.1)
     return model.eval()
+
+
+def with_even_heads(folder):
+    """CTranslate2 needs as many heads in a BART's decoder as in its encoder. No weight's shape depends on that."""
+    config = json.loads((folder / "config.json").read_bytes())
+    config["decoder_attention_heads"] = config["encoder_attention_heads"]
+    (folder / "config.json").write_text(json.dumps(config), encoding="utf-8")
+    return folder
 
 
 def load(folder, **overrides):

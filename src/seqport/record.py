@@ -1,6 +1,6 @@
 """Which of a folder's files seqport wrote. It replaces, deletes and hands over no others.
 
-docs/files.md has the rules and the record's format.
+docs/script.md has the rules, and CONTRIBUTING.md the record's format.
 """
 
 import contextlib

@@ -49,11 +49,7 @@ def export(source, target, *words):
 
 @pytest.fixture(scope="module")
 def word_model(word_model, tmp_path_factory):
-    """With as many heads in its decoder as in its encoder, which CTranslate2 needs."""
-    folder = shutil.copytree(word_model, tmp_path_factory.mktemp("even") / "words")
-    config = read(folder / "config.json") | {"decoder_attention_heads": 4}
-    (folder / "config.json").write_text(json.dumps(config), encoding="utf-8")
-    return folder
+    return reference.with_even_heads(shutil.copytree(word_model, tmp_path_factory.mktemp("even") / "words"))
 
 
 @pytest.fixture

@@ -1,7 +1,8 @@
 """Each page of the docs is followed from top to bottom, with small stand-ins for its models and files.
 
-Its run.py, seqport and cp commands are run, and so are its Python blocks. A block that begins with `# name.py` is saved
-under that name instead. A diff is applied to the script that the page has copied.
+Its run.py, seqport, curl and cp commands are run, and so are its Python blocks. A block that begins with `# name.py` is
+saved under that name instead. A diff is applied to the script that the page has copied. A server gets a free loopback
+port, and runs until the page starts another.
 
 The launchers' commands and `seqport doctor` belong to test_ranks.py and tests/backends.
 """
@@ -12,7 +13,9 @@ import re
 import runpy
 import shlex
 import shutil
+import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 from unittest import mock
 
@@ -28,6 +31,7 @@ from tests import reference
 from tests.data import documents
 from tests.models import decoders
 from tests.script.places import ENGLISH, ROOT, SAMPLES, read
+from tests.servers import Server
 from tests.tokenization.folders import wordpiece_folder
 
 PAGES = sorted((*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")))
@@ -47,7 +51,7 @@ def blocks_in(page):
 
 def commands_of(block):
     commands = (shlex.split(line, comments=True) for line in block.replace("\\\n", "").splitlines())
-    ours = re.compile(r"cp |python \S*run\.py|seqport (?!doctor)")
+    ours = re.compile(r"cp |curl |export SEQPORT|python \S*run\.py|seqport (?!doctor)")
     return [words for words in commands if ours.match(" ".join(words))]
 
 
@@ -99,6 +103,10 @@ def teach_the_stand_ins_chinese(folder):
         shutil.rmtree(folder / name)
         model.save_pretrained(wordpiece_folder(folder / name, "pegasus", tokens))
     (folder / "articles.txt").write_text("".join(f"{row.text}\n" for row in rows[:4]), encoding="utf-8")
+    shutil.rmtree(folder / "reports")
+    (folder / "reports").mkdir()
+    (folder / "reports" / "通知.docx").write_bytes(documents.word(rows[0].text))
+    (folder / "reports" / "新闻.html").write_bytes(documents.web_page(rows[1].text))
 
 
 class Reader:
@@ -108,8 +116,11 @@ class Reader:
         self.monkeypatch = monkeypatch
         self.names = {}  # The Python blocks of a page build on one another.
         self.copied_script = None
+        self.server = None
+        self.serving = ExitStack()
 
     def follow(self, language, block):
+        block = block.replace("localhost:8000", f"127.0.0.1:{self.server.port}") if self.server else block
         if language in ("sh", "bash"):
             for words in commands_of(block):
                 self.run_command(*words)
@@ -121,14 +132,29 @@ class Reader:
     def run_command(self, program, *words):
         if program == "cp":
             self.copy(*words)
+        elif program == "export":
+            self.monkeypatch.setenv(*words[0].split("=", 1))
+        elif program == "curl":
+            subprocess.run([program, "--fail-with-body", "--silent", "--noproxy", "*", *words], check=True)
         elif program == "seqport":
-            flags = {"merge": ON_THE_CPU[:1]} | dict.fromkeys(("summarize", "check", "compare"), ON_THE_CPU)
-            cli.main([*words, *flags.get(words[0], ())])
+            self.run_seqport(*words)
         else:
             self.monkeypatch.setattr(sys, "argv", [*words, *ON_THE_CPU, "--max_steps=1"])
             runpy.run_path(words[0], run_name="__main__")
             if "--output_dir" in words and "--dry_run" not in words:
                 assert list(Path(words[words.index("--output_dir") + 1]).rglob("report.html"))
+
+    def run_seqport(self, command, *words):
+        flags = {"merge": ON_THE_CPU[:1]} | dict.fromkeys(("summarize", "serve", "check", "compare"), ON_THE_CPU)
+        is_exported = Path(words[0], "model.bin").exists()
+        words = [*words, *([] if is_exported else flags.get(command, ()))]
+        if command == "serve":
+            self.serving.close()
+            self.server = self.serving.enter_context(Server(Path("server.log"), *words, "--host=127.0.0.1"))
+            return
+        if "ctranslate2" in words:
+            reference.with_even_heads(Path(words[0]))
+        cli.main([command, *words])
 
     def copy(self, pattern, target):
         copies = [Path(shutil.copy(source, target)) for source in ROOT.glob(pattern)]
@@ -179,8 +205,9 @@ def test_the_steps_of_a_page_run(page, project, run, word_model, chat_server, mo
     monkeypatch.setitem(PRESETS, "flan-t5", Question("{passage} {sentence}", ("is", "on"), 20, 0.5))  # in its words
 
     reader = Reader(monkeypatch)
-    for language, block in blocks_in(page):
-        reader.follow(language, block)
+    with reader.serving:
+        for language, block in blocks_in(page):
+            reader.follow(language, block)
 
 
 def test_links_between_pages_lead_somewhere():

@@ -16,7 +16,9 @@ from safetensors.numpy import load_file, save_file
 from seqport import AutoModelForSeq2SeqLM, AutoTokenizer, Seq2SeqTrainer, Seq2SeqTrainingArguments, UsageError, cli
 from seqport.data import TokenizedDataset, read_examples
 from seqport.summarization import launch
+from tests import reference
 from tests.script.places import ENGLISH, EXAMPLES, SCRIPT, read
+from tests.servers import served_summaries
 
 TRAIN, VALIDATION, TEST = "acme_layoffs.jsonl", "acme_held.jsonl", "acme_new.jsonl"
 TOKEN = "hf_good"
@@ -111,6 +113,10 @@ class Project:
             cli.main([*map(str, words), *backend, *[f"--max_length={limit}"] * bool(limit and words[0] == "summarize")])
         return "".join(self.capsys.readouterr())
 
+    def served(self, *words, texts):
+        with self._as_a_process():
+            return served_summaries(words, texts)
+
     def recipe(self, **settings):
         return self.write("recipe.json", json.dumps(settings))
 
@@ -174,6 +180,11 @@ def _command(*words, after=None):
     return feature
 
 
+def _conversion(project, again):
+    reference.with_even_heads(project.folder / "base")
+    _command("export", "tuned", "out", "--format=ctranslate2", after={"adapter": "lora"})(project, again)
+
+
 _STAGES = [{"name": "data", "extend_vocabulary": {"min_count": 1}, "train_file": "zh.jsonl"}, {"name": "tune"}]
 
 
@@ -213,9 +224,11 @@ FEATURES = {
     "check of a run": (_command("check", "tuned", "--faithfulness_model=none", "--output=out/a.csv", after={}), [""]),
     "check": (_command("check", TEST, "--faithfulness_model=none", "--output=out/a.csv", "--html=out/a.html"), [""]),
     "compare": (_command("compare", "tuned", "tuned", "--html=out/comparison.html", after={}), [""]),
+    "compare on data": (_command("compare", "tuned", "tuned", "--data", TEST, "--html=out/a.html", after={}), [""]),
     "export": (_command("export", "tuned", "out", after={"objective": "dpo"}), [""]),
     "export of an adapter": (_command("export", "tuned", "out", after={"adapter": "lora"}), [""]),
     "export of a checkpoint": (_command("export", "tuned/checkpoint-2", "out", after={}), [""]),
+    "export to CTranslate2": (_conversion, [""]),
     "merge": (_command("merge", "tuned", "out", after={"adapter": "lora"}), [""]),
     "extend-vocabulary": (_extension, [""]),
 }

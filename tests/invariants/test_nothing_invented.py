@@ -11,6 +11,7 @@ import pytest
 import seqport
 from seqport import AutoTokenizer, Faithfulness, Rouge, Summarizer, UsageError, pipeline
 from seqport.data import Example, TokenizedDataset
+from tests import reference
 from tests.invariants.project import ASKING, EVALUATING, RefusedError
 from tests.reports.pages import Page
 from tests.script.places import EXAMPLES, read
@@ -54,6 +55,12 @@ def piped(project, texts):
 
 def summarizer(**settings):
     return lambda project, texts: Summarizer("base", backend="torch", max_length=5, **settings)(texts)
+
+
+def exported(project, texts):
+    if not (project.folder / "small").exists():
+        project.command("export", reference.with_even_heads(project.folder / "base"), "small", "--format=ctranslate2")
+    return Summarizer("small", max_length=5)(texts)
 
 
 def piping(project, texts):
@@ -113,6 +120,7 @@ WRITERS = {
     "summarize a pipe": piped,
     "Summarizer": summarizer(),
     "Summarizer with a template": summarizer(source_template=TEMPLATE),
+    "Summarizer of an export": exported,
     "pipeline": piping,
     "trainer": predicting(lambda rows: rows),
     "trainer with token ids": predicting(list),
@@ -125,6 +133,9 @@ OTHERS = {
     "minimal.py": example("minimal.py", "rows.csv", "rows.csv"),
     "pegasus_chinese.py": example("pegasus_chinese.py", "rows.csv"),
     "check": lambda project, texts: project.command("check", table(project, texts), *JUDGED, "--html=page.html"),
+    "check of an export": lambda project, texts: project.command(
+        "export", "base", "small", "--format=ctranslate2", "--check_file", table(project, texts)
+    ),
     "Faithfulness": lambda project, texts: judge().compute(predictions=READABLE, sources=texts),
 }
 IN_A_PROGRAM = ("Summarizer", "pipeline", "trainer", "Faithfulness")
@@ -145,6 +156,13 @@ def test_texts_that_the_vocabulary_lacks_are_refused_with_the_cause(project, nam
     with pytest.raises(error, match=r"cannot read 100% .* vocabulary lacks their letters"):
         (WRITERS | OTHERS)[name](project, UNREADABLE)
     assert not [*project.folder.rglob("checkpoint-*"), *project.folder.rglob("*.html")]
+
+
+def test_the_server_gives_such_texts_no_summary_even_if_they_are_most(project):
+    project.sharpen()
+    alone = iter(summarizer()(project, READABLE))
+    expected = ["" if reason else next(alone) for reason in SKIPPED] + [""] * 3
+    assert project.served("base", "--backend=torch", "--max_length=5", texts=MIXED + UNREADABLE) == expected
 
 
 def test_one_text_alone_gets_nothing_or_a_refusal(project):

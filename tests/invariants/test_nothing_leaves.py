@@ -11,6 +11,7 @@ from tests.invariants.project import FEATURES, PUSHING, TEST, TOKEN, TRAIN, Refu
 from tests.script.places import read
 
 HANDED_OVER = ("export", "export of an adapter", "export of a checkpoint", "merge", "extend-vocabulary")
+HANDED_OVER += ("export to CTranslate2",)
 SECRET = "s3cr3tT0ken"
 
 
@@ -27,7 +28,7 @@ def test_what_is_handed_over_names_nothing_and_what_is_cached_is_private(project
         for number, weights in enumerate(project.folder.glob("out/**/model.safetensors")):
             project.command("export", weights.parent, f"gifts/{number}")
         handed_over = files_in("gifts")
-    assert handed_over or name in ("evaluation", "summarize", "cited page", "check", "check of a run", "compare")
+    assert handed_over or name.startswith(("evaluation", "summarize", "cited page", "check", "compare"))
 
     text = read(project.folder / TRAIN)[0]["text"]
     private = ["Acme", "acme_", "patient-", tmp_path.name, TOKEN, text[:40], "out/checkpoint"]

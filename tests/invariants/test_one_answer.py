@@ -8,6 +8,7 @@ from seqport import AutoTokenizer, Summarizer, pipeline
 from seqport.api.loading import AutoModel
 from seqport.data import read_examples
 from seqport.inference.prompts import INSTRUCTION
+from tests import reference
 from tests.invariants.project import EVALUATING, PUSHING, TEST
 from tests.models import decoders
 from tests.script.places import read
@@ -34,6 +35,12 @@ FEATURES = {
     "chat": CHAT | {"system_prompt": "Be brief.", "adapter": "lora"},
     "chat with a template": CHAT | {"source_template": "Read: {text}", "source_prefix": INSTRUCTION},
 }
+# It refuses these settings, or this chat model's head_dim, and its beams stop by a rule of their own.
+BEYOND_CTRANSLATE2 = [
+    name
+    for name, flags in FEATURES.items()
+    if flags.keys() & {"do_sample", "window_length", "num_beams"} or flags.get("model_name_or_path") == "chat"
+]
 CLEANING = """
 from dataclasses import replace
 
@@ -90,6 +97,7 @@ def copies_of_the_run(project, flags):
 def test_every_way_of_opening_every_copy_gives_the_runs_summaries(project, feature):
     flags = FEATURES[feature]
     project.sharpen()
+    reference.with_even_heads(project.folder / "base")
     project.write("own_cleaning.py", CLEANING)
     project.write("other.json", json.dumps(read(project.folder / "base/config.json") | {"activation_function": "relu"}))
     if "chat" in feature:
@@ -104,4 +112,9 @@ def test_every_way_of_opening_every_copy_gives_the_runs_summaries(project, featu
         for folder in copies_of_the_run(project, flags)
         for way in WAYS
     }
+    words = ["--backend=torch", *(f"--{name}={value}" for name, value in cleaning.items())]
+    found["out", "by_the_server"] = project.served("out", *words, texts=texts())
+    if feature not in BEYOND_CTRANSLATE2:
+        project.command("export", "out", "small", "--format=ctranslate2", "--quantization=float32")
+        found["small", "by_a_summarizer"] = Summarizer("small", **cleaning)(texts())
     assert {place: summaries for place, summaries in found.items() if summaries != expected} == {}

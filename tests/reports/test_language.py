@@ -58,7 +58,9 @@ def strings_of_the_code():
 
 
 def templates():
-    return [jinja2.Environment().parse(path.read_text("utf-8")) for path in FOLDER.glob("templates/*.html")]
+    """The server's form is no report. It is written before there is any text, and in English alone."""
+    paths = (path for path in FOLDER.glob("templates/*.html") if path.name != "serve.html")
+    return [jinja2.Environment().parse(path.read_text("utf-8")) for path in paths]
 
 
 def strings_of_the_templates():

@@ -129,7 +129,7 @@ def _create(name: str, device: str, static_shapes: bool, portable_kernels: bool)
         portable = _create(name, device, static_shapes, True)
         logger.warning(
             f"The CPU kernels do not work with this release of {name} ({error}), so its own, slower operators will "
-            "run. docs/devices.md lists the tested releases, and `portable_kernels=True` silences this notice."
+            "run. CONTRIBUTING.md lists the tested releases, and `portable_kernels=True` silences this notice."
         )
         return portable
 

@@ -1,6 +1,6 @@
 """MindSpore on an Ascend 910, through its newer operators. They are prebuilt, and make the host wait for nothing.
 
-docs/devices.md lists which of them each generation of the chip has.
+CONTRIBUTING.md lists which of them each generation of the chip has.
 """
 
 import functools

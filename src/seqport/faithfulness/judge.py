@@ -74,7 +74,7 @@ class Question:
 
 
 PRESETS = {
-    # Chosen on DeFacto's training rows: see docs/faithfulness.md.
+    # Chosen on DeFacto's training rows: see docs/metrics.md.
     "flan-t5": Question(
         "Premise: {passage}\n\nHypothesis: {sentence}\n\nDoes the premise entail the hypothesis?",
         answers=("yes", "no"),

@@ -1,4 +1,4 @@
-"""Checkpoint folders: written whole or not at all, and checked before use. docs/checkpoints.md has the format."""
+"""Checkpoint folders: written whole or not at all, and checked before use. CONTRIBUTING.md has the format."""
 
 import contextlib
 import logging
