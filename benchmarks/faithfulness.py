@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from seqport import Faithfulness, seeding
-from seqport.faithfulness.arguments import DEFAULT_JUDGE
+from seqport.faithfulness import DEFAULT_JUDGE
 from seqport.metrics.checks import check
 
 Rows = list[dict[str, Any]]

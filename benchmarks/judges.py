@@ -13,7 +13,7 @@ import numpy as np
 from benchmarks.faithfulness import Rows, auc, scores_of
 from seqport import Faithfulness, seeding
 from seqport.chinese import segment
-from seqport.faithfulness.coverage import coverage_of
+from seqport.faithfulness.score import coverage_of
 from seqport.metrics import Prediction, lead_sentences, paired_interval
 
 # The domains of SummEdits in each kind, and how many rows of each are taken. Long texts cost most.

@@ -2,9 +2,8 @@
 
 # ruff: noqa: F401 (The imports below are for type checkers and editors.)
 
-from typing import TYPE_CHECKING
-
-from seqport.exports import lazily
+import importlib
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from seqport.adapters import add_adapter, train_only
@@ -51,4 +50,10 @@ _HOMES = {
     "train_only": "seqport.adapters",
 }
 __all__ = list(_HOMES)
-__getattr__ = lazily(__name__, _HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    """A public name is imported when it is first used, so that summarizing loads no trainer and no add-on."""
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)

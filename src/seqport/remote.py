@@ -17,6 +17,7 @@ from seqport import identity, redaction
 from seqport.answers import CUT, EMPTY, FAILED, MAY_PASS, REFUSED, REJECTED, TOO_LONG, Answer, KeptAnswers
 from seqport.chinese import CHINESE_CHARACTER
 from seqport.errors import UsageError, check_counts
+from seqport.tokenization.marks import REASONING_TAGS, any_of
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +25,7 @@ PREFIX = "openai:"
 REQUESTS_AT_ONCE = 8
 _OPENAI = "https://api.openai.com/v1"
 _PAUSES = (0.5, 1, 2, 4, 8, 16, 30, 30)  # seconds. They outlast a limit on tokens a minute.
-_BRIEF_PAUSES = 3  # of those, for an error that is seldom a passing one
+_BRIEF_PAUSES = 3  # Only so many pauses are made for an error that seldom goes away.
 _LONGEST_PAUSE = 120
 _MOST_FAILURES = 8  # in a row
 _OF_THE_MODEL = re.compile(r"model.{0,80}(not (be )?(found|exist)|does not exist)|(unknown|invalid)[ _]model", re.I)
@@ -37,7 +38,8 @@ _DECLINING = re.compile(
     r"|(很|非常)?(抱歉|对不起)[，,]\s*我(无法|不能)"
 )
 _OF_THE_LENGTH = re.compile(r"context|too long|too large|maximum.{0,20}length|input length", re.IGNORECASE)
-_REASONING = re.compile(r"\A.*</(?:think|thinking|reasoning)>|\A\s*<(?:think|thinking|reasoning)>.*", re.DOTALL)
+# A server may leave the opening tag out. Reasoning that never ends leaves no answer.
+_REASONING = re.compile(rf"\A.*(?:{any_of(REASONING_TAGS.values())})|\A\s*(?:{any_of(REASONING_TAGS)}).*", re.DOTALL)
 _USUAL_WINDOWS = (2048, 4096, 8192, 16384)
 
 
@@ -86,11 +88,11 @@ class RemoteModel:
         self._reported: set[str] = set()
 
     def kept(self, prompt: str) -> Answer | None:
-        answer = self._kept.get(self._key(prompt))
+        answer = self._kept.get(self.key(prompt))
         return answer if answer and answer.problem not in MAY_PASS else None
 
     def answers(self, prompts: Iterable[str]) -> Iterator[tuple[int, Answer]]:
-        """Each with its prompt's place, as they arrive. Requests go one at a time until one has been answered."""
+        """Each answer with its prompt's index, as it arrives. Requests go one at a time until one is answered."""
         stopping = threading.Event()
         running: dict[str, tuple[Future[Answer], list[int]]] = {}
 
@@ -114,13 +116,14 @@ class RemoteModel:
             finally:
                 stopping.set()  # The pool waits for the requests that are under way, whose answers are then kept.
 
-    def _key(self, prompt: str) -> str:
+    def key(self, prompt: str) -> str:
+        """A digest of all that the answer depends on."""
         return identity.digest([self.digest, prompt])
 
     def _answer(self, prompt: str, stopping: threading.Event) -> Answer:
         """An error may be of one text or of all. Many in a row end the job, unless those texts have failed before."""
         answer, message = self._request(prompt, stopping)
-        is_new = self._kept.get(key := self._key(prompt)) is None
+        is_new = self._kept.get(key := self.key(prompt)) is None
         self._kept.keep(key, answer)
         if message and is_new and answer.problem in (FAILED, REJECTED):
             self._failures += 1
@@ -132,7 +135,7 @@ class RemoteModel:
         return answer
 
     def _request(self, prompt: str, stopping: threading.Event) -> tuple[Answer, str]:
-        """With the server's message, if that was an error. No token limit is sent: reasoning would use it up."""
+        """The answer, and the server's message if it failed. No token limit is sent: reasoning would use it up."""
         client, messages = self._connected(), [{"role": "user", "content": prompt}]
         import openai
 
@@ -176,7 +179,7 @@ class RemoteModel:
         return True
 
     def _refusal(self, status: int, message: str) -> Answer:
-        """Of one text. Whatever concerns them all ends the job."""
+        """Why the server refused this text. A refusal that would meet every text ends the job instead."""
         is_of_it = _OF_THE_CONTENT.search(message)
         if status == 401 or _OF_THE_KEY.search(message) or (status == 403 and not (self._has_answered or is_of_it)):
             raise self._error("does not accept the key", message, "Set OPENAI_API_KEY to one that may use it.")
@@ -184,9 +187,9 @@ class RemoteModel:
             raise self._error("asks for payment", message, "Check your account's balance. The answers so far are kept.")
         if status in (404, 405) or _OF_THE_MODEL.search(message):
             raise self._error("was not found", message, "Check the name, and OPENAI_BASE_URL, which often ends in /v1.")
-        return Answer(
-            "", TOO_LONG if status == 413 or _OF_THE_LENGTH.search(message) else REFUSED if is_of_it else REJECTED
-        )
+        if status == 413 or _OF_THE_LENGTH.search(message):
+            return Answer("", TOO_LONG)
+        return Answer("", REFUSED if is_of_it else REJECTED)
 
     def _connected(self) -> Any:
         if self._client is None:

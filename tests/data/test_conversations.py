@@ -8,7 +8,7 @@ import pytest
 
 from seqport import Seq2SeqTrainingArguments, UsageError
 from seqport.data import DataArguments, load_splits, read_examples
-from seqport.objectives.arguments import request_for
+from seqport.objectives import request_for
 
 TEXT, SUMMARY = "The pump leaks.\nA seal is ordered.", "Pump leaks."
 

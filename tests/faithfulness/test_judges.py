@@ -8,8 +8,8 @@ import transformers
 
 from seqport import Faithfulness, UsageError
 from seqport.api import faithfulness
-from seqport.faithfulness.arguments import CHAT_JUDGE, MULTILINGUAL_JUDGE
-from seqport.faithfulness.coverage import coverage_of, main_content
+from seqport.faithfulness import CHAT_JUDGE, MULTILINGUAL_JUDGE
+from seqport.faithfulness.score import coverage_of, main_content
 from seqport.metrics import Prediction
 from tests.faithfulness.conftest import TOKENS
 from tests.models import decoders

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from seqport import AutoTokenizer
 from seqport.data import Example, TokenizedDataset
-from seqport.long_documents.parts import condensed
+from seqport.long_documents import condensed
 from tests.tokenization.folders import wordpiece_folder
 
 TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcq.?:下雨了。，"]

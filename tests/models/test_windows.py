@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from seqport import AutoModelForSeq2SeqLM, add_adapter, get_backend
-from seqport.long_documents.windows import windows_of
+from seqport.long_documents import windows_of
 from seqport.models.dropout import Dropout
 from tests import reference
 from tests.rows import collate, loss_and_gradients, random_rows

@@ -9,8 +9,8 @@ import yaml
 
 from seqport import Seq2SeqTrainer, Seq2SeqTrainingArguments
 from seqport.inference.prompts import EARLIER_INSTRUCTION
-from seqport.objectives.arguments import SETTINGS
-from seqport.summarization import defaults
+from seqport.objectives import SETTINGS
+from seqport.summarization.settings import SHARE_OF_THE_RATE, training_defaults
 from tests.models import decoders
 from tests.script.places import SCRIPT
 
@@ -34,7 +34,7 @@ def stopped(run, monkeypatch):
 
 @pytest.mark.parametrize(("model_type", "whole"), [("t5", 5e-4), ("mt5", 5e-4), ("bart", 5e-5), ("qwen3", 1e-4)])
 def test_the_rate_suits_the_family_and_an_adapter(model_type, whole):
-    rates = [defaults.for_training({"model_type": model_type}, x, "likelihood")["learning_rate"] for x in (False, True)]
+    rates = [training_defaults({"model_type": model_type}, x, "likelihood")["learning_rate"] for x in (False, True)]
     assert rates == [whole, 3e-3]
     assert Seq2SeqTrainingArguments().learning_rate == 5e-5
 
@@ -79,10 +79,10 @@ def test_a_second_stage_keeps_the_length_that_it_began_with(run, stopped):
     assert [row["step"] for row in logs_of(run(**flags))] == [1, 2, 3]
 
 
-@pytest.mark.parametrize("objective", defaults.SHARE_OF_THE_RATE)
+@pytest.mark.parametrize("objective", SHARE_OF_THE_RATE)
 def test_a_recipe_has_no_defaults_of_its_own(objective):
     recipe = yaml.safe_load((SCRIPT.parent / "recipes" / f"{objective}.yaml").read_bytes())
-    assert not recipe.keys() & {*SETTINGS[objective], *defaults.for_training({}, False, objective)} - {"reward"}
+    assert not recipe.keys() & {*SETTINGS[objective], *training_defaults({}, False, objective)} - {"reward"}
 
 
 @pytest.mark.parametrize("adapter", [None, "lora"])

@@ -5,9 +5,9 @@ from typing import Any
 
 from seqport.backends import Backend
 from seqport.errors import UsageError
-from seqport.faithfulness.arguments import FaithfulnessArguments
+from seqport.faithfulness import FaithfulnessArguments
 from seqport.faithfulness.score import Scorer
-from seqport.objectives.arguments import ObjectiveArguments
+from seqport.objectives import ObjectiveArguments
 from seqport.sharding import ShardingArguments
 from seqport.training.arguments import TrainingArguments
 

@@ -13,7 +13,7 @@ from seqport import hub, native
 from seqport.api.loading import SavedModel, prompting
 from seqport.backends import Backend, get_backend
 from seqport.errors import UsageError, check_counts
-from seqport.faithfulness.arguments import BY_LANGUAGE, CHAT_JUDGE, DEFAULT_JUDGE, MULTILINGUAL_JUDGE
+from seqport.faithfulness import BY_LANGUAGE, CHAT_JUDGE, DEFAULT_JUDGE, MULTILINGUAL_JUDGE
 from seqport.faithfulness.judge import Examiner, Questioner, RemoteExaminer, preset_for
 from seqport.faithfulness.score import Scorer
 from seqport.models.protocol import Seq2SeqModel, as_model

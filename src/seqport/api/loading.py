@@ -20,7 +20,7 @@ from seqport.files import read_json
 from seqport.generation.config import SETTINGS, GenerationConfig, settings_of
 from seqport.inference import special_tokens
 from seqport.inference.task import Task, with_run_settings
-from seqport.long_documents.windows import Windows
+from seqport.long_documents import Windows
 from seqport.models import families
 from seqport.models.builtin import BuiltinModel
 from seqport.models.config import ModelConfig, read_config, task_settings

@@ -128,9 +128,8 @@ class SummarizationPipeline:
         if not isinstance(writer, Writer):
             raise UsageError("A pipeline needs a local model. Give a remote one to a Summarizer.")
         task = replace(writer.task, seed=settings.pop("seed", writer.task.seed))
-        config = self.generation_config.updated(**settings_of(generation_config or GenerationConfig())).updated(
-            **settings
-        )
+        config = self.generation_config.updated(**settings_of(generation_config or GenerationConfig()))
+        config = config.updated(**settings)
         count, is_tuned = config.num_return_sequences, task.is_tuned
         if count > config.num_beams:
             config.validate()
@@ -161,13 +160,9 @@ class SummarizationPipeline:
     def _rows(self, examples: list[Example], writer: Writer, truncation: Any) -> Dataset:
         """transformers cuts a text only if it is asked to, and then at the tokenizer's length."""
         task, may_cut = writer.task, truncation not in (False, "do_not_truncate")
-        if (
-            not examples
-            or (task.is_tuned and may_cut)
-            or not task.cuts_rows
-            or any(row.file for row in examples)
-            or writer.model.is_decoder_only
-        ):
+        is_as_in_its_run = task.is_tuned and may_cut
+        is_read_whole = not task.cuts_rows or any(row.file for row in examples)
+        if not examples or is_as_in_its_run or is_read_whole or writer.model.is_decoder_only:
             return examples
         sources = [self.prefix + row.text for row in examples]
         rows = [self.tokenizer(source, verbose=not truncation) for source in sources]

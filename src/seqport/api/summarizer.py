@@ -10,10 +10,11 @@ from typing import Any, overload
 import numpy as np
 from tqdm import tqdm
 
-from seqport import citations, hub, native
+from seqport import citations, combining, hub, native
 from seqport.api.loading import SavedModel, prompting
 from seqport.backends import Backend
 from seqport.backends.base import check_capture
+from seqport.combining import Combination
 from seqport.data import Example, cleaning, legibility
 from seqport.data.cells import as_document, as_text
 from seqport.data.cleaning import Preprocess
@@ -29,9 +30,7 @@ from seqport.inference import Task, Writer, batches, predict
 from seqport.inference.predicting import AnyWriter
 from seqport.inference.text_writer import TextWriter
 from seqport.inference.writer import Weights
-from seqport.long_documents import combining
-from seqport.long_documents.combining import Combination
-from seqport.long_documents.parts import condensed
+from seqport.long_documents import condensed
 from seqport.metrics.base import Judge, Prediction
 from seqport.metrics.length import Limit
 from seqport.models.protocol import CanGenerate, as_model

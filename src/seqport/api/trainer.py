@@ -34,15 +34,15 @@ from seqport.metrics.base import Judge, Metric
 from seqport.metrics.length import Limit
 from seqport.models.parameters import weight_summary
 from seqport.models.protocol import as_model
-from seqport.objectives.arguments import request_for
-from seqport.runs import RunFolder, checkpoints, contents, resuming
-from seqport.runs.folder import Resume
+from seqport.objectives import request_for
+from seqport.runs import RunFolder, checkpoints, contents
+from seqport.runs.folder import Resume, parse_resume
 from seqport.tokenization import Tokenizer
 from seqport.tokenization.saving import make_portable
 from seqport.training import checks, displays
 from seqport.training.callbacks import Callbacks, EarlyStoppingCallback
 from seqport.training.capturing import CapturingUpdater
-from seqport.training.checkpointing import Checkpointer, describe_run
+from seqport.training.checkpointing import MADE_FROM, Checkpointer, describe_run
 from seqport.training.evaluation import EvalPrediction, Evaluator, PredictionKeeper, PredictionOutput
 from seqport.training.loaders import Loader, RepeatingLoader, loader_for
 from seqport.training.loop import Requests, TrainingLoop
@@ -138,7 +138,7 @@ class Seq2SeqTrainer:
         upstream.TRAINER.check(lacking, ["resume_from_checkpoint"])
         started = time.perf_counter()
         given = self.args.resume_from_checkpoint if resume_from_checkpoint is None else resume_from_checkpoint
-        resume = resuming.parse_resume(given)
+        resume = parse_resume(given)
         self._rejoin()
         if self._model_init is not None and self.optimizer is not None:  # An earlier call has trained this one.
             self._adopt(self._model_init())
@@ -406,7 +406,7 @@ class Seq2SeqTrainer:
     def _train(self, loader: Loader, resume: Resume, started: float) -> dict[str, Any]:
         args = self.args
         run = describe_run(self.model, loader, args, self._objective.identity)
-        run[resuming.MADE_FROM] = {name: identity.digest(x) for name, x in self._objective.made_from().items()}
+        run[MADE_FROM] = {name: identity.digest(x) for name, x in self._objective.made_from().items()}
         judge = self._judge.signature() if self._judge else None
         run["eval_data"] = [judge, *map(datasets.fingerprint, _by_suffix(self.eval_dataset).values())]
         run["first_weights"] = self._starting_weights()

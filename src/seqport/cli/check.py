@@ -84,12 +84,11 @@ def _of_tables(args: argparse.Namespace) -> tuple[Sequence[Prediction], Sequence
         raise UsageError(f"There are no summaries in {args.files[0]}. Give a table of sources and summaries.")
     texts = (next(iter(example.references), "") for example in examples)
     rows = [
-        Prediction(row.id, text, (), bool(text) and breaks_off(text), source=row.text)
+        Prediction(row.id, text, (), breaks_off(text), source=row.text)
         for row, text in zip(examples, texts, strict=True)
     ]
-    return [
-        row if has_words(row.source + row.text) else dataclasses.replace(row, skipped=NO_TEXT) for row in rows
-    ], examples
+    rows = [row if has_words(row.source + row.text) else dataclasses.replace(row, skipped=NO_TEXT) for row in rows]
+    return rows, examples
 
 
 def _check(

@@ -2,7 +2,7 @@
 
 import argparse
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from seqport import console
@@ -12,8 +12,7 @@ from seqport.cli.options import NO_JUDGE, add_backend_flags, add_judge_flags, ad
 from seqport.data.formats.pairs import with_their_targets
 from seqport.data.sources import find_files
 from seqport.errors import UsageError
-from seqport.faithfulness.coverage import coverage_of
-from seqport.faithfulness.score import Scorer
+from seqport.faithfulness.score import Scorer, coverage_of
 from seqport.metrics import Prediction
 from seqport.reports import compare_runs, systems, write_comparison
 from seqport.reports.language import LANGUAGES
@@ -87,14 +86,18 @@ def _runs(args: argparse.Namespace, paths: Sequence[Path]) -> list[Run]:
         documents, name = systems.own_documents(owner, reading), str(owner.folder)
     matched = systems.with_shared_references([systems.beside(run, documents, name) for run in runs])
     judge = None if args.faithfulness_model == NO_JUDGE else load_judge(args)
-    return [_scored(run, rows, judge) for run, rows in zip(runs, matched, strict=True)]
+    scored = _scored([row for rows in matched for row in rows], judge)
+    signature = {"predict_faithfulness_signature": judge and judge.signature()}
+    return [
+        dataclasses.replace(run, predictions={"predict": [next(scored) for _ in rows]}, results=run.results | signature)
+        for run, rows in zip(runs, matched, strict=True)
+    ]
 
 
-def _scored(run: Run, rows: Sequence[Prediction], judge: Scorer | None) -> Run:
+def _scored(rows: Sequence[Prediction], judge: Scorer | None) -> Iterator[Prediction]:
+    """All systems' rows are scored together, so that what they share is worked out once."""
     if judge:
         judge.check(row.source for row in rows)
     supported = judge(rows) if judge else [{}] * len(rows)
-    scores = ({**own, "coverage": share} for own, share in zip(supported, coverage_of(rows, judge), strict=True))
-    rows = [dataclasses.replace(row, scores=own) for row, own in zip(rows, scores, strict=True)]
-    results = run.results | {"predict_faithfulness_signature": judge and judge.signature()}
-    return dataclasses.replace(run, predictions={"predict": rows}, results=results)
+    for row, support, coverage in zip(rows, supported, coverage_of(rows, judge), strict=True):
+        yield dataclasses.replace(row, scores={**support, "coverage": coverage})

@@ -20,6 +20,7 @@ from seqport.api.summarizer import Summarizer, check_cleaning, cited, combined, 
 from seqport.cli import model_flags, output_files
 from seqport.cli.options import add_reading_flags, values
 from seqport.cli.output_files import GrowingFile, OutputFile
+from seqport.combining import COMBINED, Combination
 from seqport.data import Example, cleaning, legibility, pipes
 from seqport.data.cleaning import Preprocess
 from seqport.data.converting import RowRequest
@@ -27,10 +28,9 @@ from seqport.data.formats.pairs import with_their_targets
 from seqport.data.reading import check_all_were_read
 from seqport.data.sources import find_files
 from seqport.errors import UsageError
-from seqport.faithfulness.arguments import JUDGE_CURE
+from seqport.faithfulness import JUDGE_CURE
 from seqport.inference import Task, predict, predicting
 from seqport.journal import Journal
-from seqport.long_documents.combining import COMBINED, Combination
 from seqport.metrics import flaws
 from seqport.metrics.base import NO_TEXT, Judge, Prediction, as_lines
 from seqport.remote import is_remote

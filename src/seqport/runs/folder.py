@@ -21,6 +21,10 @@ _SIGNS_OF_A_MODEL = (checkpoints.STATE, "config.json", hub.ADAPTER_CONFIG, "mode
 _held: ContextVar[tuple["RunFolder", ...]] = ContextVar("held run folders", default=())
 
 
+def parse_resume(value: str | Resume) -> Resume:
+    return {"true": True, "false": False}.get(value.lower(), Path(value)) if isinstance(value, str) else value
+
+
 class RunFolder:
     """Every rank makes the same calls, and the first alone writes."""
 

@@ -7,17 +7,15 @@ import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from seqport import console, remote
-from seqport.adapters import tuning
+from seqport import adapters, console
 from seqport.api.arguments import Seq2SeqTrainingArguments
 from seqport.api.loading import prompting
 from seqport.api.trainer import Seq2SeqTrainer, TrainOutput
 from seqport.backends import IGNORED_LABEL
-from seqport.data import Example, TokenCache, TokenizedDataset, cleaning, datasets, inspect_data, legibility
+from seqport.data import Example, TokenCache, TokenizedDataset, cleaning, datasets, inspect_data
 from seqport.data.cleaning import NO_CLEANING, Preprocess
 from seqport.data.datasets import Dataset
-from seqport.data.held_out import TASK
-from seqport.data.splits import check_splits
+from seqport.data.splits import HELD_OUT, check_splits
 from seqport.errors import UsageError
 from seqport.generation.config import check_settings
 from seqport.inference import Task, special_tokens
@@ -27,10 +25,11 @@ from seqport.models.protocol import as_model
 from seqport.reports import write_report
 from seqport.runs import RunFolder
 from seqport.runs.contents import RUN_SETTINGS
-from seqport.summarization import demo, teaching
+from seqport.summarization import demo
 from seqport.summarization.notices import Notices
 from seqport.summarization.results import Results
 from seqport.summarization.settings import Fitted, ReadingArguments, Settings
+from seqport.summarization.teaching import Teaching
 from seqport.tokenization import Tokenizer
 from seqport.training.evaluation import PredictionOutput
 
@@ -55,9 +54,9 @@ class Job:
         self.backend = settings.backend
         self.output_dir = folder.path
         self.failures: list[Example] = []  # files that could not be read
-        self.prediction_writer = Results(settings, folder, on_data=self._check_data)
+        self._teaching = Teaching(settings)
+        self.prediction_writer = Results(settings, folder, self._teaching, on_data=self._check_data)
         self._has_tokenized = False
-        self._of_the_teacher: dict[str, dict[str, Any]] = {}  # figures, by split
         self._is_cleaning_settled = settings.script.preprocess is not None
 
     # The flags, with what the model settles
@@ -103,10 +102,8 @@ class Job:
         is_done = cleaning.is_named(preprocess, self.script_args.preprocess)  # `read_splits` has then applied it.
         clean = None if is_done else cleaning.load(preprocess, task.template)
         if self._settings.teacher.label_with:  # The teacher sees only what the cleaning has left.
-            splits, clean = (
-                self._labelled({split: cleaning.applied(rows, clean) for split, rows in splits.items()}),
-                None,
-            )
+            cleaned = {split: cleaning.applied(rows, clean) for split, rows in splits.items()}
+            splits, clean = self._teaching.labelled(cleaned, task.limit, self.tokenizer), None
         tokenized = {
             split: TokenizedDataset(
                 rows,
@@ -124,9 +121,8 @@ class Job:
         self._has_tokenized = True
         self._check_cleaning(tokenized.values())
         if any(rows.is_cleaned() for split, rows in tokenized.items() if split != "predict"):
-            self._cleaned_by = (
-                BY_A_FUNCTION if self.script_args.preprocess not in (None, NO_CLEANING) else self._script()
-            )
+            is_named = self.script_args.preprocess not in (None, NO_CLEANING)
+            self._cleaned_by = BY_A_FUNCTION if is_named else self._script()
         if not self.script_args.dry_run:  # A dry run shows the whole account first.
             inspect_data(tokenized, self.tokenizer).check()
         return tokenized
@@ -151,9 +147,9 @@ class Job:
     @functools.cached_property
     def tokenizer(self) -> Tokenizer:
         args = self.model_args
-        owner = (
-            dataclasses.replace(self._saved, name_or_path=args.tokenizer_name) if args.tokenizer_name else self._saved
-        )
+        owner = self._saved
+        if args.tokenizer_name:
+            owner = dataclasses.replace(owner, name_or_path=args.tokenizer_name)
         tokenizer = owner.load_tokenizer(use_fast=args.use_fast_tokenizer)
         special_tokens.choose_language(tokenizer, self.data_args.lang)
         return prompting(tokenizer, self._config, self.data_args.system_prompt)
@@ -163,7 +159,7 @@ class Job:
         model = self.load_pretrained()
         if not self.training_args.do_train:
             return model
-        return tuning.prepare(model, self.tuning_args, self.training_args.seed, self.model_args.model_revision)
+        return adapters.prepare(model, self.tuning_args, self.training_args.seed, self.model_args.model_revision)
 
     def load_pretrained(self) -> Any:
         """The model with the weights that it was saved with, and with this run's task."""
@@ -182,9 +178,7 @@ class Job:
         """Print and save the results of a phase, and its summaries."""
         self._folder.ranks.on_first(self.prediction_writer.make_way)
         metrics = {f"{split}_samples": datasets.length_of(dataset)} | output.metrics  # An objective may drop rows.
-        if of_the_teacher := self._of_the_teacher.get(split):
-            figures = of_the_teacher | ({"megabytes": teaching.megabytes_of(self._saved)} if split == "eval" else {})
-            metrics |= {f"{split}_{name}": value for name, value in figures.items()}
+        metrics |= self._teaching.metrics(split, self._saved)
         if split == "eval" and self.training_args.do_train:
             metrics["epoch"] = trainer.state.epoch
             trainer.log(output.metrics)
@@ -230,12 +224,12 @@ class Job:
     def _has_adapter(self) -> bool:
         """Whether it is an adapter that training would change."""
         if (kind := self.tuning_args.adapter) is not None:
-            return kind != tuning.NO_ADAPTER
+            return kind != adapters.NO_ADAPTER
         return bool(self._config and self._saved.adapter)
 
     @functools.cached_property
     def _cleaned_by(self) -> str:
-        """As the model was saved, until `tokenize` sees this run's cleaning at work."""
+        """What has cleaned the texts. It is what the model was saved with, until `tokenize` sees a cleaning at work."""
         saved, named = Task.resolve(self._config, can_grow=True).cleaned_by, self.script_args.preprocess
         return saved if named is None else BY_A_FUNCTION * bool(saved and named != NO_CLEANING)
 
@@ -244,27 +238,8 @@ class Job:
         self._settings.check_model(self._saved)
         self.task.check_room(self.tokenizer)
 
-    def _labelled(self, splits: dict[str, Sequence[Example]]) -> dict[str, Sequence[Example]]:
-        labeller = teaching.labeller_of(self._settings, self.task.limit)
-        wanted = {split: rows for split, rows in splits.items() if split != "predict"}
-        for rows in wanted.values():  # Nothing is paid for on behalf of a student that cannot read it.
-            legibility.check(rows, self.tokenizer)
-        if self.script_args.dry_run:
-            judge = self.training_args.faithfulness_model
-            also = (
-                [f"The judge {judge} at {remote.address()} would be sent them too."] if remote.is_remote(judge) else []
-            )
-            console.say(labeller.plan(wanted), *also, "")
-            return splits
-        for split, rows in wanted.items():
-            splits[split], account = labeller.labelled(split, rows)
-            self._of_the_teacher[split] = account.as_metrics(labeller.teacher)
-            if split == "eval":
-                self.prediction_writer.teachers = account.predictions
-        return splits
-
     def _check_data(self, given: Iterable[Dataset]) -> None:
-        """Of the data sets that the trainer is about to use."""
+        """Check that the data sets which the trainer is about to use were prepared as the flags ask."""
         self._check_cleaning(given)
         needs_a_prompt = self.task.prompt != self.task.source_prefix or self._settings.data.teach_length
         if (needs_a_prompt or self._settings.teacher.label_with) and not self._has_tokenized:
@@ -299,7 +274,7 @@ class Job:
         Task.of(as_model(model), self.tokenizer, args.generation_settings()).store_in(model)
         if args.do_train and (data.validation_split or self._settings.held_out.splits):
             # The dict itself is stored, since a script may read its data only after this.
-            model.config.task_specific_params[TASK] = self._settings.held_out.splits
+            model.config.task_specific_params[HELD_OUT] = self._settings.held_out.splits
         return model
 
     def _save_settings(self, trainer: Seq2SeqTrainer) -> None:

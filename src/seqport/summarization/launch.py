@@ -16,7 +16,6 @@ from seqport.data import Example, TokenizedDataset, inspect_data
 from seqport.data.reading import check_all_were_read
 from seqport.inference.prompts import EARLIER_INSTRUCTION
 from seqport.runs import RunFolder, contents
-from seqport.runs.mirroring import mirror_model
 from seqport.summarization import parsing, run_files, stages, sweeps
 from seqport.summarization.job import Job
 from seqport.summarization.notices import Notices
@@ -110,7 +109,8 @@ class _Script:
             places = ranks.ask_first(lambda: list(map(planned.index, pending())))
             due = [planned[place] for place in places]
             with ranks.together():
-                stages.check_inputs(due)
+                for stage in due:
+                    stages.check_inputs(stage)
             ranks.on_first(stages.check_folders, due)
             # All records go first. After a crash, a stage would else pass for finished though its source had run again.
             ranks.on_first(stages.forget, due)
@@ -119,7 +119,7 @@ class _Script:
                 ranks.on_first(stage.note_inputs, self.code)
                 if stage.vocabulary is None:
                     for earlier in stage.ancestors():  # an adapter needs its base too
-                        mirror_model(earlier.folder, ranks)
+                        stages.mirror_model(earlier.folder, ranks)
                     self.run(stage.settings, afterwards=stage.record)
                     gc.collect()  # a model refers to itself, and the next stage needs its memory
                 else:
@@ -127,7 +127,8 @@ class _Script:
         return True
 
     def _show_stages(self, planned: Sequence[stages.Stage], due: Sequence[stages.Stage]) -> None:
-        stages.check_inputs(due)
+        for stage in due:
+            stages.check_inputs(stage)
         stages.check_folders(due)
         for stage in due:
             logger.info("Stage %d of %d: %s", planned.index(stage) + 1, len(planned), stage.name)

@@ -20,6 +20,7 @@ from seqport.models.protocol import as_model
 from seqport.runs import RunFolder, contents
 from seqport.summarization import run_files
 from seqport.summarization.settings import Settings
+from seqport.summarization.teaching import Teaching
 from seqport.tokenization import Tokenizer, decode_summaries
 from seqport.training.evaluation import PredictionKeeper, PredictionOutput
 
@@ -29,10 +30,12 @@ logger = logging.getLogger(__name__)
 class Results(PredictionKeeper):
     """As a callback of the trainer, it makes a long prediction resume, and writes its files as it goes."""
 
-    def __init__(self, settings: Settings, folder: RunFolder, on_data: Callable[[Iterable[Dataset]], None]) -> None:
+    def __init__(
+        self, settings: Settings, folder: RunFolder, teaching: Teaching, on_data: Callable[[Iterable[Dataset]], None]
+    ) -> None:
         self.documents: dict[str, Sequence[Example]] = {}  # of the splits that were summarized
         self.latest: Sequence[Prediction] = ()
-        self.teachers: Sequence[Prediction] = ()  # of the validation rows
+        self._teaching = teaching
         self._settings = settings
         self._folder = folder
         self._on_data = on_data
@@ -79,8 +82,8 @@ class Results(PredictionKeeper):
         if self.latest != self._written.pop(split, None):
             for name, text in _files_of(split, self.latest).items():
                 self._folder.write(name, text)
-        if split == "eval" and self.teachers:
-            self._folder.write(contents.OF_THE_TEACHER, as_json_lines(map(Prediction.as_row, self.teachers)))
+        if split == "eval" and self._teaching.predictions:
+            self._write_rows(contents.OF_THE_TEACHER, self._teaching.predictions)
         if isinstance(dataset, TokenizedDataset):
             self.documents[split] = Mapped(
                 lambda place: datasets.example_at(dataset, place, tokenizer, task.source_prefix), range(len(dataset))
@@ -109,11 +112,12 @@ class Results(PredictionKeeper):
                     dataclasses.replace(row, id=tuned[place].id, references=tuned[place].references, place=place)
                     for row, place in zip(stretch.predictions, places, strict=True)
                 )
-                self._folder.write(
-                    f"untuned_{contents.predictions_file(split)}", as_json_lines(map(Prediction.as_row, rows))
-                )
+                self._write_rows(f"untuned_{contents.predictions_file(split)}", rows)
         except UsageError as problem:  # The run's own results must still be reported.
             logger.warning("The untuned model was not scored. %s", problem)
+
+    def _write_rows(self, name: str, rows: Iterable[Prediction]) -> None:
+        self._folder.write(name, as_json_lines(map(Prediction.as_row, rows)))
 
 
 def _files_of(split: str, predictions: Sequence[Prediction]) -> dict[str, str]:

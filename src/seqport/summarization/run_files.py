@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +15,15 @@ from seqport.data.formats.pairs import with_their_targets
 from seqport.data.sources import find_files
 from seqport.data.splits import open_dataset
 from seqport.errors import UsageError
-from seqport.faithfulness.arguments import BY_LANGUAGE
+from seqport.faithfulness import BY_LANGUAGE
 from seqport.generation.flags import GenerationArguments, LengthArguments, given_settings
-from seqport.labelling.file import LabelFile
+from seqport.labelling import LabelFile
 from seqport.models.config import read_config
 from seqport.objectives.rewards import code_digests
 from seqport.record import MODEL
-from seqport.runs import RunFolder, checkpoints, contents, resuming
+from seqport.runs import RunFolder, checkpoints, contents
 from seqport.runs.contents import EVALUATED, PRIVATE, PUBLIC, RUN_SETTINGS
+from seqport.runs.folder import parse_resume
 from seqport.summarization.settings import Settings
 from seqport.summarization.teaching import labels_path
 
@@ -35,6 +36,7 @@ MODEL_FLAGS = (
     "label_with",
 )
 _DATA_FLAGS = {"train_file": "train", "validation_file": "eval", "test_file": "predict"}
+_FLAGS_WITH_CONTENT = (*MODEL_FLAGS, "reward", "preprocess", "dataset_name", *_DATA_FLAGS)
 
 
 def local_files(settings: Settings) -> list[Path]:
@@ -46,36 +48,39 @@ def local_files(settings: Settings) -> list[Path]:
 
 
 def digests(settings: Settings, flags: Collection[str]) -> dict[str, str]:
-    """Of what each of these flags names. One that cannot be read is left out, for the run itself will say why."""
+    """A digest of what each flag names. One that cannot be read is left out, for the run itself will say why."""
     found = {}
-    for flag, content in _contents(settings):
+    for flag in _FLAGS_WITH_CONTENT:
         if flag in flags and settings.given.get(flag):
             with contextlib.suppress(UsageError, OSError):
-                if value := content():
-                    found[flag] = identity.digest(value)
+                if content := _content(settings, flag):
+                    found[flag] = identity.digest(content)
     return found
 
 
-def _contents(settings: Settings) -> Iterator[tuple[str, Callable[[], Any]]]:
-    model, given = settings.model, settings.given
-    where = model.saved().hub_options
-    yield "model_name_or_path", model.saved().digest
-    yield "tokenizer_name", lambda: _tokenizer(hub.model_folder(given["tokenizer_name"], weights=False, **where))
-    yield "config_name", lambda: read_config(given["config_name"], **where)
-    yield "generation_config", lambda: _generation_file(given["generation_config"])
-    yield "faithfulness_model", lambda: _model_digest(given["faithfulness_model"], settings)
-    yield (
-        "label_with",
-        lambda: [_model_digest(given["label_with"], settings), LabelFile(labels_path(settings)).corrections()],
-    )
-    yield "reward", lambda: [given["reward"], code_digests(given["reward"])]
-    yield (
-        "preprocess",
-        lambda: [given["preprocess"].partition(":")[2], user_code.digests(given["preprocess"], cleaning.ROLE)],
-    )
-    yield "dataset_name", lambda: _dataset(settings)
-    for flag in _DATA_FLAGS:
-        yield flag, lambda flag=flag: _data(settings, flag)  # type: ignore[misc]
+def _content(settings: Settings, flag: str) -> Any:
+    named, saved = settings.given[flag], settings.model.saved()
+    match flag:
+        case "model_name_or_path":
+            return saved.digest()
+        case "tokenizer_name":
+            return _tokenizer(hub.model_folder(named, weights=False, **saved.hub_options))
+        case "config_name":
+            return read_config(named, **saved.hub_options)
+        case "generation_config":
+            names_a_file = isinstance(named, str) and not named.lstrip().startswith("{")
+            return given_settings(named) if names_a_file else None
+        case "faithfulness_model":
+            return _model_digest(named, settings)
+        case "label_with":
+            return [_model_digest(named, settings), LabelFile(labels_path(settings)).corrections()]
+        case "reward":
+            return [named, code_digests(named)]
+        case "preprocess":
+            return [named.partition(":")[2], user_code.digests(named, cleaning.ROLE)]
+        case "dataset_name":
+            return _dataset(settings)
+    return _data(settings, flag)
 
 
 def _model_digest(name: str, settings: Settings) -> str:
@@ -118,41 +123,30 @@ def _tokenizer(folder: Path) -> dict[str, str]:
     return {name: identity.of_file(folder / name) for name in names}
 
 
-def _generation_file(given: Any) -> dict[str, Any] | None:
-    is_named = isinstance(given, str) and not given.lstrip().startswith("{")
-    return given_settings(given) if is_named else None
-
-
 # With the model's files, these flags decide what an evaluation writes and how it is scored.
 _DECISIVE = ["source_prefix", "source_template", "system_prompt", "max_source_length", "max_target_length"]
 _DECISIVE += ["val_max_target_length", "long_documents", "window_length", "whole_sentences", "lang", "forced_bos_token"]
 _DECISIVE += ["num_beams", "generation_num_beams", "generation_max_length", "generation_config", "seed", "bf16", "fp16"]
-_DECISIVE += [
-    "rouge_chinese_tokens",
-    "image_options",
-    "preprocess",
-    "label_instruction",
-    *vars(GenerationArguments()),
-    *vars(LengthArguments()),
-]
+_DECISIVE += ["rouge_chinese_tokens", "image_options", "preprocess", "label_instruction"]
+_DECISIVE += [*vars(GenerationArguments()), *vars(LengthArguments())]
 _OF_ALL_SPLITS = (contents.REPORT, contents.COMPARISON, contents.ALL_RESULTS, contents.CARD)
 
 
 def check(settings: Settings, folder: RunFolder) -> None:
-    """On the first rank, before any work."""
+    """Check that the run may write all its files. The first rank calls this before any work."""
     args = settings.training
     folder.check_writable(_names(settings))
     if args.do_train or args.push_to_hub:
         folder.check_model_writable()
     if args.do_train:
         folder.check_not_inputs(folder.record.names(PUBLIC, PRIVATE, contents.WORK))
-        folder.check_trainable(resuming.parse_resume(args.resume_from_checkpoint), args.overwrite_output_dir)
+        folder.check_trainable(parse_resume(args.resume_from_checkpoint), args.overwrite_output_dir)
     else:
         folder.check_not_inputs(_outdated(settings, folder))
 
 
 def make_way_for_evaluation(settings: Settings, folder: RunFolder) -> None:
-    """On the first rank, and only once there are new results, so that a run that fails costs none of the old."""
+    """Remove outdated results. The first rank calls this once there are new ones, so a failed run loses none."""
     in_use = [contents.PREDICTING.format(split) for split in _scored_splits(settings)]
     outdated = [name for name in _outdated(settings, folder) if name not in in_use]
     folder.remove(outdated, with_checkpoints=_holds_another_run(settings, folder))

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from seqport import native
-from seqport.adapters.tuning import NO_ADAPTER, TuningArguments
+from seqport.adapters import NO_ADAPTER, TuningArguments
 from seqport.api.arguments import Seq2SeqTrainingArguments
 from seqport.api.loading import SavedModel
 from seqport.backends import BACKENDS, DEVICES, Backend, get_backend
@@ -20,7 +20,7 @@ from seqport.backends.environment import HCCL_DETERMINISTIC
 from seqport.chat import ChatArguments
 from seqport.data import DataArguments, Example, cleaning, load_splits
 from seqport.data.converting import RowRequest, Template
-from seqport.data.held_out import TASK, HeldOut
+from seqport.data.splits import HELD_OUT, HeldOut
 from seqport.data.tokenized import CANNOT_SEE_IMAGES
 from seqport.errors import UsageError, check_counts
 from seqport.flags import flag
@@ -33,11 +33,12 @@ from seqport.long_documents import LongDocumentArguments
 from seqport.metrics import ROUGE_TYPES
 from seqport.models import families
 from seqport.models.config import positions
-from seqport.objectives.arguments import SETTINGS, ObjectiveArguments, request_for
+from seqport.objectives import SETTINGS, ObjectiveArguments, request_for
 from seqport.redaction import SECRETS
 from seqport.reports.language import LANGUAGES
-from seqport.runs import RunFolder, checkpoints, resuming
-from seqport.summarization import defaults, demo
+from seqport.runs import RunFolder, checkpoints
+from seqport.runs.folder import parse_resume
+from seqport.summarization import demo
 from seqport.training.arguments import OLDER_SPELLINGS
 
 logger = logging.getLogger(__name__)
@@ -173,7 +174,7 @@ class Settings:
     def held_out(self) -> HeldOut:
         saved, splits = dataclasses.replace(self.model.saved(), config_name=None), None
         with contextlib.suppress(UsageError):  # Whatever needs the model reports it.
-            splits = (saved.config.get("task_specific_params") or {}).get(TASK)
+            splits = (saved.config.get("task_specific_params") or {}).get(HELD_OUT)
         run = saved.run_settings
         trained_on = _data_named(run.get("train_file"), run.get("dataset_name"))
         if not run.get("do_train") or trained_on != _data_named(self.data.train_file, self.data.dataset_name):
@@ -218,7 +219,7 @@ class Settings:
         if has_target_length and not {"max_length", "max_new_tokens"} & args.generation_settings().keys():
             args.generation_max_length = task.val_max_target_length
         if args.do_train:
-            chosen = defaults.for_training(config, has_adapter, args.objective) | {"logging_steps": args.logging_steps}
+            chosen = training_defaults(config, has_adapter, args.objective) | {"logging_steps": args.logging_steps}
             asked = {OLDER_SPELLINGS.get(name, name) for name in self.given}
             args.chosen_by_the_script = {name: value for name, value in chosen.items() if name not in asked}
             vars(args).update(args.chosen_by_the_script)
@@ -227,7 +228,7 @@ class Settings:
 
     def resumes_with_the_earlier_instruction(self, folder: RunFolder) -> bool:
         """Whether an earlier release began this run of a chat model, with what was then the default."""
-        resume = resuming.parse_resume(self.training.resume_from_checkpoint)
+        resume = parse_resume(self.training.resume_from_checkpoint)
         if self.given.keys() & set(_TEXTS) or resume is False or (folder.is_finished and not resume):
             return False
         named = resume if isinstance(resume, Path) else None
@@ -332,3 +333,26 @@ def _positions_for(task: Task, config: Mapping[str, Any]) -> int | None:
     if too_long and config.get("model_type") != "pegasus":
         raise UsageError(f"Only Pegasus can resize its positions. Lower --{too_long[0]} to {limits[too_long[0]]}.")
     return max(lengths.values()) if too_long else None
+
+
+# The training settings that the script chooses where the user has not. docs/training.md has the runs behind them.
+
+T5_RATE = 5e-4
+DECODER_ONLY_RATE = 1e-4
+OTHER_RATE = 5e-5  # This is BART's, and transformers' default.
+ADAPTER_RATE = 3e-3
+# A second stage moves a model that is good already, so it takes this share of the rate, for one epoch.
+SHARE_OF_THE_RATE = {"dpo": 0.005, "kto": 0.02, "brio": 0.2, "grpo": 0.2}
+
+
+def training_defaults(config: Mapping[str, Any], has_adapter: bool, objective: str) -> dict[str, float]:
+    if has_adapter:
+        rate = ADAPTER_RATE
+    elif str(config.get("model_type")).endswith("t5"):
+        rate = T5_RATE
+    else:
+        rate = DECODER_ONLY_RATE if families.is_decoder_only(config) else OTHER_RATE
+    if objective not in SHARE_OF_THE_RATE:
+        return {"learning_rate": rate}
+    rate = float(f"{rate * SHARE_OF_THE_RATE[objective]:.1e}")
+    return {"learning_rate": rate, "num_train_epochs": 1.0, "warmup_steps": 0.1}

@@ -1,5 +1,6 @@
 """A recipe's stages: what each starts from, and which of them have yet to run."""
 
+import contextlib
 import dataclasses
 import logging
 import re
@@ -8,14 +9,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from seqport import files, identity
+from seqport import files, hub, identity
 from seqport.api.arguments import Seq2SeqTrainingArguments
 from seqport.api.handing_over import merge_adapter
+from seqport.backends.ranks import Ranks
 from seqport.data.sources import find_files
 from seqport.errors import UsageError
+from seqport.record import MODEL
 from seqport.redaction import SECRETS
-from seqport.runs import RunFolder, resuming
-from seqport.runs.contents import STAGE
+from seqport.runs import RunFolder, contents
+from seqport.runs.contents import RUN_SETTINGS, STAGE
+from seqport.runs.folder import parse_resume
 from seqport.summarization import parsing, run_files
 from seqport.summarization.settings import ReadingArguments, Settings
 from seqport.vocabulary import extend_vocabulary
@@ -53,15 +57,14 @@ class Stage:
 
     @property
     def is_finished(self) -> bool:
-        return STAGE in RunFolder(self.folder).record.names() and (
-            not self.writes_model or RunFolder(self.folder).is_finished
-        )
+        folder = RunFolder(self.folder)
+        return STAGE in folder.record.names() and (folder.is_finished or not self.writes_model)
 
     def ancestors(self) -> list["Stage"]:
         return [] if self.source is None else [*self.source.ancestors(), self.source]
 
     def note_inputs(self, script: str) -> None:
-        """As they are before it runs, so that an edit in the meantime is noticed too."""
+        """Take the digests of its inputs before it runs, so that an edit while it runs is noticed too."""
         flags = {*self.decisive, "model_name_or_path"}
         of_the_script = {_SCRIPT: script} if self.vocabulary is None else {}
         self.made_from = run_files.digests(self.settings, flags) | of_the_script
@@ -106,7 +109,7 @@ def plan(
 
 
 def pending(stages: Sequence[Stage], script: str, are_ranked: bool) -> list[Stage]:
-    """Those to run. As in a single run, --overwrite_output_dir repeats a finished recipe and resumes any other.
+    """The stages to run. As in a single run, --overwrite_output_dir repeats a finished recipe and resumes any other.
 
     To get a later stage through, a user may change a setting that all share, such as the batch size. The finished
     stages are then kept, unless they `are_ranked` against the later ones.
@@ -120,7 +123,7 @@ def pending(stages: Sequence[Stage], script: str, are_ranked: bool) -> list[Stag
         if is_due or (overwrite and (contents or settings)):
             due.append(stage)
             if stage.writes_model and not overwrite:
-                resume = resuming.parse_resume(stage.settings.training.resume_from_checkpoint)
+                resume = parse_resume(stage.settings.training.resume_from_checkpoint)
                 folder = RunFolder(stage.folder)
                 folder.check_model_writable()
                 folder.check_trainable(None if stage.is_finished else resume, overwrite=False)
@@ -134,11 +137,6 @@ def pending(stages: Sequence[Stage], script: str, are_ranked: bool) -> list[Stag
         else:
             logger.info("The stage %s is already finished.", stage.name)
     return due
-
-
-def check_inputs(stages: Sequence[Stage]) -> None:
-    for stage in stages:
-        _check_inputs(stage)
 
 
 def check_folders(stages: Sequence[Stage]) -> None:
@@ -203,7 +201,7 @@ def _stage(
         given = {key: value for key, value in given.items() if key not in _OF_THE_FIRST_MODEL}
     elif not given.get("model_name_or_path"):
         raise UsageError("There is no model to start from. Pass --model_name_or_path.")
-    if isinstance(resuming.parse_resume(given.get("resume_from_checkpoint")), Path):
+    if isinstance(parse_resume(given.get("resume_from_checkpoint")), Path):
         raise UsageError("Stages resume by themselves. Leave --resume_from_checkpoint out.")
     decisive = {key: value for key, value in given.items() if key not in _CHANGE_NO_RESULT}
     if vocabulary is not None:
@@ -220,11 +218,11 @@ def _stage(
 
 
 def _is_unread(data_flag: str) -> bool:
-    """By a stage that only counts the tokens of the training rows."""
+    """Whether a stage that only counts the tokens of the training rows has no use for this flag."""
     return bool(re.search("length|prefix|pad_|validation_file|test_file|eval|predict", data_flag))
 
 
-def _check_inputs(stage: Stage) -> None:
+def check_inputs(stage: Stage) -> None:
     """Find out now, and not hours later, that a stage's framework or one of its files is missing."""
     args, data = stage.settings.training, stage.settings.data
     evaluates = stage.vocabulary is None and "eval" in stage.settings.splits
@@ -246,7 +244,7 @@ def _check_inputs(stage: Stage) -> None:
 
 def _check_entry(name: str, entry: Mapping[str, Any], earlier: Mapping[str, Stage]) -> None:
     if not re.fullmatch(r"\w[\w.-]*", name):
-        raise UsageError("Its name is also its folder's. Use letters, digits, '-' and '_'.")
+        raise UsageError("A stage's name is also the name of its folder. Use letters, digits, '-' and '_'.")
     if name.casefold() in map(str.casefold, earlier):
         raise UsageError("An earlier stage has this name. Give each its own.")
     if "output_dir" in entry:
@@ -274,3 +272,55 @@ def _vocabulary(entry: Mapping[str, Any]) -> dict[str, int] | None:
     ):
         raise UsageError(f"extend_vocabulary takes true, or whole numbers for {', '.join(_VOCABULARY_LIMITS)}.")
     return limits
+
+
+# Giving every machine an earlier stage's model, which only the first one has on its disk
+
+_PIECE = 2**24  # bytes
+_TAKEN = "Another rank is writing the model."
+
+
+def mirror_model(folder: Path, ranks: Ranks) -> None:
+    """Nothing is sent where the folder is shared. Elsewhere, one rank of each machine writes."""
+    if ranks.size == 1:
+        return
+    listing = ranks.ask_first(_listing, folder)
+    own = listing if ranks.is_first else _listing(folder)
+    if not ranks.total([own != listing])[0]:
+        return
+    record = contents.record_of(folder)
+    with contextlib.ExitStack() as stack:
+        scratch = None
+        with ranks.together():
+            if own != listing and _has_locked(folder, stack):
+                record.check([*own, *listing])
+                record.remove(own.keys() - listing.keys())
+                scratch = stack.enter_context(record.placing(MODEL, "the model"))
+        with ranks.together():
+            for name, (size, _) in listing.items():
+                _send(folder / name, size, scratch and scratch / name, ranks)
+            stack.close()
+
+
+def _has_locked(folder: Path, stack: contextlib.ExitStack) -> bool:
+    """False if another rank of this machine was quicker."""
+    try:
+        stack.enter_context(files.locked(folder / files.LOCK, if_taken=_TAKEN))
+    except UsageError as error:
+        if str(error) != _TAKEN:
+            raise
+        return False
+    return True
+
+
+def _listing(folder: Path) -> dict[str, list[Any]]:
+    paths = [*hub.model_files(folder), *folder.glob(RUN_SETTINGS)]
+    return {path.name: [path.stat().st_size, identity.of_file(path)] for path in paths}
+
+
+def _send(source: Path, size: int, target: Path | None, ranks: Ranks) -> None:
+    with contextlib.ExitStack() as stack:
+        read = stack.enter_context(source.open("rb")).read if ranks.is_first else lambda size: b""
+        write = stack.enter_context(target.open("wb")).write if target else len
+        for _ in range(0, size, _PIECE):
+            write(ranks.first_bytes(read(_PIECE)))

@@ -1,54 +1,89 @@
-"""A run's teacher, from its flags."""
+"""A run's teacher: made from the flags, asked for labels, and accounted for in the results."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
-from seqport import hub, identity
+from seqport import console, hub, identity, remote
 from seqport.answers import KeptAnswers
 from seqport.api.loading import SavedModel
 from seqport.api.summarizer import Summarizer
+from seqport.data import Example, legibility
 from seqport.data.cleaning import NO_CLEANING
 from seqport.inference import Task, Writer
 from seqport.inference.prompts import with_limit
 from seqport.inference.text_writer import TextWriter
-from seqport.labelling import file
-from seqport.labelling.stage import Labeller
-from seqport.labelling.teachers import LocalTeacher, RemoteTeacher, Teacher
-from seqport.metrics.base import Judge
+from seqport.labelling import LabelFile, Labeller, LocalTeacher, RemoteTeacher, Teacher
+from seqport.metrics.base import Judge, Prediction
 from seqport.metrics.length import Limit
 from seqport.models.families import is_decoder_only
-from seqport.remote import RemoteModel, is_remote
 from seqport.runs import checkpoints
 from seqport.summarization.settings import Settings
+from seqport.tokenization import Tokenizer
+
+
+class Teaching:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._figures: dict[str, dict[str, Any]] = {}  # by split
+        self.predictions: Sequence[Prediction] = ()  # the teacher's own summaries of the validation rows
+
+    def labelled(
+        self, splits: dict[str, Sequence[Example]], limit: Limit, student: Tokenizer
+    ) -> dict[str, Sequence[Example]]:
+        """The splits with the labels that they lacked. A dry run only says what those would cost."""
+        labeller = _labeller(self._settings, limit)
+        wanted = {split: rows for split, rows in splits.items() if split != "predict"}
+        for rows in wanted.values():  # Nothing is paid for on behalf of a student that cannot read it.
+            legibility.check(rows, student)
+        if self._settings.script.dry_run:
+            console.say(labeller.plan(wanted))
+            if remote.is_remote(judge := self._settings.training.faithfulness_model):
+                console.say(f"The judge {judge} at {remote.address()} would be sent them too.")
+            console.say("")
+            return splits
+        for split, rows in wanted.items():
+            splits[split], account = labeller.labelled(split, rows)
+            self._figures[split] = account.as_metrics(labeller.teacher)
+            if split == "eval":
+                self.predictions = account.predictions
+        return splits
+
+    def metrics(self, split: str, student: SavedModel) -> dict[str, Any]:
+        """Empty without a teacher. The validation results also get the student's size, to set beside the teacher's."""
+        figures = self._figures.get(split, {})
+        if figures and split == "eval":
+            figures = figures | {"megabytes": _megabytes(student)}
+        return {f"{split}_{name}": value for name, value in figures.items()}
 
 
 def labels_path(settings: Settings) -> Path:
-    return Path(settings.teacher.labels_file or settings.training.output_path / file.NAME).expanduser()
+    return Path(settings.teacher.labels_file or settings.training.output_path / "labels.jsonl").expanduser()
 
 
-def labeller_of(settings: Settings, limit: Limit) -> Labeller:
+def _labeller(settings: Settings, limit: Limit) -> Labeller:
     args, ranks = settings.training, settings.backend.ranks
     kept = KeptAnswers(settings.model.cache_dir)
     with ranks.together():
-        labels = file.LabelFile(labels_path(settings))
+        labels = LabelFile(labels_path(settings))
     retries = args.overwrite_output_dir or not checkpoints.newest_first(args.output_path)
     return Labeller(_teacher(settings, limit, kept), labels, ranks, kept, _judge(settings), retries)
 
 
-def megabytes_of(saved: SavedModel) -> float:
-    """Of a model's weights or, for an adapter, of its base's."""
+def _megabytes(saved: SavedModel) -> float:
+    """The size of a model's weights or, for an adapter, of its base's."""
     adapter = saved.adapter
     name, where = (adapter.base, adapter.base_options) if adapter else (saved.name_or_path, saved.hub_options)
     folder = hub.model_folder(name, **where)
-    names = hub.weight_files(hub.needed_files([path.name for path in folder.glob("*")], weights=True))
+    names = hub.weight_files([path.name for path in folder.glob("*")])
     return round(sum((folder / name).stat().st_size for name in names) / 1e6, 1)
 
 
 def _teacher(settings: Settings, limit: Limit, kept: KeptAnswers) -> Teacher:
     name, instruction = str(settings.teacher.label_with), settings.teacher.label_instruction
-    if is_remote(name):
-        model = RemoteModel(name, settings.model.cache_dir, settings.teacher.label_requests)
+    if remote.is_remote(name):
+        model = remote.RemoteModel(name, settings.model.cache_dir, settings.teacher.label_requests)
         return RemoteTeacher(TextWriter(model, Task(source_prefix=instruction or "").within(limit)))
     where = settings.training.hub_options
     saved = SavedModel(name, where)
@@ -59,20 +94,15 @@ def _teacher(settings: Settings, limit: Limit, kept: KeptAnswers) -> Teacher:
 
     def load() -> Writer:
         # The rows come with the run's own cleaning and template.
-        reading = {
-            "preprocess": NO_CLEANING,
-            "source_template": "",
-            "source_prefix": instruction,
-            "long_documents": way,
-        }
-        size = settings.training.per_device_eval_batch_size
-        writer = Summarizer(name, backend=settings.backend, batch_size=size, **reading, **where).writer().within(limit)  # type: ignore[arg-type]
+        options: dict[str, Any] = {"preprocess": NO_CLEANING, "source_template": "", "source_prefix": instruction}
+        options |= {"long_documents": way, "batch_size": settings.training.per_device_eval_batch_size}
+        writer = Summarizer(name, backend=settings.backend, **options, **where).writer().within(limit)
         assert isinstance(writer, Writer)
         return writer
 
     digest = identity.digest([saved.digest(), instruction, vars(limit)])
     shown = path.resolve().name if (path := Path(name).expanduser()).is_dir() else name
-    return LocalTeacher(shown, megabytes_of(saved), digest, load, kept)
+    return LocalTeacher(shown, _megabytes(saved), digest, load, kept)
 
 
 def _judge(settings: Settings) -> Callable[[], Judge] | None:

@@ -10,10 +10,9 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 
-from seqport import AutoTokenizer, Summarizer, cli
+from seqport import AutoTokenizer, Summarizer, cli, combining
 from seqport.data import read_examples
 from seqport.inference import Writer
-from seqport.long_documents import combining
 from tests.data import documents
 from tests.script.places import read
 

@@ -86,7 +86,7 @@ def test_a_model_tuned_on_windows_opens_in_transformers(run):
 
 
 def test_the_prefix_and_the_question_begin_every_window(run, table, word_model, monkeypatch):
-    from seqport.long_documents.windows import Windows
+    from seqport.long_documents import Windows
 
     seen, encode = [], Windows._encode
     tokenizer = AutoTokenizer.from_pretrained(word_model)

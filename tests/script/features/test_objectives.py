@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from seqport.data import read_examples
-from seqport.objectives.arguments import SETTINGS
+from seqport.objectives import SETTINGS
 from tests.reports.pages import Page
 from tests.script.places import ENGLISH, EXAMPLES, read
 
