@@ -8,6 +8,7 @@ from pathlib import Path
 
 import seqport
 from seqport.cli import COMMANDS, module_of
+from seqport.summarization.parsing import MOST_NEEDED, meaning_of
 from seqport.summarization.settings import FLAG_GROUPS
 
 ROOT = Path(__file__).parents[1]
@@ -46,7 +47,6 @@ MEMBERS = {
     "seqport.adapters": "register_adapter",
     "seqport.adapters:AdaptedModel": "merge_and_unload",
 }
-TITLES = ["Model", "Adapters", "Data", "Script", "Training", "Generation", "A teacher"]
 
 
 def public_names():
@@ -84,13 +84,12 @@ def flags_page():
         "The flags of `run.py`. Those under Training are also the arguments of `Seq2SeqTrainingArguments`.",
     ]
     lines += ["A boolean takes `--name` or `--name false`, and one that is true by default also `--no_name`."]
-    for title, group in zip(TITLES, FLAG_GROUPS, strict=True):
+    lines += ["", f"Most runs need only these: {', '.join(f'`--{name}`' for name in MOST_NEEDED)}."]
+    for group, title in FLAG_GROUPS.items():
         lines += ["", f"## {title}", "", "| Flag | Default | Meaning |", "|---|---|---|"]
         for field in dataclasses.fields(group):
-            choices = field.metadata.get("choices")
-            meaning = field.metadata["help"] + (f" One of: {', '.join(choices)}." if choices else "")
             default = "" if field.default is None else f"`{str(field.default).lower()}`"
-            lines.append(f"| `--{field.name}` | {default} | {meaning} |")
+            lines.append(f"| `--{field.name}` | {default} | {meaning_of(field)} |")
     return "\n".join(lines) + "\n"
 
 

@@ -22,8 +22,12 @@ PLAIN_ENDING = "\n\nSummary:\n"  # This ends the prompt of a model that has no c
 
 @dataclass(kw_only=True)
 class ChatArguments:
-    system_prompt: str | None = flag(None, "For a chat model. Default: as it was tuned, or its template's own.")
-    image_options: str | None = flag(None, "JSON for the model's image processor, such as its size. Default: its own.")
+    system_prompt: str | None = flag(
+        None, "The system prompt of a chat model. Default: the one it was tuned with, or else its template's."
+    )
+    image_options: str | None = flag(
+        None, "Settings for the model's image processor as JSON, such as the image size. Default: its own."
+    )
 
     def __post_init__(self) -> None:
         if self.image_options:

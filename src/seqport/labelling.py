@@ -38,9 +38,9 @@ logger = logging.getLogger(__name__)
 
 @dataclass(kw_only=True)
 class TeacherArguments:
-    label_with: str | None = flag(None, "A teacher that writes the missing summaries: any model, or openai:NAME.")
-    label_instruction: str | None = flag(None, "What the teacher is told. Default: to summarize, within any limit.")
-    labels_file: str | None = flag(None, "Where its labels are kept. Default: labels.jsonl in --output_dir.")
+    label_with: str | None = flag(None, "A teacher model that writes the missing summaries. It may be openai:NAME.")
+    label_instruction: str | None = flag(None, "The instruction that the teacher gets. Default: to summarize.")
+    labels_file: str | None = flag(None, "The file for the teacher's summaries. Default: labels.jsonl in --output_dir.")
     label_requests: int | None = flag(None, "How many requests a remote teacher is sent at once. Default: 8.")
 
     def __post_init__(self) -> None:

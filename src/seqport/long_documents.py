@@ -28,10 +28,15 @@ logger = logging.getLogger(__name__)
 class LongDocumentArguments:
     long_documents: str | None = flag(
         None,
-        "How to read a long text. Default: as tuned, or auto, which cuts a row and reads a whole file in parts.",
+        "How to read a text that is too long. truncate cuts it, windows encodes it in overlapping pieces, and parts "
+        "summarizes its pieces and then their summaries. auto cuts a table's rows and reads whole files in parts. "
+        "Default: as the model was tuned, or else auto.",
         choices=LONG_DOCUMENTS,
     )
-    window_length: int | None = flag(None, "The tokens of a window or a part. Default: 512; for parts, the source's.")
+    window_length: int | None = flag(
+        None,
+        "The number of tokens in a window or a part. Default: 512 for a window, and --max_source_length for a part.",
+    )
 
 
 # Windows: a long row is encoded in overlapping pieces, and the decoder attends to them all (SLED, arXiv 2208.00748).

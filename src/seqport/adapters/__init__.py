@@ -16,16 +16,18 @@ NO_ADAPTER = "none"
 @dataclass
 class TuningArguments:
     adapter: str | None = flag(
-        None, "Train only an adapter: lora, rslora, dora, pissa, lokr or loha. none merges the model's own first."
+        None,
+        "Train a small adapter and not the whole model: lora, rslora, dora, pissa, lokr or loha. If the model is "
+        "already an adapter, none merges that and trains all the weights.",
     )
     adapter_rank: int | None = flag(None, f"The adapter's rank. Default: {DEFAULT_RANK}.")
     adapter_alpha: float | None = flag(None, "The adapter's output is scaled by alpha / rank. Default: the rank.")
-    adapter_dropout: float | None = flag(None, "Dropout on the adapter's input. Default: 0.")
+    adapter_dropout: float | None = flag(None, "The dropout rate on the adapter's input. Default: 0.")
     adapter_targets: list[str] | None = flag(
-        None, "How the names of the adapted layers end, or all-linear. Default: the queries and values."
+        None, "The layers to adapt, by how their names end, or all-linear. Default: the attention's queries and values."
     )
     trainable_parameters: list[str] | None = flag(
-        None, "Train only the parameters in whose names one of these regular expressions is found."
+        None, "Train only the parameters whose names match one of these regular expressions."
     )
     train_only: list[str] | None = flag(None, "The same as --trainable_parameters.")
 

@@ -31,21 +31,17 @@ HELP = "Score how well the sources support the summaries of a run or a table. It
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("files", nargs="+", help="a run's folder, or tables with a source and a summary in each row")
-    parser.add_argument("--data", nargs="+", metavar="FILE", help="the sources, for a file that has only summaries")
-    parser.add_argument("--output", type=Path, metavar="FILE", help="also write each row's scores: .jsonl, .csv, .tsv")
-    parser.add_argument("--html", type=Path, metavar="FILE", help="also write a page of the least supported")
-    parser.add_argument(
-        "--report_language",
-        choices=LANGUAGES,
-        default="auto",
-        help="the page's language; auto is Chinese for Chinese data",
-    )
+    add = parser.add_argument
+    add("files", nargs="+", help="A run's folder, or tables that have a source and a summary in each row.")
+    add("--data", nargs="+", metavar="FILE", help="The source documents, for a file that has only summaries.")
+    add("--output", type=Path, metavar="FILE", help="Also write each row's scores to this .jsonl, .csv or .tsv file.")
+    add("--html", type=Path, metavar="FILE", help="Also write a web page that shows the least supported summaries.")
+    add("--report_language", choices=LANGUAGES, default="auto", help="The page's language. Default: as the data's.")
     output_files.add_overwrite_flag(parser)
     add_backend_flags(parser)
-    add_judge_flags(parser, f"default: one for the language; `{NO_JUDGE}` for only the checks that need no model")
-    parser.add_argument("--threshold", type=float, help="a sentence that scores less is doubtful")
-    add_reading_flags(parser).add_argument("--prediction_column", help="the column of the summaries to check")
+    add_judge_flags(parser, f"The judge: a model, openai:NAME, or {NO_JUDGE}. Default: one for the texts' language.")
+    add("--threshold", type=float, help="A sentence that scores less than this is called doubtful. Default: 0.5.")
+    add_reading_flags(parser).add_argument("--prediction_column", help="The column that holds the summaries to check.")
 
 
 def run(args: argparse.Namespace) -> None:

@@ -23,28 +23,24 @@ HELP = "Tell how runs differ, and whether one system's summaries are as good as 
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("first", type=Path, metavar="A", help="A run's --output_dir, or any file of summaries.")
-    parser.add_argument("others", type=Path, nargs="+", metavar="B", help="Others, each of which is compared with A.")
-    parser.add_argument("--data", nargs="+", metavar="FILE", help="The documents, with any references. Adds a judge.")
-    parser.add_argument(
+    add = parser.add_argument
+    add("first", type=Path, metavar="A", help="A run's output folder, or any file of summaries.")
+    add("others", type=Path, nargs="+", metavar="B", help="Further runs or files, each of which is compared with A.")
+    add("--data", nargs="+", metavar="FILE", help="The source documents. With them, a judge scores the summaries too.")
+    add(
         "--html",
         type=Path,
         nargs="?",
         const=Path("comparison.html"),
         metavar="FILE",
-        help="Also write a page, with the curves and every row. Default: comparison.html.",
+        help="Also write a web page with the curves and every row. Without a name, it is comparison.html.",
     )
-    parser.add_argument(
-        "--report_language",
-        choices=LANGUAGES,
-        default="auto",
-        help="The page's language. auto is Chinese for Chinese data.",
-    )
+    add("--report_language", choices=LANGUAGES, default="auto", help="The page's language. Default: as the data's.")
     output_files.add_overwrite_flag(parser)
     add_backend_flags(parser)
-    add_judge_flags(parser, f"default: one for the language of --data; `{NO_JUDGE}` for no model")
+    add_judge_flags(parser, f"The judge: a model, openai:NAME, or {NO_JUDGE}. Default: one for the language of --data.")
     add_reading_flags(parser).add_argument(
-        "--prediction_column", nargs="+", help="the column of summaries: one name for all files, or one for each"
+        "--prediction_column", nargs="+", help="The column of summaries. Give one name for all files, or one for each."
     )
 
 

@@ -20,7 +20,7 @@ from seqport.errors import UsageError
 from seqport.training.optimizers import create_optimizer
 from seqport.version import __version__
 
-HELP = "List the frameworks, devices and dtypes that are here, and run a small training step on each."
+HELP = "List this machine's frameworks, devices and precisions, and try a small training step on each."
 
 _PATIENCE = 600  # seconds; an Ascend may have operators to compile
 _MARK = "seqport finding: "
@@ -52,8 +52,9 @@ class Finding:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--backend", choices=list(BACKENDS), help="default: all that are installed")
-    parser.add_argument("--device", default="auto", choices=list(DEVICES), help="default: all that are found")
+    add = parser.add_argument
+    add("--backend", choices=list(BACKENDS), help="Test only this framework. Default: all that are installed.")
+    add("--device", default="auto", choices=list(DEVICES), help="Test only this device. Default: all that are found.")
 
 
 def run(args: argparse.Namespace) -> None:

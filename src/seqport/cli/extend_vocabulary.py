@@ -1,4 +1,4 @@
-"""`seqport extend-vocabulary`"""
+"""`seqport extend-vocabulary`: a copy of a model that knows the characters and words of a corpus."""
 
 import argparse
 
@@ -9,21 +9,21 @@ from seqport.data import read_examples
 from seqport.data.sources import find_files
 from seqport.vocabulary import extend_vocabulary
 
-HELP = "Add a corpus's frequent missing characters and words to a model"
+HELP = "Give a model the frequent characters and words of your data that its vocabulary lacks."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--model_name_or_path", required=True, help="a model's folder or hub name")
-    add("--train_file", required=True, nargs="+", help="the corpus; its texts and summaries are both counted")
-    add("--output_dir", required=True, help="a new or empty folder for the extended model")
-    add("--text_column", help="detected when not given")
-    add("--summary_column", help="detected when not given")
-    add("--encoding", help="of the corpus; detected when not given")
-    add("--min_count", type=int, default=2, help="skip tokens rarer than this (default: %(default)s)")
-    add("--max_characters", type=int, default=8000, help="new characters at most (default: %(default)s)")
-    add("--max_words", type=int, default=2000, help="new words at most (default: %(default)s)")
-    add("--seed", type=int, default=42, help="for the new embedding rows (default: %(default)s)")
+    add("--model_name_or_path", required=True, help="The model to extend: a folder or a hub name.")
+    add("--train_file", required=True, nargs="+", help="Your training data. Its documents and summaries both count.")
+    add("--output_dir", required=True, help="A new or empty folder for the extended model.")
+    add("--text_column", help="The column that holds the documents. Default: found by its name.")
+    add("--summary_column", help="The column that holds the summaries. Default: found by its name.")
+    add("--encoding", help="The encoding of the data, such as gb18030. Default: detected.")
+    add("--min_count", type=int, default=2, help="Add only tokens that occur at least so often. Default: %(default)s.")
+    add("--max_characters", type=int, default=8000, help="Add at most this many characters. Default: %(default)s.")
+    add("--max_words", type=int, default=2000, help="Add at most this many words. Default: %(default)s.")
+    add("--seed", type=int, default=42, help="The seed for the new tokens' embeddings. Default: %(default)s.")
     add_hub_flags(parser)
 
 

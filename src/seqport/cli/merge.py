@@ -13,9 +13,10 @@ HELP = "Merge an adapter into its base model, and save a plain model."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("adapter", help="an adapter's folder or hub name, from seqport or from peft")
-    parser.add_argument("output_dir", help="a new or empty folder for the model")
-    parser.add_argument("--backend", default="auto", choices=["auto", *BACKENDS])
+    add = parser.add_argument
+    add("adapter", help="The adapter's folder or hub name. It may have been saved by seqport or by peft.")
+    add("output_dir", help="A new or empty folder for the merged model.")
+    add("--backend", default="auto", choices=["auto", *BACKENDS], help="The framework. Default: one that is installed.")
     add_hub_flags(parser, revision="main")
 
 

@@ -20,21 +20,27 @@ HELP = "Score a file of summaries against references with ROUGE."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("predictions", help="One summary a line, a run's predictions.jsonl, or a table.")
-    parser.add_argument("references", nargs="*", help="Such files, each for every row. Default: those in the table.")
-    scoring = parser.add_argument_group("scoring")
-    scoring.add_argument("--rouge_chinese_tokens", choices=["char", "word"], default="char", help="Default: char.")
-    scoring.add_argument("--no_stemmer", action="store_true", help="Do not stem English words. Runs stem.")
-    scoring.add_argument("--intervals", action="store_true", help="Add 95%% confidence intervals.")
-    scoring.add_argument("--seed", type=int, default=0, help="The seed of the intervals.")
-    scoring.add_argument("--json", action="store_true", help="Print one JSON object, unrounded.")
-    reading = parser.add_argument_group("reading (each is detected unless given)")
-    reading.add_argument("--prediction_column", help="The column of predictions.")
-    reading.add_argument("--summary_column", help="The column of references.")
-    reading.add_argument("--id_column", help="The column that matches rows across tables.")
-    reading.add_argument("--encoding", help="The encoding of text files, such as gb18030.")
-    reading.add_argument("--summary_lists", choices=SUMMARY_LISTS, help="What a list holds, if the data does not tell.")
-    reading.add_argument("--delimiter", help="The character between cells, or 'tab'.")
+    add = parser.add_argument
+    add("predictions", help="The summaries to score: a text file with one on each line, a table or predictions.jsonl.")
+    add("references", nargs="*", help="Files that each hold a reference for every row. Default: those in the table.")
+    add = parser.add_argument_group("scoring").add_argument
+    add(
+        "--rouge_chinese_tokens",
+        choices=["char", "word"],
+        default="char",
+        help="Whether Chinese text is counted by characters or by words. Default: char.",
+    )
+    add("--no_stemmer", action="store_true", help="Do not stem English words. By default they are, as in a run.")
+    add("--intervals", action="store_true", help="Also print a 95%% confidence interval for each score.")
+    add("--seed", type=int, default=0, help="The seed with which the intervals resample the rows. Default: 0.")
+    add("--json", action="store_true", help="Print the scores as one JSON object, without rounding.")
+    add = parser.add_argument_group("reading files").add_argument
+    add("--prediction_column", help="The column that holds the summaries to score. Default: found by its name.")
+    add("--summary_column", help="The column that holds the references. Default: found by its name.")
+    add("--id_column", help="The column by which the rows of several tables are matched. Default: found by its name.")
+    add("--encoding", help="The encoding of text files, such as gb18030. Default: detected.")
+    add("--summary_lists", choices=SUMMARY_LISTS, help="Whether a list holds several references, or one's sentences.")
+    add("--delimiter", help="The character between a table's cells, or 'tab'. Default: detected.")
 
 
 def run(args: argparse.Namespace) -> None:

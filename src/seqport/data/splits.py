@@ -26,22 +26,32 @@ logger = logging.getLogger(__name__)
 class DataArguments:
     """For `transformers.HfArgumentParser`. A `*_file` may also be given as one plain path."""
 
-    dataset_name: str | None = flag(None, "A data set on the Hub or in a folder, for the splits that have no file.")
+    dataset_name: str | None = flag(
+        None, "A data set on the hub or in a folder. It supplies each split for which no file is given."
+    )
     dataset_config_name: str | None = flag(None, "The configuration of --dataset_name.")
-    train_file: list[str] | None = flag(None, "Files, globs or folders: tables, or documents for --label_with.")
-    validation_file: list[str] | None = flag(None, "Files or globs to evaluate on.")
-    test_file: list[str] | None = flag(None, "Files, globs or folders to summarize. They need no summaries.")
-    validation_split: float | None = flag(None, "Hold training rows out to evaluate on: a share below 1, or a count.")
-    text_column: str | None = flag(None, "The column of documents. Default: found by its name.")
-    summary_column: str | None = flag(None, "The column of summaries. Default: found by its name.")
-    id_column: str | None = flag(None, "The column of ids. Default: found by its name, else the row's place.")
+    train_file: list[str] | None = flag(
+        None, "The data to train on: files or globs of tables or, with --label_with, a folder of documents."
+    )
+    validation_file: list[str] | None = flag(None, "The data to evaluate on: files or globs of tables.")
+    test_file: list[str] | None = flag(None, "The data to summarize: files, globs or folders. It needs no summaries.")
+    validation_split: float | None = flag(
+        None, "Evaluate on rows held out of the training data: a share such as 0.1, or a number of rows."
+    )
+    text_column: str | None = flag(None, "The column that holds the documents. Default: found by its name.")
+    summary_column: str | None = flag(None, "The column that holds the summaries. Default: found by its name.")
+    id_column: str | None = flag(None, "The column that holds each row's id. Default: found by its name.")
     encoding: str | None = flag(None, "The encoding of text files, such as gb18030. Default: detected.")
-    delimiter: str | None = flag(None, "The character between cells, or 'tab'. Default: detected.")
-    source_prefix: str | None = flag(None, "Put before every document. Default: the model's own; '' means none.")
-    max_source_length: int = flag(1024, "Documents are cut to this many tokens. With windows, 16,384 by default.")
+    delimiter: str | None = flag(None, "The character between a table's cells, or 'tab'. Default: detected.")
+    source_prefix: str | None = flag(
+        None, "Text to put before every document, such as 'summarize: '. Pass '' for none. Default: the model's own."
+    )
+    max_source_length: int = flag(
+        1024, "Documents are cut to this many tokens. Default: 1,024, or 16,384 with --long_documents windows."
+    )
     max_target_length: int = flag(128, "Training summaries are cut to this many tokens.")
     val_max_target_length: int | None = flag(
-        None, "The same for evaluation and prediction, and their length limit. Default: --max_target_length."
+        None, "The length limit, in tokens, of summaries in evaluation and prediction. Default: --max_target_length."
     )
     pad_to_max_length: bool = flag(False, "Pad every batch to the maximum lengths, not to its longest row.")
     ignore_pad_token_for_loss: bool = flag(True, "Leave the padding of summaries out of the loss.")
@@ -49,14 +59,20 @@ class DataArguments:
     max_eval_samples: int | None = flag(None, "Evaluate on only the first so many usable rows.")
     max_predict_samples: int | None = flag(None, "Summarize only the first so many rows.")
     source_template: str | None = flag(
-        None, "Makes each document from columns, as in '{query} {text}'. Default: the model's own; '' means none."
+        None,
+        "Build each document from several columns, as in '{query} {text}'. Pass '' for none. Default: the model's own.",
     )
     summary_lists: str | None = flag(
-        None, "What a list in the summary column holds. Needed unless the data tells.", choices=SUMMARY_LISTS
+        None,
+        "Whether a list in the summary column holds several references or the sentences of one. Default: detected "
+        "where that is possible.",
+        choices=SUMMARY_LISTS,
     )
-    lang: str | None = flag(None, "For mBART: the language of the documents and the summaries, such as zh_CN.")
-    forced_bos_token: str | None = flag(None, "The token that every summary begins with. mBART-50's default: --lang.")
-    image_column: str | None = flag(None, "The column of each row's images: a path or a list, from the file's folder.")
+    lang: str | None = flag(None, "The language of the documents and summaries, such as zh_CN. Only mBART needs it.")
+    forced_bos_token: str | None = flag(None, "The token that every summary begins with. Default for mBART-50: --lang.")
+    image_column: str | None = flag(
+        None, "The column that holds each row's images: a path or a list of paths, relative to the data file."
+    )
 
     def __post_init__(self) -> None:
         for name in ("train_file", "validation_file", "test_file"):

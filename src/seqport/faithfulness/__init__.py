@@ -17,9 +17,15 @@ JUDGE_CURE = (
 
 @dataclass(kw_only=True)
 class FaithfulnessArguments:
-    faithfulness_model: str | None = flag(None, "Judge summaries against their sources: a model, auto or openai:NAME.")
-    faithfulness_prompt: str | None = flag(None, "With {passage} and {sentence}. Default: the judge's preset.")
-    faithfulness_answers: list[str] | None = flag(None, "The judge's words for yes and no. Default: its preset's.")
+    faithfulness_model: str | None = flag(
+        None,
+        "A judge that scores how well each source supports its summary: a model, openai:NAME, or auto to choose one "
+        "by the language.",
+    )
+    faithfulness_prompt: str | None = flag(
+        None, "The question that the judge is asked, with {passage} and {sentence} in it. Default: its preset's."
+    )
+    faithfulness_answers: list[str] | None = flag(None, "The judge's words for yes and for no. Default: its preset's.")
 
     def __post_init__(self) -> None:
         if (self.faithfulness_prompt or self.faithfulness_answers) and not self.faithfulness_model:

@@ -32,22 +32,40 @@ MOST_CANDIDATES = 256
 
 @dataclass(kw_only=True)
 class ObjectiveArguments:
-    objective: str = flag("likelihood", "What training minimises.", choices=list(SETTINGS))
-    beta: float | None = flag(None, "How near to stay to the starting model. Default: 0.1; for grpo, 0.04.")
-    likelihood_weight: float | None = flag(None, "Of the reference's own loss. For dpo and brio. Default: 1.")
-    chosen_column: str | None = flag(None, "dpo: the better summary. Default: chosen.")
-    rejected_column: str | None = flag(None, "dpo: the worse summary. Default: rejected.")
-    desirable_column: str | None = flag(None, "kto: whether the summary is good. Default: desirable, or label.")
-    desirable_weight: float | None = flag(None, "kto: the weight of the good summaries. Default: 1.")
-    undesirable_weight: float | None = flag(None, "kto: that of the bad ones. Default: 1.")
-    reward: str | None = flag(None, "brio, grpo: rouge (the default), faithfulness, module:function, or a sum.")
-    num_candidates: int | None = flag(None, "Summaries of each source. Default: 6.")
-    candidate_diversity: float | None = flag(None, "brio: the diversity penalty of their search. Default: 1.")
-    ranking_margin: float | None = flag(None, "brio: the gap in score for each place in rank. Default: 0.1.")
-    ranking_length_penalty: float | None = flag(None, "brio: the power of the length in a score. Default: 0.6.")
-    ranking_weight: float | None = flag(None, "brio: the weight of the ranking loss. Default: 0.02.")
-    epsilon: float | None = flag(None, "grpo: how far a token's probability may move, as a share. Default: 0.2.")
-    num_iterations: int | None = flag(None, "grpo: updates on each batch of samples. Default: 1.")
+    objective: str = flag(
+        "likelihood",
+        "What training minimises. likelihood is ordinary fine-tuning. dpo and kto learn from people's verdicts on "
+        "summaries, and brio and grpo from a reward.",
+        choices=list(SETTINGS),
+    )
+    beta: float | None = flag(
+        None,
+        "For dpo, kto and grpo: a higher value keeps the model nearer to its start. Default: 0.1, or 0.04 for grpo.",
+    )
+    likelihood_weight: float | None = flag(None, "For dpo and brio: the weight of the ordinary loss. Default: 1.")
+    chosen_column: str | None = flag(None, "For dpo: the column of the better summaries. Default: chosen.")
+    rejected_column: str | None = flag(None, "For dpo: the column of the worse summaries. Default: rejected.")
+    desirable_column: str | None = flag(
+        None, "For kto: the column that says whether a summary is good. Default: desirable, or else label."
+    )
+    desirable_weight: float | None = flag(None, "For kto: the weight of the good summaries. Default: 1.")
+    undesirable_weight: float | None = flag(None, "For kto: the weight of the bad summaries. Default: 1.")
+    reward: str | None = flag(
+        None,
+        "For brio and grpo: what scores a summary. Give rouge, faithfulness, module:function, or a sum such as 'rouge "
+        "+ 0.5*faithfulness'. Default: rouge.",
+    )
+    num_candidates: int | None = flag(None, "For brio and grpo: how many summaries of a row to compare. Default: 6.")
+    candidate_diversity: float | None = flag(None, "For brio: the penalty that makes candidates differ. Default: 1.")
+    ranking_margin: float | None = flag(
+        None, "For brio: how far each candidate should outscore the next. Default: 0.1."
+    )
+    ranking_length_penalty: float | None = flag(
+        None, "For brio: a candidate's score is divided by its length to this power. Default: 0.6."
+    )
+    ranking_weight: float | None = flag(None, "For brio: the weight of the ranking loss. Default: 0.02.")
+    epsilon: float | None = flag(None, "For grpo: the share by which a token's probability may move. Default: 0.2.")
+    num_iterations: int | None = flag(None, "For grpo: how many updates use each batch of samples. Default: 1.")
 
     @property
     def objective_settings(self) -> dict[str, Any]:

@@ -16,7 +16,10 @@ logger = logging.getLogger(__name__)
 @dataclass(kw_only=True)
 class ShardingArguments:
     fsdp: str | None = flag(
-        None, "full_shard splits the model and its optimizer over the ranks.", nargs="?", const="full_shard"
+        None,
+        "Pass full_shard to split the model and its optimizer over several devices, to save memory.",
+        nargs="?",
+        const="full_shard",
     )
 
     def __post_init__(self) -> None:

@@ -7,6 +7,8 @@ import difflib
 import functools
 import json
 import re
+import shutil
+import textwrap
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -15,16 +17,29 @@ import yaml
 
 from seqport import native, redaction, upstream
 from seqport.errors import UsageError
+from seqport.summarization.settings import FLAG_GROUPS
 from seqport.training.arguments import OLDER_SPELLINGS
 
 _SYNONYMS = OLDER_SPELLINGS | {"num_beams": "generation_num_beams", "use_auth_token": "token"}
+
+MOST_NEEDED = (
+    *("model_name_or_path", "train_file", "validation_file", "validation_split", "test_file", "text_column"),
+    *("summary_column", "output_dir", "overwrite_output_dir", "dry_run", "backend", "device", "max_source_length"),
+    *("max_target_length", "num_train_epochs", "learning_rate", "per_device_train_batch_size"),
+    *("gradient_accumulation_steps", "adapter", "bf16"),
+)
+_INTRODUCTION = """usage: {program} [RECIPE] [flags]
+
+Fine-tune, evaluate and run a summarizer. With no model and no data, run the demo.
+A switch takes --name or --name false, and one that is on by default also --no_name.
+"""
 
 
 class Parser:
     """Reads flags for some dataclasses, and returns only those that were given."""
 
-    def __init__(self, groups: Sequence[type]) -> None:
-        self._groups = groups
+    def __init__(self, groups: Collection[type]) -> None:
+        self._groups = list(groups)
         self.fields = {field.name: field for group in groups for field in dataclasses.fields(group)}
         names = collections.Counter(field.name for group in groups for field in dataclasses.fields(group))
         if clashes := [name for name, count in names.items() if count > 1]:
@@ -36,16 +51,19 @@ class Parser:
     def _parser(self) -> argparse.ArgumentParser:
         from transformers.hf_argparser import HfArgumentParser
 
+        help_on = self._help
+
         class Refusing(HfArgumentParser):
+            def format_help(self) -> str:
+                return _INTRODUCTION.format(program=self.prog) + "\n".join(help_on()) + "\n"
+
             def error(self, message: str) -> NoReturn:
                 raise UsageError(f"{message[0].upper()}{message[1:]}. See --help.")
 
-        description = "Fine-tune, evaluate and run a summarizer. With no model and no data, run the demo."
-        options = {"usage": "%(prog)s [RECIPE] [flags]", "description": description}
-        parser = Refusing(self._groups, allow_abbrev=False, conflict_handler="resolve", **options)
+        parser = Refusing(self._groups, allow_abbrev=False, conflict_handler="resolve")
         for name in self._lacking:
             spellings = {f"--{name}", f"--{name.replace('_', '-')}"}
-            parser.add_argument(*spellings, dest=name, nargs="*", help=argparse.SUPPRESS)
+            parser.add_argument(*spellings, dest=name, nargs="*")
         return parser
 
     def from_command_line(self, words: Sequence[str]) -> dict[str, Any]:
@@ -68,6 +86,20 @@ class Parser:
         """A recipe's values, converted and checked just as flags are."""
         return self.from_command_line([word for item in settings.items() for word in self._words(*item)])
 
+    def _help(self) -> Iterator[str]:
+        """The flags that most runs need come first, and then all the others by group."""
+        sections = {"Flags that most runs need": [name for name in MOST_NEEDED if name in self.fields]}
+        for group in self._groups:
+            others = (field.name for field in dataclasses.fields(group) if field.name not in MOST_NEEDED)
+            sections.setdefault(FLAG_GROUPS.get(group, "This script's own"), []).extend(others)
+        width, indent = min(shutil.get_terminal_size().columns, 120), " " * 6
+        wrapper = textwrap.TextWrapper(width, indent, indent, break_on_hyphens=False)
+        for title, names in sections.items():
+            yield f"\n{title}:"
+            for name in names:
+                yield f"  --{name}"
+                yield from wrapper.wrap(meaning_of(self.fields[name]) + _default_of(self.fields[name]))
+
     def _words(self, name: str, value: Any) -> Iterator[str]:
         if name not in self.flags:
             raise _refusal(str(name), self.fields)
@@ -81,6 +113,21 @@ class Parser:
             yield f"--{name}=no"
         elif value is not None:
             yield f"--{name}={json.dumps(value) if isinstance(value, dict) else value}"
+
+
+def meaning_of(field: dataclasses.Field) -> str:
+    """A flag's help, with its choices. A script's own flag may have neither."""
+    meaning = field.metadata.get("help", "").replace("%%", "%")  # argparse would need the sign doubled.
+    choices = field.metadata.get("choices")
+    return f"{meaning} One of: {', '.join(map(str, choices))}." if choices else meaning
+
+
+def _default_of(field: dataclasses.Field) -> str:
+    """Nothing for a flag that is off by default, or whose help explains its default."""
+    default = field.default
+    if default is None or default is False or default is dataclasses.MISSING or "Default" in meaning_of(field):
+        return ""
+    return f" Default: {'true' if default is True else default}."
 
 
 def read_recipe(path: str | Path) -> dict[str, Any]:
@@ -133,7 +180,7 @@ def _mistake(error: Exception) -> str:
 
 
 def _value(words: Sequence[str]) -> Any:
-    """Of a flag that has no type here."""
+    """The value of a flag that only transformers has, whose type is not known here."""
     text = " ".join(words) if words else "true"
     return int(text) if text.isdigit() else {"true": True, "false": False}.get(text.lower(), text)
 

@@ -46,21 +46,42 @@ logger = logging.getLogger(__name__)
 
 @dataclass
 class ModelArguments:
-    model_name_or_path: str | None = flag(None, "A hub model or a folder. With no model and no data: the demo.")
-    backend: str = flag("auto", "The framework.", choices=["auto", *BACKENDS])
-    device: str = flag("auto", "cuda and npu stand for gpu and ascend.", choices=list(DEVICES))
-    static_shapes: bool | None = flag(None, "Pad to a few fixed shapes. Default: on Ascend.", nargs="?", const=True)
-    portable_kernels: bool = flag(False, "On a CPU, use the framework's own operators instead of our quicker kernels.")
-    model_source: str = flag("builtin", "Whose implementation of the model.", choices=["builtin", *native.SOURCES])
-    config_name: str | None = flag(None, "Another config.json, or a model that has it.")
-    tokenizer_name: str | None = flag(None, "Another model's tokenizer.")
-    use_fast_tokenizer: bool = flag(True, "Prefer the tokenizers library's implementation.")
+    model_name_or_path: str | None = flag(
+        None, "The model to start from: a folder or a hub name. With no model and no data, a demo runs."
+    )
+    backend: str = flag(
+        "auto", "The framework to run on. auto takes one that is installed.", choices=["auto", *BACKENDS]
+    )
+    device: str = flag(
+        "auto",
+        "Where the model runs. auto takes a card if there is one. cuda means gpu, and npu means ascend.",
+        choices=list(DEVICES),
+    )
+    static_shapes: bool | None = flag(
+        None,
+        "Pad batches to a few fixed shapes, which compile quickly. Default: true on an Ascend.",
+        nargs="?",
+        const=True,
+    )
+    portable_kernels: bool = flag(
+        False, "On a CPU, use the framework's own operators instead of seqport's faster ones."
+    )
+    model_source: str = flag(
+        "builtin",
+        "Whose implementation of the model runs: seqport's own, or another library's.",
+        choices=["builtin", *native.SOURCES],
+    )
+    config_name: str | None = flag(None, "Take config.json from this file or model instead.")
+    tokenizer_name: str | None = flag(None, "Take the tokenizer from this model instead.")
+    use_fast_tokenizer: bool = flag(True, "Use the fast tokenizer of the tokenizers library where there is one.")
     trust_remote_code: bool = flag(False, "Let a tokenizer or a library's model run code from its repository.")
-    cache_dir: str | None = flag(None, "Where downloads and token ids are kept.")
-    model_revision: str = flag("main", "A branch, tag or commit of a hub model.")
-    token: str | None = flag(None, "For private models. Default: the one you logged in with.")
+    cache_dir: str | None = flag(None, "The folder where downloaded models and tokenized data are kept.")
+    model_revision: str = flag("main", "The branch, tag or commit of a model on the hub.")
+    token: str | None = flag(None, "An access token for private models. Default: the one you logged in with.")
     use_auth_token: str | None = flag(None, "The same as --token.")
-    resize_position_embeddings: bool = flag(False, "Extend Pegasus to longer lengths instead of clamping them.")
+    resize_position_embeddings: bool = flag(
+        False, "Give Pegasus more positions if a length limit exceeds its own. Otherwise the limit is lowered."
+    )
 
     def __post_init__(self) -> None:
         self.token = self.token or self.use_auth_token
@@ -85,17 +106,27 @@ class ReadingArguments(ChatArguments, LengthArguments, LongDocumentArguments, Da
 
 @dataclass
 class ScriptArguments:
-    recipe: str | None = flag(None, "A JSON or YAML file of settings, which flags override. It may also come first.")
-    dry_run: bool = flag(False, "Check the flags and the data, and show them, without loading weights.")
+    recipe: str | None = flag(
+        None, "A JSON or YAML file of settings, which other flags override. Its name may also be the first argument."
+    )
+    dry_run: bool = flag(False, "Check the flags and the data, show how the model would see them, and stop.")
     num_beams: int | None = flag(None, "The same as --generation_num_beams.")
-    rouge_chinese_tokens: str = flag("char", "How ROUGE counts Chinese.", choices=["char", "word"])
-    preprocessing_num_workers: int | None = flag(None, "Threads of a fast tokenizer. Default: every core.")
-    overwrite_cache: bool = flag(False, "Tokenize the data again, though its ids were kept.")
-    score_untuned: bool = flag(True, "After training, score the starting model too, for the report.")
-    max_untuned_samples: int = flag(100, "Score it on a sample of so many rows of each split.")
-    report_language: str = flag("auto", "The report's language. auto is Chinese for Chinese data.", choices=LANGUAGES)
+    rouge_chinese_tokens: str = flag(
+        "char", "Whether ROUGE counts Chinese text by characters or by words.", choices=["char", "word"]
+    )
+    preprocessing_num_workers: int | None = flag(None, "The number of threads that tokenize. Default: one a core.")
+    overwrite_cache: bool = flag(False, "Tokenize the data again, even if it is in the cache.")
+    score_untuned: bool = flag(True, "After training, also score the starting model, to compare in the report.")
+    max_untuned_samples: int = flag(100, "How many rows of each split the starting model is scored on.")
+    report_language: str = flag(
+        "auto",
+        "The language of report.html. auto chooses Chinese for Chinese data, and otherwise English.",
+        choices=LANGUAGES,
+    )
     preprocess: str | None = flag(
-        None, "Clean each row with this module:function. none runs a model without its cleaning."
+        None,
+        "Clean each row with your own function, named as module:function. Pass none to run a model without the "
+        "cleaning that it was tuned with.",
     )
 
     def __post_init__(self) -> None:
@@ -105,15 +136,16 @@ class ScriptArguments:
 
 T = TypeVar("T")
 
-FLAG_GROUPS = (
-    ModelArguments,
-    TuningArguments,
-    ReadingArguments,
-    ScriptArguments,
-    Seq2SeqTrainingArguments,
-    GenerationArguments,
-    TeacherArguments,
-)
+# Each with its title in --help.
+FLAG_GROUPS: dict[type, str] = {
+    ModelArguments: "Model",
+    TuningArguments: "Adapters",
+    ReadingArguments: "Data",
+    ScriptArguments: "Script",
+    Seq2SeqTrainingArguments: "Training",
+    GenerationArguments: "Generation",
+    TeacherArguments: "A teacher",
+}
 _TEXTS = ("source_prefix", "source_template")  # A script may put these into its prompts, so they are never None.
 _KEPT = (*_TEXTS, "teach_length")  # None would bring back what the model was saved with.
 

@@ -54,80 +54,102 @@ class _TakesUpstreamArguments(ABCMeta):
 
 @dataclass
 class TrainingArguments(metaclass=_TakesUpstreamArguments):
-    output_dir: str | None = flag(None, "Where results go. Default: trainer_output; the demo's is in outputs/.")
-    overwrite_output_dir: bool = flag(False, "Train over a finished run, or one that cannot be resumed.")
-    resume_from_checkpoint: str | None = flag(
-        None, "A checkpoint's folder, or true for the newest.", nargs="?", const="true"
+    output_dir: str | None = flag(
+        None,
+        "The folder for the model, its scores and its report. Default: trainer_output, or a new folder in outputs/ "
+        "for the demo.",
     )
-    do_train: bool = flag(False, "Train.")
-    do_eval: bool = flag(False, "Score the validation set.")
-    do_predict: bool = flag(False, "Summarize the test set.")
+    overwrite_output_dir: bool = flag(False, "Start over in a folder whose run is finished or cannot resume.")
+    resume_from_checkpoint: str | None = flag(
+        None,
+        "Resume from this checkpoint's folder, or pass true for the newest. An unfinished run resumes without this "
+        "flag.",
+        nargs="?",
+        const="true",
+    )
+    do_train: bool = flag(False, "Train the model. With no --do flag, the data files decide what is done.")
+    do_eval: bool = flag(False, "Score the model on the validation data.")
+    do_predict: bool = flag(False, "Summarize the test data.")
 
-    per_device_train_batch_size: int = flag(8, "Rows in a training batch on each device.")
-    per_device_eval_batch_size: int = flag(8, "Rows in an evaluation batch on each device.")
-    gradient_accumulation_steps: int = flag(1, "Batches in an update. The result is that of one large batch.")
-    num_train_epochs: float = flag(3.0, "Passes over the training set.")
-    max_steps: int = flag(-1, "If above 0, the number of updates, in place of epochs.")
-    train_sampling_strategy: str = flag("random", "random, sequential or group_by_length.")
-    dataloader_drop_last: bool = flag(False, "Leave out an epoch's last update if it is short of rows.")
-    dataloader_num_workers: int = flag(0, "Threads that collate training batches ahead.")
-    ignore_data_skip: bool = flag(False, "On resuming, read a stream from its start instead of skipping ahead.")
-    seed: int = flag(42, "Decides dropout, sampling, new weights and the order of rows.")
-    data_seed: int | None = flag(None, "Decides the order of rows. Default: --seed.")
-    full_determinism: bool = flag(False, "On an accelerator, use the CPU's dropout masks and repeatable kernels.")
+    per_device_train_batch_size: int = flag(8, "The number of rows in a training batch on each device.")
+    per_device_eval_batch_size: int = flag(8, "The number of rows in an evaluation batch on each device.")
+    gradient_accumulation_steps: int = flag(
+        1, "Add up this many batches for each update. It acts as one large batch, in less memory."
+    )
+    num_train_epochs: float = flag(3.0, "How many times to go through the training data.")
+    max_steps: int = flag(-1, "If above 0, train for this many updates, whatever --num_train_epochs says.")
+    train_sampling_strategy: str = flag("random", "The order of the rows: random, sequential or group_by_length.")
+    dataloader_drop_last: bool = flag(False, "Leave out an epoch's last update if it has too few rows.")
+    dataloader_num_workers: int = flag(0, "The number of threads that prepare training batches in advance.")
+    ignore_data_skip: bool = flag(False, "On resuming, read a streamed data set from its start again.")
+    seed: int = flag(42, "The seed for dropout, sampling, new weights and the order of rows.")
+    data_seed: int | None = flag(None, "A separate seed for the order of rows. Default: --seed.")
+    full_determinism: bool = flag(
+        False, "Make a run on an accelerator repeat exactly, with the same dropout as on a CPU. It is slower."
+    )
 
-    optim: str = flag("adamw_torch", "adamw_torch (or any other spelling of AdamW) or adafactor.")
-    learning_rate: float = flag(5e-5, "The peak learning rate. The script's default suits the model: see training.md.")
-    lr_scheduler_type: str = flag("linear", f"One of {', '.join(SCHEDULES)}.")
-    lr_scheduler_kwargs: dict | str | None = flag(None, "The schedule's own options, as JSON.")
-    warmup_steps: float = flag(0, "Updates of warm-up or, below 1, their share of all updates.")
-    weight_decay: float = flag(0.0, "Decoupled decay of all but biases and norms.")
-    adam_beta1: float = flag(0.9, "AdamW's decay of the gradients' mean.")
-    adam_beta2: float = flag(0.999, "AdamW's decay of the gradients' variance.")
-    adam_epsilon: float = flag(1e-8, "AdamW's epsilon.")
-    max_grad_norm: float = flag(1.0, "Clip the global gradient norm to this; 0 for no clipping.")
-    label_smoothing_factor: float = flag(0.0, "The share of each target spread over the vocabulary.")
+    optim: str = flag("adamw_torch", "The optimizer: adamw_torch, or adafactor, which needs less memory.")
+    learning_rate: float = flag(
+        5e-5,
+        "The peak learning rate. Default in the script: 5e-4 for T5, 1e-4 for a chat model, 3e-3 for an adapter and "
+        "5e-5 for the rest, and less with --objective.",
+    )
+    lr_scheduler_type: str = flag("linear", f"The learning rate's schedule: {', '.join(SCHEDULES)}.")
+    lr_scheduler_kwargs: dict | str | None = flag(None, "Options of that schedule, as a JSON object.")
+    warmup_steps: float = flag(0, "The rate rises for this many updates or, if below 1, this share of them.")
+    weight_decay: float = flag(0.0, "The weight decay. Biases and normalization weights never decay.")
+    adam_beta1: float = flag(0.9, "The decay rate of AdamW's running mean of the gradients.")
+    adam_beta2: float = flag(0.999, "The decay rate of AdamW's running mean of their squares.")
+    adam_epsilon: float = flag(1e-8, "The small number with which AdamW avoids dividing by zero.")
+    max_grad_norm: float = flag(1.0, "Clip the norm of all gradients to this. Pass 0 for no clipping.")
+    label_smoothing_factor: float = flag(0.0, "Spread this share of each target over the whole vocabulary.")
     gradient_checkpointing: bool = flag(False, "Save memory by running each layer again in the backward pass.")
-    bf16: bool = flag(False, "Multiply in bfloat16, with float32 weights.")
-    fp16: bool = flag(False, "Multiply in float16, with float32 weights and dynamic loss scaling.")
+    bf16: bool = flag(False, "Compute in bfloat16, which is faster on a recent card. Weights stay in float32.")
+    fp16: bool = flag(False, "Compute in float16, for a card that lacks bfloat16. Weights stay in float32.")
     use_cpu: bool = flag(False, "The same as --device cpu.")
 
-    predict_with_generate: bool = flag(True, "Generate summaries when evaluating, as well as the loss.")
+    predict_with_generate: bool = flag(True, "Write summaries when evaluating, and not only compute the loss.")
     generation_max_length: int | None = flag(None, "The length limit of summaries, in tokens.")
-    generation_num_beams: int | None = flag(None, "Beams. Default: the model's own.")
-    generation_config: dict | str | None = flag(None, "Other generation settings: JSON, its file or a model.")
-    eval_strategy: str = flag("no", "Evaluate while training: no, steps or epoch.")
-    eval_steps: float | None = flag(None, "Updates between evaluations, or a share. Default: --logging_steps.")
-    eval_delay: float = flag(0, "Updates or epochs before the first evaluation.")
+    generation_num_beams: int | None = flag(None, "The number of beams; 1 is greedy search. Default: the model's own.")
+    generation_config: dict | str | None = flag(
+        None, "Further generation settings: a JSON object, a file that holds one, or a model to take them from."
+    )
+    eval_strategy: str = flag("no", "When to evaluate during training: no, steps or epoch.")
+    eval_steps: float | None = flag(
+        None, "Evaluate after every so many updates or, if below 1, such a share of them. Default: --logging_steps."
+    )
+    eval_delay: float = flag(0, "Wait for this many updates, or epochs, before the first evaluation.")
     eval_on_start: bool = flag(False, "Evaluate before the first update too.")
-    eval_accumulation_steps: int | None = flag(None, "Accepted for compatibility. Results never pile up on the device.")
-    include_for_metrics: list[str] | None = flag(None, "'inputs' gives compute_metrics the source ids too.")
-    load_best_model_at_end: bool = flag(False, "End with the weights that evaluated best.")
-    metric_for_best_model: str | None = flag(None, "Such as rougeL. Default: loss.")
-    greater_is_better: bool | None = flag(None, "Default: true unless the metric is a loss.")
-    early_stopping_patience: int | None = flag(None, "Stop after so many evaluations without improvement.")
+    eval_accumulation_steps: int | None = flag(None, "Accepted for compatibility with transformers. It has no effect.")
+    include_for_metrics: list[str] | None = flag(None, "Pass inputs to give compute_metrics the source's ids too.")
+    load_best_model_at_end: bool = flag(False, "End with the weights that scored best, and not the last ones.")
+    metric_for_best_model: str | None = flag(
+        None, "The score that picks the best model, such as rougeL. Default: loss."
+    )
+    greater_is_better: bool | None = flag(None, "Whether a higher score is better. Default: true, but for a loss.")
+    early_stopping_patience: int | None = flag(None, "Stop after this many evaluations without improvement.")
 
-    save_strategy: str = flag("steps", "Write checkpoints: no, steps, epoch or best.")
-    save_steps: float = flag(500, "Updates between checkpoints or, below 1, a share of all updates.")
-    save_total_limit: int | None = flag(None, "Checkpoints to keep. The best and the newest always stay.")
-    save_only_model: bool = flag(False, "Leave the optimizer out of scheduled checkpoints; they cannot resume.")
+    save_strategy: str = flag("steps", "When to write checkpoints: no, steps, epoch or best.")
+    save_steps: float = flag(500, "Save after every so many updates or, if below 1, such a share of them.")
+    save_total_limit: int | None = flag(None, "How many checkpoints to keep. The best and the newest always stay.")
+    save_only_model: bool = flag(False, "Leave the optimizer out of checkpoints, which then cannot be resumed.")
     enable_jit_checkpoint: bool = flag(True, "Write a checkpoint on SIGTERM or Ctrl-C.")
 
-    logging_strategy: str = flag("steps", "Log the loss: no, steps or epoch.")
-    logging_steps: float = flag(500, "Updates between logs or, below 1, a share of all updates.")
+    logging_strategy: str = flag("steps", "When to log the loss: no, steps or epoch.")
+    logging_steps: float = flag(500, "Log after every so many updates or, if below 1, such a share of them.")
     logging_first_step: bool = flag(False, "Log the first update too.")
-    log_level: str = flag("passive", "debug, info, warning, error, critical, or passive for the default.")
-    disable_tqdm: bool | None = flag(None, "Hide progress bars. Default: shown on a terminal.")
-    report_to: list[str] | None = flag(None, "tensorboard, wandb, mlflow, all (that are installed) or none.")
-    logging_dir: str | None = flag(None, "Where TensorBoard's files go. Default: runs/ in the output folder.")
-    run_name: str | None = flag(None, "Names the run in the model card and for --report_to.")
+    log_level: str = flag("passive", "How much to log: debug, info, warning, error or critical. passive means info.")
+    disable_tqdm: bool | None = flag(None, "Hide progress bars. Default: they are shown on a terminal.")
+    report_to: list[str] | None = flag(None, "Send the logs to tensorboard, wandb, mlflow, all or none.")
+    logging_dir: str | None = flag(None, "The folder for TensorBoard's files. Default: runs/ in --output_dir.")
+    run_name: str | None = flag(None, "The run's name in the model card and in the trackers of --report_to.")
     push_to_hub: bool = flag(False, "Upload the model, its scores and its card to the Hugging Face Hub.")
-    hub_model_id: str | None = flag(None, "The repository. Default: the output folder's name.")
-    hub_token: str | None = flag(None, "A token with write access. Default: the one you logged in with.")
+    hub_model_id: str | None = flag(None, "The repository to upload to. Default: the name of --output_dir.")
+    hub_token: str | None = flag(None, "An access token that may upload. Default: the one you logged in with.")
     hub_private_repo: bool | None = flag(None, "Create the repository as private.")
 
     evaluation_strategy: str | None = flag(None, "The same as --eval_strategy.")
-    warmup_ratio: float | None = flag(None, "The same as --warmup_steps below 1.")
+    warmup_ratio: float | None = flag(None, "The same as --warmup_steps with a share below 1.")
     group_by_length: bool = flag(False, "The same as --train_sampling_strategy group_by_length.")
     sortish_sampler: bool = flag(False, "The same as --train_sampling_strategy group_by_length.")
     adafactor: bool = flag(False, "The same as --optim adafactor.")
@@ -139,16 +161,25 @@ class TrainingArguments(metaclass=_TakesUpstreamArguments):
     push_to_hub_model_id: str | None = flag(None, "The same as --hub_model_id.")
     push_to_hub_token: str | None = flag(None, "The same as --hub_token.")
     save_safetensors: bool = flag(True, "Accepted for compatibility. Weights are always saved as safetensors.")
-    local_rank: int = flag(-1, "Passed by older launchers. The rank is read from their environment.")
+    local_rank: int = flag(-1, "Accepted because older launchers pass it. It has no effect.")
     prediction_loss_only: bool = flag(False, "The same as --predict_with_generate false.")
-    remove_unused_columns: bool = flag(True, "Keep other fields of a row from a hook in transformers' form.")
+    remove_unused_columns: bool = flag(True, "Give an overridden compute_loss only the model's own inputs.")
     whole_sentences: bool = flag(False, "Drop a last sentence that the length limit cut, unless it is the only one.")
-    tf32: bool | None = flag(None, "Let torch multiply float32 with 10 bits, on Ampere.", nargs="?", const=True)
-    capture: str = flag("decoding", "Which steps torch on NVIDIA replays as CUDA graphs: none, decoding or all.")
+    tf32: bool | None = flag(
+        None,
+        "Let torch multiply float32 faster, with less precision, on NVIDIA cards from Ampere on.",
+        nargs="?",
+        const=True,
+    )
+    capture: str = flag("decoding", "Which steps torch replays as CUDA graphs, for speed: none, decoding or all.")
     torch_compile: bool = flag(False, "Compile each layer and the decoding step with torch.compile.")
-    torch_compile_backend: str | None = flag(None, "Its backend, such as inductor. Implies --torch_compile.")
-    torch_compile_mode: str | None = flag(None, "Its mode, such as max-autotune-no-cudagraphs. Likewise.")
-    auto_find_batch_size: bool = flag(False, "When memory runs out, halve the micro-batch and go on.")
+    torch_compile_backend: str | None = flag(
+        None, "The backend of torch.compile, such as inductor. It turns --torch_compile on."
+    )
+    torch_compile_mode: str | None = flag(
+        None, "The mode of torch.compile, such as max-autotune-no-cudagraphs. It turns --torch_compile on."
+    )
+    auto_find_batch_size: bool = flag(False, "When memory runs out, split each batch in half and go on.")
 
     def __post_init__(self) -> None:
         self.hub_options: dict[str, Any] = {}  # a script's, for the further models that these arguments name
