@@ -122,6 +122,13 @@ def test_a_run_becomes_a_third_of_its_size_and_is_checked_on_its_own_rows(saved,
     assert re.search(r"Speed: [\d.]+ times", printed)
 
 
+def test_in_int8_a_summary_does_not_depend_on_its_neighbours(saved, tmp_path):
+    folder, _ = saved("t5-1.1", d_model=64, d_ff=128)
+    summarizer = Summarizer(export(folder, tmp_path / "small"), max_length=60, no_repeat_ngram_size=1)
+    texts = [text * times for text in TEXTS for times in (1, 2, 3)]
+    assert summarizer(texts, batch_size=24) == summarizer(texts, batch_size=1)
+
+
 def test_the_check_says_what_it_could_not_tell(word_model, tmp_path, capsys):
     export(word_model, tmp_path / "first")
     assert "The export is unchecked" in capsys.readouterr().out

@@ -106,7 +106,7 @@ def teach_the_stand_ins_chinese(folder):
     shutil.rmtree(folder / "reports")
     (folder / "reports").mkdir()
     (folder / "reports" / "通知.docx").write_bytes(documents.word(rows[0].text))
-    (folder / "reports" / "新闻.html").write_bytes(documents.web_page(rows[1].text))
+    (folder / "reports" / "新闻.html").write_text(documents.web_page(rows[1].text), encoding="utf-8")
 
 
 class Reader:

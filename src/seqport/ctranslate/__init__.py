@@ -21,6 +21,7 @@ from seqport.models.families import is_decoder_only
 MARK = "seqport_ctranslate2"  # This key of config.json holds the export's format version and its quantization.
 FORMAT_VERSION = 1
 QUANTIZATIONS = ("int8", "float32")
+_MOST_ROWS_AT_ONCE = 4
 
 
 def library() -> Any:
@@ -59,8 +60,13 @@ class ExportedModel:
         self.generation_config = GenerationConfig.of_model(folder, config)
         self.max_positions = positions(config, "decoder")
         opening = getattr(library(), self._engine_class)
+        # In int8, the last bit that padding changes can flip a rounding, and then a word. So each row is run alone,
+        # and the cores work on several rows at once.
+        self._rows_a_batch = 1 if config[MARK]["quantization"] == "int8" or is_decoder_only(config) else 0
+        at_once = min(thread_count(), _MOST_ROWS_AT_ONCE) if self._rows_a_batch else 1
+        threads = {"inter_threads": at_once, "intra_threads": thread_count() // at_once}
         with explained(f"CTranslate2 cannot open {folder}", "Check `device`, or copy or export the model again."):
-            self._engine = opening(str(folder), places[DEVICES[device]], intra_threads=thread_count())
+            self._engine = opening(str(folder), places[DEVICES[device]], **threads)
             self._tokens: list[str] = json.loads((folder / self._vocabulary_file).read_bytes())
         self._ids = {token: place for place, token in enumerate(self._tokens)}
         self.fingerprint = identity.of_file(folder / hub.CTRANSLATE2_WEIGHTS)
@@ -115,6 +121,7 @@ class ExportedModel:
         results = self._engine.translate_batch(
             list(map(self._spelt, sources)),
             [self._spelt(start) for start in starts],
+            max_batch_size=self._rows_a_batch,
             max_input_length=0,  # The source has been cut already, and CTranslate2 would cut it again at 1,024 tokens.
             min_decoding_length=max(0, shortest - 1),
             max_decoding_length=longest - 1,

@@ -129,7 +129,7 @@ def test_beyond_the_bound_documents_that_are_alike_share_a_sentence(word_model, 
 
 @pytest.mark.parametrize("words", [("--combine", "--output=out.jsonl"), ("--output=out.html",)])
 def test_a_killed_job_goes_on_where_it_was(summarize, folder, searched, monkeypatch, tmp_path, words):
-    monkeypatch.setattr("seqport.inference.predicting._CHARACTERS_A_ROW", 20)
+    monkeypatch.setattr("seqport.inference.predicting.CHARACTERS_A_ROW", 20)
     summarize("docs", *words)
     output, everything = tmp_path / words[-1].partition("=")[2], len(searched)
     expected, search = output.read_bytes(), Writer._search
