@@ -11,7 +11,7 @@ import numpy as np
 
 from seqport import Faithfulness, seeding
 from seqport.faithfulness import DEFAULT_JUDGE
-from seqport.metrics.checks import check
+from seqport.metrics.flaws import check
 
 Rows = list[dict[str, Any]]
 

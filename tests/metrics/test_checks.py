@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from seqport.metrics.checks import check, missing_numbers
+from seqport.metrics.flaws import check, missing_numbers
 
 SAME = [
     ("1,200", "1200"),

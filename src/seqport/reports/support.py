@@ -7,8 +7,7 @@ from typing import Any
 
 from seqport.metrics import Interval, Prediction, mean_interval
 from seqport.metrics.base import FAILED, NO_ANSWER, NO_TEXT, UNREADABLE
-from seqport.metrics.checks import check
-from seqport.metrics.flaws import COPIES, CUT, EMPTY, LOOPS, flaws, wording
+from seqport.metrics.flaws import COPIES, CUT, EMPTY, LOOPS, check, flaws, wording
 from seqport.metrics.length import Limit
 from seqport.reports.language import tr
 
