@@ -4,6 +4,7 @@ import contextlib
 import functools
 import math
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from seqport.backends.base import Activation, Tensor
 from seqport.backends.cpu.kernels import Array, Backward, Forward
-from seqport.backends.cpu.numpy_kernels import Memory, NumpyKernels, gelu, shareable
+from seqport.backends.cpu.numpy_kernels import Memory, NumpyKernels, activated, shareable
 from seqport.backends.environment import environment_default
 from seqport.backends.mindspore import MindSporeBackend, ms, operator
 
@@ -117,13 +118,16 @@ class MindSporeCpuBackend(NumpyKernels, MindSporeBackend):
             return super().add(x, change)
         return self.asarray(self.to_numpy(x) + self.to_numpy(change))  # the operator is slow to launch and broadcast
 
+    def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+        if self.tracks_gradients() or not hasattr(x, "seqport_array"):
+            return super().reshape(x, shape)
+        return self.asarray(x.seqport_array.reshape(shape))  # The operator's result would have to be read back.
+
     def activation(self, x: Tensor, kind: Activation) -> Tensor:
         if kind == "relu":
             return self.relu(x)
-        if kind not in ("gelu", "gelu_tanh"):
-            return super().activation(x, kind)
-        # MindSpore's GeLU is slow, and the exact form would be five operators that each keep a copy.
-        forward = functools.partial(gelu, exact=kind == "gelu", with_slope=self.tracks_gradients())
+        # MindSpore's GeLU and SiLU are slow, and the exact GeLU would be five operators that each keep a copy.
+        forward = functools.partial(activated, kind=kind, with_slope=self.tracks_gradients())
         return self.fuse(forward, lambda gradient, slope: [gradient * slope], x)
 
     def fuse(self, forward: Forward, backward: Backward, *inputs: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from seqport.backends.base import IGNORED_LABEL, Backend, Tensor
+from seqport.backends.base import IGNORED_LABEL, Activation, Backend, Tensor
 from seqport.backends.cpu.kernels import Array, CpuKernels
 
 # Abramowitz and Stegun, formula 26.2.17: the normal distribution's tail, to within 7.5e-8.
@@ -23,20 +23,20 @@ ValueAndSlope = tuple[np.ndarray, Callable[[], np.ndarray]]
 Result = tuple[np.ndarray, Sequence[np.ndarray]]
 
 
-def gelu(x: np.ndarray, exact: bool, with_slope: bool) -> Result:
+def activated(x: np.ndarray, kind: Activation, with_slope: bool) -> Result:
     """The values, and the slope at each if it is asked for: all that the gradient needs."""
     flat = x.reshape(-1)
     values = np.empty_like(flat)
     slopes = [np.empty_like(values)] if with_slope else []
     for start in range(0, x.size, CACHED_VALUES):
         part = slice(start, start + CACHED_VALUES)
-        values[part], slope = (_exact if exact else _with_tanh)(flat[part])
+        values[part], slope = _ACTIVATIONS[kind](flat[part])
         if with_slope:
             slopes[0][part] = slope()
     return values.reshape(x.shape), [slope.reshape(x.shape) for slope in slopes]
 
 
-def _exact(x: np.ndarray) -> ValueAndSlope:
+def _gelu(x: np.ndarray) -> ValueAndSlope:
     size = np.abs(x)
     density = np.exp(x * x * -0.5)
     density *= 1 / math.sqrt(2 * math.pi)
@@ -49,7 +49,7 @@ def _exact(x: np.ndarray) -> ValueAndSlope:
     return np.maximum(x, 0) - size * tail, lambda: 0.5 + np.copysign(0.5 - tail + size * density, x)
 
 
-def _with_tanh(x: np.ndarray) -> ValueAndSlope:
+def _gelu_tanh(x: np.ndarray) -> ValueAndSlope:
     square = x * x
     gate = np.tanh(x * (_LINEAR + _CUBIC * square))
     gate += 1
@@ -58,6 +58,15 @@ def _with_tanh(x: np.ndarray) -> ValueAndSlope:
     return y, lambda: gate + y * (1 - gate) * (2 * _LINEAR + 6 * _CUBIC * square)
 
 
+def _silu(x: np.ndarray) -> ValueAndSlope:
+    gate = np.tanh(x * 0.5)  # Unlike the exponential, this form of the sigmoid cannot overflow.
+    gate += 1
+    gate *= 0.5
+    y = x * gate
+    return y, lambda: gate + y * (1 - gate)
+
+
+_ACTIVATIONS = {"gelu": _gelu, "gelu_tanh": _gelu_tanh, "silu": _silu}
 CACHED_VALUES = 2**15  # a slice this long stays in the cache through a chain of operations
 
 
