@@ -54,7 +54,7 @@ def run(args: argparse.Namespace) -> None:
     if given := [name for name, value in values(args, *_OF_CTRANSLATE2).items() if value is not None]:
         raise UsageError(f"--{given[0]} needs --format ctranslate2.")
     written = export(Path(args.run).expanduser(), folder)
-    console.say(f"{args.output_dir} holds {_megabytes(written):,.0f} MB: {', '.join(path.name for path in written)}.")
+    console.say(f"{args.output_dir} holds {_megabytes(written):,.1f} MB: {', '.join(path.name for path in written)}.")
 
 
 def _convert_and_check(args: argparse.Namespace, folder: Path) -> None:
@@ -69,7 +69,7 @@ def _convert_and_check(args: argparse.Namespace, folder: Path) -> None:
     base = hub.model_folder(source.adapter.base, **source.adapter.base_options) if source.adapter else None
     before = _megabytes([*hub.model_files(hub.model_folder(args.run)), *(hub.model_files(base) if base else ())])
     after = _megabytes(hub.model_files(folder))
-    console.say(f"{args.output_dir} holds {after:,.0f} MB in {quantization}, {after / before:.0%} of {before:,.0f} MB.")
+    console.say(f"{args.output_dir} holds {after:,.1f} MB in {quantization}, {after / before:.0%} of {before:,.1f} MB.")
     if not rows:
         console.say("The export is unchecked, and its summaries may differ. To check it, export with --check_file.")
         return

@@ -16,8 +16,8 @@ _EARLY_STOPPING = {"true": True, "false": False, "never": "never"}
 
 @dataclass(kw_only=True)
 class LengthArguments:
-    max_words: int | None = flag(None, "The most words of a summary or, in Chinese, characters. It ends as a sentence.")
-    sentences: int | None = flag(None, "The most sentences of a summary.")
+    max_words: int | None = flag(None, "End each summary within this many words or, in Chinese, characters.")
+    sentences: int | None = flag(None, "End each summary within this many sentences.")
     teach_length: bool | None = flag(
         None, "Tell each training row its summary's length, so that the model learns to aim.", nargs="?", const=True
     )
@@ -29,31 +29,33 @@ class LengthArguments:
 @dataclass
 class GenerationArguments:
     max_length: int | None = flag(None, "The same as --generation_max_length.")
-    max_new_tokens: int | None = flag(None, "The length limit, without the start token.")
-    min_length: int | None = flag(None, "The fewest tokens of a summary, with the start token.")
-    min_new_tokens: int | None = flag(None, "The same, without it.")
+    max_new_tokens: int | None = flag(None, "The length limit in tokens, not counting the start token.")
+    min_length: int | None = flag(None, "The fewest tokens of a summary, counting the start token.")
+    min_new_tokens: int | None = flag(None, "The fewest tokens of a summary, not counting the start token.")
     length_penalty: float | None = flag(None, "Above 0, beam search favours longer summaries.")
     early_stopping: str | None = flag(None, "Whether beams stop once enough have ended: true, false or never.")
-    no_repeat_ngram_size: int | None = flag(None, "No run of so many tokens comes twice.")
+    no_repeat_ngram_size: int | None = flag(None, "Never write the same run of this many tokens twice.")
     repetition_penalty: float | None = flag(None, "Above 1, tokens already written are less likely.")
-    encoder_no_repeat_ngram_size: int | None = flag(None, "No run of so many tokens is copied from the source.")
+    encoder_no_repeat_ngram_size: int | None = flag(None, "Never copy a run of this many tokens from the source.")
     encoder_repetition_penalty: float | None = flag(None, "Above 1, the source's tokens are more likely.")
-    bad_words_ids: str | None = flag(None, "Runs of tokens that never come, as in '[[5, 6], [7]]'.")
-    suppress_tokens: list[int] | None = flag(None, "Tokens that never come.")
-    begin_suppress_tokens: list[int] | None = flag(None, "Tokens that never come first.")
-    do_sample: bool | None = flag(None, "Sample, by --seed, instead of searching.", nargs="?", const=True)
+    bad_words_ids: str | None = flag(None, "Runs of token ids never to write, as in '[[5, 6], [7]]'.")
+    suppress_tokens: list[int] | None = flag(None, "The ids of tokens never to write.")
+    begin_suppress_tokens: list[int] | None = flag(None, "The ids of tokens never to begin a summary with.")
+    do_sample: bool | None = flag(
+        None, "Sample each token at random instead of searching. See --seed.", nargs="?", const=True
+    )
     temperature: float | None = flag(None, "Above 1, samples vary more.")
-    top_k: int | None = flag(None, "Sample among so many best tokens; 0 for all.")
+    top_k: int | None = flag(None, "Sample among this many likeliest tokens. Pass 0 for all.")
     top_p: float | None = flag(None, "Sample among the best tokens that hold this share of the probability.")
-    num_return_sequences: int | None = flag(None, "Always 1: each row has one summary.")
+    num_return_sequences: int | None = flag(None, "This must be 1, because each row gets one summary.")
     forced_bos_token_id: int | None = flag(None, "The token that every summary begins with.")
     forced_eos_token_id: list[int] | None = flag(None, "The token that ends a summary at the length limit.")
     decoder_start_token_id: int | None = flag(None, "The token that the decoder starts from.")
-    bos_token_id: int | None = flag(None, "The same, where that is unset.")
+    bos_token_id: int | None = flag(None, "The decoder starts from this if --decoder_start_token_id is unset.")
     eos_token_id: list[int] | None = flag(None, "The tokens that end a summary.")
     pad_token_id: int | None = flag(None, "The token that fills a batch's shorter summaries.")
     num_beam_groups: int | None = flag(None, "Search in so many groups of beams, each unlike those before it.")
-    diversity_penalty: float | None = flag(None, "What a token loses for each earlier group's beam that chose it.")
+    diversity_penalty: float | None = flag(None, "The penalty on a token that an earlier group of beams has chosen.")
 
     def settings(self, generation_max_length: int | None) -> dict[str, Any]:
         """Those that were given, as GenerationConfig takes them."""

@@ -1,12 +1,9 @@
 """How long a summary is, as people count, and how long it may be."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
 
 from seqport.chinese import IDEOGRAPHS
-from seqport.metrics.base import Prediction
 from seqport.metrics.sentences import split_sentences
 from seqport.wording import counted
 
@@ -49,13 +46,3 @@ class Limit:
     def used_by(self, text: str) -> float:
         """The share of the room that it takes, by whichever count is nearer its limit."""
         return max(self.words and length_of(text) / self.words, self.sentences and sentences_in(text) / self.sentences)
-
-    def account(self, predictions: Sequence[Prediction]) -> str:
-        """How these summaries met it."""
-        if not (rows := [row for row in predictions if not row.skipped]):
-            return f"No summary was written under the limit of {self}."
-        within, whole = sum(self.admits(row.text) for row in rows), sum(not row.hit_limit for row in rows)
-        return (
-            f"The limit was {self}. Of {len(rows):,} summaries, {within:,} keep to it and {whole:,} end as whole "
-            f"sentences. On average they use {fmean(self.used_by(row.text) for row in rows):.0%} of the room."
-        )
