@@ -156,6 +156,19 @@ def test_an_export_opens_everywhere_with_no_framework_and_keeps_a_length(run, tm
         assert (status, "cannot generate with do_sample" in answer["error"]["message"]) == (422, True)
 
 
+def test_an_export_can_be_a_teacher(word_model, refusal, tmp_path):
+    """A random model never ends a summary, so its labels are written and then found wanting."""
+    (texts := tmp_path / "texts.jsonl").write_text("".join(json.dumps({"text": x}) + "\n" for x in TEXTS), "utf-8")
+    labels = []
+    for teacher in (word_model, export(word_model, tmp_path / "small", "--quantization=float32")):
+        folder = tmp_path / f"by-{teacher.name}"
+        assert "Too few labels" in refusal(
+            train_file=texts, validation_file=None, label_with=teacher, output_dir=folder
+        )
+        labels.append([row["summary"] for row in read(folder / "labels.jsonl")])
+    assert labels[0] == labels[1] and all(labels[1])
+
+
 def test_a_chat_model_keeps_its_prompt(tmp_path):
     folder = decoders.save_chat_model(tmp_path / "chat")
     decoders.build("qwen3", vocab_size=read(folder / "config.json")["vocab_size"]).save_pretrained(folder)
@@ -168,6 +181,7 @@ def test_what_ctranslate2_cannot_run_is_refused_by_name(saved, run, refused, tmp
     assert "in windows" in refused(run(long_documents="windows", window_length=12))
     sampling = run(do_sample=True, overwrite_output_dir=True)
     assert "cannot generate with do_sample. Set it to false in --generation_config" in refused(sampling)
+    assert "no effect without --check_file" in refused(sampling, "--text_column=body")
     assert "missing.csv" in refused(sampling, "--check_file=missing.csv")
     assert not Summarizer(
         export(sampling, tmp_path / "greedy", '--generation_config={"do_sample": false}')

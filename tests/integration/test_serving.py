@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import openai
 import psutil
@@ -19,8 +20,9 @@ from safetensors.numpy import load_file, save_file
 from seqport import cli
 from seqport.serving import bodies, worker
 from tests.data import documents
+from tests.invariants.project import ASKING
 from tests.script.places import ENGLISH, read
-from tests.servers import Server, wait_until
+from tests.servers import Server, call, wait_until, while_serving
 
 TEXTS = [row["text"] for row in read(ENGLISH / "train.jsonl")[:16]]
 LIMIT = "--max_length=12"
@@ -41,7 +43,7 @@ def clean(row):
             time.sleep(0.01)
     if row.text.startswith("fail"):
         return dataclasses.replace(row, start=Faulty(row.text))
-    return row
+    return dataclasses.replace(row, text=row.columns["note"]) if row.columns["text"] == "see the note" else row
 """
 
 
@@ -298,6 +300,7 @@ def test_with_a_key_only_the_page_and_the_health_check_are_open(model, tmp_path)
         (["--host=0.0.0.0"], "pass --api_key"),
         (["--host="], "pass --api_key"),
         (["--api_key="], "key is empty"),
+        (["--rerank=2"], "Name one with --faithfulness_model"),
         (["--port=70000"], "between 0 and 65535"),
         (["--port=0", "--min_length=30", "--max_length=5", "--backend=torch"], "30 tokens at least"),
     ],
@@ -306,6 +309,50 @@ def test_a_server_that_cannot_be_right_does_not_start(model, capsys, words, caus
     with pytest.raises(SystemExit, match="2"):
         cli.main(["serve", str(model), *words])
     assert cause in capsys.readouterr().err
+
+
+def test_a_model_that_does_not_load_ends_in_one_message(tmp_path):
+    with Server(tmp_path / "log", tmp_path, waits=False) as server:
+        assert server.process.wait(60) == 2
+    assert "Traceback" not in server.log and "config.json" in server.log.splitlines()[-1]
+
+
+def test_another_librarys_samples_do_not_depend_on_their_neighbours(model):
+    def client(port):
+        together = call(port, "/summarize", TEXTS[:3])[1]
+        return [row["prediction"] for row in together], [
+            call(port, "/summarize", [x])[1][0]["prediction"] for x in TEXTS[:3]
+        ]
+
+    together, alone = while_serving([model, LIMIT, "--model_source=transformers", "--do_sample"], client)
+    assert together == alone
+
+
+def test_a_judge_a_template_and_a_least_length_work_through_the_server(model):
+    flags = [LIMIT, "--backend=torch", "--min_length=10", "--source_template={query} {text}", "--rerank=2"]
+    flags += [f"--faithfulness_model={model}", *ASKING]
+
+    def client(port):
+        filled = {"text": {"query": "the bus", "text": TEXTS[0]}}
+        return call(port, "/summarize", filled)[1], call(port, "/summarize", {"text": "a"})[1], call(port, "/")[1]
+
+    row, refusal, page = while_serving([model, *flags], client)
+    assert 0 < row["faithfulness"] < 1 and "reads query, text" in refusal["error"]["message"]
+    assert 'name="query"' in page
+    asking = {"messages": user(TEXTS[0]), "max_tokens": 4}
+    assert (
+        while_serving([model, *flags[:3]], lambda port: call(port, CHAT, asking))[1]["usage"]["completion_tokens"] == 4
+    )
+
+
+def test_a_cleaning_sees_the_columns_and_stalled_uploads_block_nobody(server):
+    asked = [{"text": "see the note", "note": TEXTS[0]}, TEXTS[0]]
+    assert len({row["prediction"] for row in server("/summarize", asked)[1]}) == 1
+    with ExitStack() as stack:
+        for _ in range(10):
+            connection = stack.enter_context(socket.create_connection(("127.0.0.1", server.port)))
+            connection.sendall(b"POST /read HTTP/1.1\r\nHost: localhost\r\nContent-Length: 100\r\n\r\nabc")
+        assert server("/read", b"The pool is closed.") == (200, {"text": "The pool is closed."})
 
 
 def test_a_port_that_is_taken_is_named(server, model, capsys):

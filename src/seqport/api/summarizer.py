@@ -303,8 +303,9 @@ def _example(document: Document, place: int, template: Template | None) -> Examp
         cells = [document[name] for name in template.fields] if isinstance(document, Mapping) else [document]
         text = text if any(map(as_text, cells)) else ""  # A template's own words are no document.
         row = Example(place, text, (), document if isinstance(document, Mapping) else {}, start, tail)
-    else:
-        row = Example(place, document)  # type: ignore[arg-type]
+    else:  # A cleaning may look for the text among the columns, as in a file's row.
+        columns: Any = document if isinstance(document, Mapping) and "text" in document else {"text": document}
+        row = Example(place, columns["text"], (), columns)
     if not isinstance(row.text, str):
         raise UsageError(f"A summarizer takes texts, but item {place} is {row.text!r:.60}. Remove or replace it.")
     return replace(row, text=row.text.encode(errors="replace").decode())

@@ -51,10 +51,14 @@ def run(args: argparse.Namespace) -> None:
     folder = args.output_dir.expanduser()
     if args.format == "ctranslate2":
         return _convert_and_check(args, folder)
-    if given := [name for name, value in values(args, *_OF_CTRANSLATE2).items() if value is not None]:
-        raise UsageError(f"--{given[0]} needs --format ctranslate2.")
+    _refuse_without("--format ctranslate2", args, *_OF_CTRANSLATE2)
     written = export(Path(args.run).expanduser(), folder)
     console.say(f"{args.output_dir} holds {_megabytes(written):,.1f} MB: {', '.join(path.name for path in written)}.")
+
+
+def _refuse_without(needed: str, args: argparse.Namespace, *names: str) -> None:
+    if given := [name for name, value in values(args, *names).items() if value is not None]:
+        raise UsageError(f"--{given[0]} has no effect without {needed}.")
 
 
 def _convert_and_check(args: argparse.Namespace, folder: Path) -> None:
@@ -91,6 +95,7 @@ def _rows_to_check(args: argparse.Namespace, source: SavedModel) -> Sequence[Exa
         reading = values(args, *_READING) | {"source_template": task.source_template}
         rows = read_examples(args.check_file, need_summaries=False, **reading)
         return cleaning.applied(rows, cleaning.load(args.preprocess, task.template))
+    _refuse_without("--check_file", args, "preprocess", *_READING)
     rows = _held_out_rows(run_folder_of(Path(args.run).expanduser())) if source.run_settings else []
     if not task.template:
         return rows

@@ -10,6 +10,7 @@ from seqport import redaction
 from seqport.api.summarizer import Summarizer
 from seqport.cli import model_flags
 from seqport.errors import UsageError
+from seqport.faithfulness import BY_LANGUAGE
 from seqport.remote import is_remote
 
 logger = logging.getLogger(__name__)
@@ -35,6 +36,11 @@ def run(args: argparse.Namespace) -> None:
     settings, key = model_flags.settings(args), _api_key(args)
     if is_remote(args.model):
         raise UsageError(f"{args.model} is served already, by another server. Give a model that runs here.")
+    if args.faithfulness_model == BY_LANGUAGE or (args.rerank and not args.faithfulness_model):
+        raise UsageError(
+            "A server cannot choose a judge by the language of texts that have yet to come. "
+            "Name one with --faithfulness_model, such as google/flan-t5-base for English."
+        )
     if not 0 <= args.port < 2**16:
         raise UsageError(f"--port must lie between 0 and 65535, not {args.port}.")
     try:

@@ -55,6 +55,8 @@ def convert(model: BuiltinModel, tokenizer: Tokenizer, folder: Path, quantizatio
 def _lacking(config: dict[str, Any]) -> str:
     if config.get("encoder_attention_heads") != config.get("decoder_attention_heads"):
         return "its encoder_attention_heads and decoder_attention_heads differ"
+    if config.get("num_heads") == 1 and config["d_kv"] != config["d_model"]:
+        return "its num_heads is 1, and its d_kv is not its d_model"
     if config["model_type"] in ("llama", "qwen2"):
         usual = config["hidden_size"] // config["num_attention_heads"]
         return "" if config.get("head_dim") in (None, usual) else f"its head_dim is not {usual}"
@@ -65,6 +67,7 @@ def _converter(folder: Path, model: BuiltinModel, tokenizer: Tokenizer) -> Any:
     ctranslate.library()
     transformers = importlib.import_module("transformers")
     transformers.logging.disable_progress_bar()
+    transformers.logging.set_verbosity_error()  # Its advice on the folder that it loads is of no use to the user.
     converter = importlib.import_module("ctranslate2.converters").TransformersConverter(str(folder))
     load_model = converter.load_model
 

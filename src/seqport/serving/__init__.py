@@ -1,10 +1,12 @@
 """A summarizer behind HTTP. The model runs in the main thread, and uvicorn answers in another."""
 
+import logging
 import signal
 import socket
 import threading
 import time
 from collections.abc import Callable
+from typing import Any
 
 import uvicorn
 
@@ -33,8 +35,9 @@ def serve(listener: socket.socket, access: Access, load: Callable[[], Served], o
     """It answers while the model loads. After SIGTERM or Ctrl-C, it finishes the requests that it has and returns."""
     worker = Worker()
     # uvicorn's access log would show each request's address, in which a client may have put a text.
-    options = {"access_log": False, "log_config": None, "log_level": "error", "server_header": False}
-    config = uvicorn.Config(create_app(worker, access), limit_concurrency=_MOST_CONNECTIONS, ws="none", **options)  # type: ignore[arg-type]
+    options: dict[str, Any] = {"access_log": False, "log_config": None, "log_level": "error", "server_header": False}
+    options |= {"lifespan": "off", "ws": "none", "limit_concurrency": _MOST_CONNECTIONS}
+    config = uvicorn.Config(create_app(worker, access), **options)
     server = uvicorn.Server(config)
     answering = threading.Thread(target=server.run, args=[[listener]], daemon=True)
     answering.start()
@@ -56,6 +59,8 @@ def serve(listener: socket.socket, access: Access, load: Callable[[], Served], o
             elif time.monotonic() - last_needed > _LAST_SECONDS:
                 return
     finally:
+        # uvicorn would print a traceback for each request that is now given up.
+        logging.getLogger("uvicorn.error").setLevel(logging.CRITICAL)
         server.should_exit = server.force_exit = True
         answering.join(1)
         for number, handler in handlers.items():

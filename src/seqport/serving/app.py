@@ -20,6 +20,7 @@ from seqport.data.formats.documents import documents_table
 from seqport.data.sources import Source
 from seqport.errors import UsageError
 from seqport.generation.config import SETTINGS, check_settings
+from seqport.inference import Task
 from seqport.reports.page import render
 from seqport.serving import bodies, chat_api
 from seqport.serving.access import Access, Refusal
@@ -81,11 +82,10 @@ async def show_model(request: Request, name: str) -> Response:
 @router.post("/read")
 async def read(request: Request) -> Response:
     """The text of the document that is the body. The page uses it, and no file's name ever reaches the server."""
-    state = request.app.state
+    state, content = request.app.state, await bodies.read_bytes(request)
     if state.reading.locked():
         raise Refusal(429, f"{_MOST_DOCUMENTS} documents are waiting to be read. Try again later.")
     async with state.reading:
-        content = await bodies.read_bytes(request)
         ending = request.query_params.get("ending", "")
         text = await asyncio.wrap_future(state.reader.submit(_text_of, content, ending))
     bodies.check_length(len(text))
@@ -108,6 +108,7 @@ async def page(request: Request) -> Response:
     html = render(
         "serve.html",
         nonce=nonce,
+        fields=_fields(task),
         needs_key=request.app.state.access.api_key is not None,
         # What a person pastes is a whole document, and the command reads those in parts too.
         settings={"long_documents": "parts"} if task.long_documents == "auto" else {},
@@ -120,6 +121,11 @@ def _worker(request: Request) -> Worker:
     return worker
 
 
+def _fields(task: Task) -> list[str]:
+    """Those of its template. The document's comes last."""
+    return sorted(task.template.fields, key=lambda name: name == "text") if task.template else []
+
+
 def _model(request: Request) -> dict[str, Any]:
     name = _worker(request).served.name
     return {"id": name, "object": "model", "created": request.app.state.started, "owned_by": "seqport"}
@@ -130,6 +136,10 @@ async def _results(
 ) -> list[Result]:
     """If the client goes away or one of its texts fails, the others leave the queue."""
     worker = _worker(request)
+    fields = _fields(worker.served.summarizer.task)
+    if fields[1:] and any(isinstance(document, str) for document in documents):
+        message = f"This model reads {', '.join(fields)}. Post an object with those keys to /summarize, as its text."
+        raise Refusal(422, message, "text")
     try:
         search = {name: value for name, value in settings.items() if name in SETTINGS}
         check_settings(search, worker.served.summarizer.generation_config)

@@ -23,6 +23,7 @@ _IDLE_VALUES: dict[str, list[Any]] = {
     "logit_bias": [{}],
     "logprobs": [False],
     "tools": [[]],
+    "parallel_tool_calls": [False, True],
     "tool_choice": ["none", "auto"],
     "modalities": [["text"]],
     "response_format": [{"type": "text"}],
@@ -81,7 +82,9 @@ class ChatBody(Settings):
             settings = {name: value for name, value in settings.items() if name not in ("temperature", "top_p", "seed")}
         limit = self.max_completion_tokens or self.max_tokens
         otherwise = self.max_new_tokens or (self.max_length or own.longest) - 1
-        return settings | {"max_new_tokens": limit} if limit and limit < otherwise else settings
+        if not limit or limit >= otherwise:
+            return settings
+        return ({"min_length": 0} if limit < own.shortest else {}) | settings | {"max_new_tokens": limit}
 
 
 def completion(body: ChatBody, result: Result, model: str) -> dict[str, Any]:

@@ -87,10 +87,9 @@ class Worker:
 
     def start(self, served: Served) -> None:
         """It is ready once it has summarized something, for the first call prepares the weights and may fail."""
-        writer = served.summarizer.writer()
-        assert isinstance(writer, Writer)
-        writer.generate({"input_ids": np.asarray(writer.rows([Example(0, "1")])[0]["input_ids"])[None]})
-        cited([Prediction(0, "words")], [Example(0, "words")], None)  # The stemmer takes a second to import.
+        writer, rows = served.summarizer.writer(), [Example(0, "1")]
+        list(predict(writer, rows, judge=served.judge, candidates=served.candidates, plan=Plan(is_whole_job=False)))
+        cited([Prediction(0, "words")], rows, None)  # The stemmer takes a second to import.
         self._served = served
 
     def submit(
@@ -153,6 +152,9 @@ class Worker:
 
     def _summarize(self, jobs: Sequence[Job]) -> list[Result]:
         served, writer = self.served, self._writer(jobs[0].settings)
+        if jobs[1:] and writer.generation_config.do_sample and not writer.model.prepare_weights:
+            # Another library draws the samples of a batch from one generator.
+            return [result for job in jobs for result in self._summarize([job])]
         rows = [served.summarizer.examples([job.document], writer.task, job.place)[0] for job in jobs]
         examples = [row or Example(job.place, "") for row, job in zip(rows, jobs, strict=True)]
         plan = Plan(is_whole_job=False, in_stretches=False, should_stop=lambda: all(x.future.cancelled() for x in jobs))

@@ -96,7 +96,8 @@ def _teacher(settings: Settings, limit: Limit, kept: KeptAnswers) -> Teacher:
         # The rows come with the run's own cleaning and template.
         options: dict[str, Any] = {"preprocess": NO_CLEANING, "source_template": "", "source_prefix": instruction}
         options |= {"long_documents": way, "batch_size": settings.training.per_device_eval_batch_size}
-        writer = Summarizer(name, backend=settings.backend, **options, **where).writer().within(limit)
+        options["backend"] = "auto" if saved.is_exported else settings.backend
+        writer = Summarizer(name, **options, **where).writer().within(limit)
         assert isinstance(writer, Writer)
         return writer
 

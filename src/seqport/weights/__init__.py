@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from seqport import hub
 from seqport.errors import UsageError
 from seqport.weights.lazy import LazyArrays, damaged
 from seqport.weights.pickles import read_pdparams, read_torch_bin
@@ -61,6 +62,8 @@ def _read_stored(folder: Path) -> tuple[Mapping[str, np.ndarray], bool]:
             stored = read(whole) if whole.exists() else _read_shards(index, read)
             # paddlenlp can write safetensors too, and then only the names give it away.
             return stored, read is read_pdparams or any(re.match(r"(m?t5|pegasus|bart)\.", key) for key in stored)
+    if (folder / hub.CTRANSLATE2_WEIGHTS).exists():
+        raise UsageError(f"{folder} is in CTranslate2's format, whose weights cannot be read. Give the original model.")
     raise UsageError(
         f"{folder} has no weights: expected {' or '.join(_READERS)}, whole or sharded. "
         "Give the folder that the model was saved to."
