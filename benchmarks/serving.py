@@ -126,7 +126,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="a folder with train.jsonl")
     parser.add_argument("--backends", nargs="+", default=list(BACKENDS), choices=BACKENDS)
-    parser.add_argument("--requests", type=int, default=64, help="for each number of clients")
+    parser.add_argument("--requests", type=int, default=32, help="for each number of clients")
     args, _ = parser.parse_known_args()  # `make bench` passes the speed benchmark's flags too.
     texts = [row.text for row in read_examples(args.data / "train.jsonl")[: args.requests]]
 

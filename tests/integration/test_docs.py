@@ -40,7 +40,6 @@ MODELS += ("google/flan-t5-base", "google/flan-t5-small")
 CHINESE_MODELS = [f"{owner}/Randeng-Pegasus-238M-Summary-Chinese" for owner in ("IDEA-CCNL", "models")]
 CHAT_MODELS = {"HuggingFaceTB/SmolLM2-135M-Instruct": decoders.save_chat_model}
 CHAT_MODELS[decoders.SMOLVLM] = decoders.save_seeing_model
-FINISHED_RUNS = ("outputs/torch", "outputs/mindspore")
 TUNED = "tuned"  # for a page that does not train it first
 ON_THE_CPU = ("--backend=torch", "--device=cpu")  # Of two values for one flag, the last wins.
 
@@ -63,7 +62,7 @@ def has_steps(page):
     return commands_in(page) or any(language == "python" for language, _ in blocks_in(page))
 
 
-def write_stand_ins(folder, word_model, finished_run):
+def write_stand_ins(folder, word_model):
     rows = read(ENGLISH / "test.jsonl")
     table = [list(rows[0]), *(list(row.values()) for row in rows)]
     (folder / "news").mkdir()
@@ -89,8 +88,6 @@ def write_stand_ins(folder, word_model, finished_run):
     as_deep_as_t5 = reference.build("bart", vocab_size=read(word_model / "config.json")["vocab_size"], decoder_layers=6)
     for name in (*MODELS, *CHINESE_MODELS):  # a folder of that name comes before the hub
         as_deep_as_t5.save_pretrained(shutil.copytree(word_model, folder / name))
-    for name in FINISHED_RUNS:
-        shutil.copytree(finished_run, folder / name)
 
 
 def teach_the_stand_ins_chinese(folder):
@@ -193,7 +190,7 @@ def project(tmp_path, monkeypatch):
 def test_the_steps_of_a_page_run(page, project, run, word_model, chat_server, monkeypatch):
     chat_server.answer = lambda prompt: "Yes."
     text, finished_run = page.read_text(encoding="utf-8"), run(max_steps=1)
-    write_stand_ins(project, word_model, finished_run)
+    write_stand_ins(project, word_model)
     if "cp src/seqport/data/samples/chinese" in text:
         teach_the_stand_ins_chinese(project)
     for name, save in CHAT_MODELS.items():

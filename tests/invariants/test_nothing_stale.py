@@ -204,7 +204,7 @@ KEPT = {
         running(**SPLIT, output_dir="first"),
         running(**TRAINING, model_name_or_path="first", output_dir="tuned"),
         running(**SPLIT, model_name_or_path="tuned"),
-        "trained on all but 0",
+        "trained on all of this data",
     ),
     **{
         f"an adapter's base, {name}": Case(
@@ -338,7 +338,7 @@ def test_rounding_does_not_make_an_adapters_base_another(project, dtype, grown):
 
 def test_a_model_that_was_tuned_on_a_whole_file_has_no_rows_of_it_to_hold_out(project):
     project.run(**TRAINING)
-    with pytest.raises(RefusedError, match="trained on all but 0 of this data"):
+    with pytest.raises(RefusedError, match="trained on all of this data"):
         project.run(**SPLIT, model_name_or_path="out", do_eval=True, output_dir="again")
 
 

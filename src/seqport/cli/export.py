@@ -83,7 +83,7 @@ def _convert_and_check(args: argparse.Namespace, folder: Path) -> None:
     exported, seconds_after = _timed(str(folder), rows)
     console.say(
         f"Speed: {seconds_before / seconds_after:.1f} times the original's on this CPU "
-        f"({seconds_after:.1f} s against {seconds_before:.1f} s).",
+        f"(export {seconds_after:.1f} s, original {seconds_before:.1f} s).",
         *_agreement(original, exported, rouge),
     )
 

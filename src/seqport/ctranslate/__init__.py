@@ -79,11 +79,16 @@ class ExportedModel:
         sources = [row[mask != 0].tolist() for row, mask in zip(np.asarray(input_ids), np.asarray(masks), strict=True)]
         starts = [self._start(config)] * len(sources)
         last = as_list(config.forced_eos_token_id)[:1]
-        # A limit on words asks for this when a model begins with no word. It is made a search of one step.
-        if config.begin_suppress_tokens and len(starts[0]) + len(last) < config.longest:
-            banned = [*(config.suppress_tokens or ()), *config.begin_suppress_tokens]
-            one_step = config.updated(num_beams=1, num_return_sequences=1, suppress_tokens=banned)
+        # A limit on words asks for these two, which CTranslate2 lacks. The first token is then a search of its own,
+        # and a group of beams becomes a greedy search from one of the best first tokens.
+        is_diverse = config.num_beam_groups > 1
+        if (is_diverse or config.begin_suppress_tokens) and len(starts[0]) + len(last) < config.longest:
+            count = config.num_return_sequences if is_diverse else 1
+            banned = [*(config.suppress_tokens or ()), *(config.begin_suppress_tokens or ()), *config.end_tokens]
+            one_step = config.updated(num_beams=count, num_return_sequences=count, suppress_tokens=banned)
             starts = self._continued(sources, starts, one_step, len(starts[0]) + 1)
+            sources = [source for source in sources for _ in range(count)]
+            config = config.updated(num_beams=1, num_return_sequences=1) if is_diverse else config
         rows = self._continued(sources, starts, config, config.longest - len(last))
         rows = [row if row[1:] and row[-1] in config.end_tokens else row + last for row in rows]
         return padded(rows, max(map(len, rows)), config.pad_token_id or 0)

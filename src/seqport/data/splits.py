@@ -18,6 +18,7 @@ from seqport.data.reading import collect_examples, read_tables, table_of
 from seqport.data.sources import check_encoding, find_files
 from seqport.errors import UsageError, check_counts, explained
 from seqport.flags import as_list, flag
+from seqport.wording import counted
 
 logger = logging.getLogger(__name__)
 
@@ -266,8 +267,9 @@ class HeldOut:
             unseen = count
         if count > unseen:
             raise UsageError(
-                f"`validation_split={size:g}` holds out {count:,} rows, but the model was trained on all but "
-                f"{unseen:,} of this data. Lower it, or give rows that it has not seen as `validation_file`."
+                f"`validation_split={size:g}` holds out {counted(count, 'row')}, but the model was trained on all "
+                + (f"but {unseen:,} of this data. Lower it, or give" if unseen else "of this data. Give")
+                + " rows that it has not seen as `validation_file`."
             )
         self.splits[name] = _Remembered(
             seed=seed, count=count, sample=" ".join(heapq.nsmallest(_SAMPLED, set(digests)))

@@ -181,12 +181,12 @@ class Writer:
         return self.generation_config, self.pad, self.tokenizer.all_special_ids, self.texts
 
     def _wider(self, count: int, penalty: float) -> dict[str, Any] | None:
-        """Only the built-in search has groups of beams. Any other that takes settings draws samples, if it can."""
+        """Groups of beams for the built-in search and for a model that cannot sample. Any other draws samples."""
         if self.model.generation_config is None:
             return None
-        if "do_sample" in self.model.lacking_settings:
-            return {"num_beams": count}
-        if self.model.prepare_weights and not self.generation_config.do_sample:
+        if (
+            self.model.prepare_weights or "do_sample" in self.model.lacking_settings
+        ) and not self.generation_config.do_sample:
             return {"num_beams": count, "num_beam_groups": count, "diversity_penalty": penalty}
         cautious = {} if self.generation_config.do_sample else {"top_k": 10, "temperature": 0.7}
         return {"do_sample": True, "num_beams": 1, "seed": self.task.seed + count, **cautious}

@@ -259,7 +259,7 @@ def _summaries(entries: Sequence[Entry]) -> Iterator[str]:
 
 def _judged(entries: Sequence[Entry], name: str) -> Iterator[str]:
     first = entries[0]
-    rows = [["", MEASURES[name].title, f"Less {first.label}'s", "95% paired interval", ""]]
+    rows = [["", MEASURES[name].title, f"Difference from {first.label}", "95% paired interval", ""]]
     for entry in entries:
         scores = entry.judged.get(name)
         cells = ["", "", "" if entry is first or not scores else f"not judged as {first.label} was"]

@@ -13,7 +13,7 @@ def origin_of_labels(run: Run) -> Iterator[str]:
     for split, name in {"train": tr("training"), "eval": tr("validation")}.items():
         results = run.results_of(split)
         if count := results.get("model_written_labels"):
-            corrected = tr(", and {:,} were then corrected", n) if (n := results.get("corrected_labels")) else ""
+            corrected = tr(", with {:,} corrected since", n) if (n := results.get("corrected_labels")) else ""
             rows = tr("{:training row}" if split == "train" else "{:validation row}", count)
             origin = tr("The labels of {rows} are model-written, by {teacher}", rows=rows, teacher=results["teacher"])
             yield origin + corrected + tr(".")

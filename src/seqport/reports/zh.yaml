@@ -99,7 +99,7 @@
 # A teacher
 "The labels of {rows} are model-written, by {teacher}": "{rows}的标签由模型 {teacher} 生成"
 "{:validation row}": "{:,} 条验证样本"
-", and {:,} were then corrected": "，其中 {:,} 条后来经过修改"
+", with {:,} corrected since": "，其中 {:,} 条后来经过修改"
 "Labels of {split} rows that were left out: {reasons}.": "{split}中被弃用的标签：{reasons}。"
 "Scores against those labels are agreement with the teacher. They do not say that either is right.": "用这些标签算出的分数只表示与教师模型的一致程度，不能说明哪一方正确。"
 " (agreement with the teacher)": "（与教师模型的一致程度）"

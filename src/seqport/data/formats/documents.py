@@ -154,7 +154,9 @@ def _read(source: Source, request: ColumnRequest, encoding: str | None) -> tuple
         except ModuleNotFoundError:  # Only a mail in HTML needs a library.
             raise UsageError(f"{source.name} {_NEEDS_THE_EXTRA}") from None
     if not text and reader is not PLAIN_TEXT:
-        raise UsageError(f"{source.name} has no text to read.")
+        raise UsageError(
+            f"{source.name} has no text to read." + " If it is a scan, run OCR on it first." * (reader is PDF)
+        )
     return text, WholeFile(reader.unit, places)
 
 
