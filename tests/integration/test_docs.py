@@ -189,7 +189,8 @@ def project(tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", [page for page in PAGES if has_steps(page)], ids=lambda page: page.name)
 def test_the_steps_of_a_page_run(page, project, run, word_model, chat_server, monkeypatch):
     chat_server.answer = lambda prompt: "Yes."
-    text, finished_run = page.read_text(encoding="utf-8"), run(max_steps=1)
+    text = page.read_text(encoding="utf-8")
+    finished_run = run(max_steps=1, validation_file=ENGLISH / "test.jsonl", max_eval_samples=None)
     write_stand_ins(project, word_model)
     if "cp src/seqport/data/samples/chinese" in text:
         teach_the_stand_ins_chinese(project)

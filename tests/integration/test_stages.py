@@ -171,7 +171,7 @@ def test_a_last_stage_without_its_file_stops_the_first(recipe, jobs, tmp_path, c
         ({"adapter_rank": 4}, "Add --adapter lora"),
         ({"trainable_parameters": "*.bias"}, "not a regular expression"),
         ({"name": "First"}, "An earlier stage has this name"),
-        ({"name": "../up"}, "Its name is also its folder's"),
+        ({"name": "../up"}, "name is also the name of its folder"),
         ({"from": "later"}, "must name an earlier stage that writes a model (first)"),
         ({"from": "first", "model_name_or_path": "other"}, "Keep one"),
         ({"output_dir": "elsewhere"}, "Set output_dir above `stages`"),
