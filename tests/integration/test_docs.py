@@ -36,7 +36,7 @@ from tests.tokenization.folders import wordpiece_folder
 
 PAGES = sorted((*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")))
 MODELS = ("google-t5/t5-small", "allenai/led-base-16384", "tuned-teacher")
-MODELS += ("google/flan-t5-base", "google/flan-t5-small")
+MODELS += ("facebook/bart-large-cnn", "google/flan-t5-base", "google/flan-t5-small")
 CHINESE_MODELS = [f"{owner}/Randeng-Pegasus-238M-Summary-Chinese" for owner in ("IDEA-CCNL", "models")]
 CHAT_MODELS = {"HuggingFaceTB/SmolLM2-135M-Instruct": decoders.save_chat_model}
 CHAT_MODELS[decoders.SMOLVLM] = decoders.save_seeing_model

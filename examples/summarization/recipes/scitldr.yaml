@@ -1,5 +1,5 @@
 # BART-large on the whole of SciTLDR, for comparing with its paper. docs/results.md has the data and the scores.
-#   python run.py recipes/scitldr.yaml --train_file train.jsonl --validation_file validation.jsonl
+#   python run.py recipes/scitldr.yaml --train_file train.jsonl
 model_name_or_path: facebook/bart-large-cnn
 output_dir: outputs/scitldr
 summary_lists: references
@@ -15,7 +15,3 @@ bf16: true # On a CPU this pays only with AVX-512 BF16 or AMX.
 logging_steps: 2
 save_steps: 25
 save_total_limit: 1
-# Generating takes minutes on a CPU, so the run measures only the loss. Predict afterwards, in a run of its own.
-eval_strategy: epoch
-predict_with_generate: false
-score_untuned: false
