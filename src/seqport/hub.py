@@ -92,6 +92,12 @@ def model_folder(
     return usable
 
 
+def shown_name(name_or_path: str) -> str:
+    """For other people. A folder's path may say who its owner is, so only its name is shown."""
+    path = Path(name_or_path).expanduser()
+    return path.resolve().name if path.is_dir() else name_or_path
+
+
 def needed_files(available: Collection[str], *, weights: bool) -> list[str]:
     """Those of a repository's files that loading reads. Many hold the same weights in several formats."""
     large = _first_format(available, WEIGHT_FILES) + _first_format(available, _ADAPTER_WEIGHT_FILES)

@@ -15,6 +15,8 @@ from seqport import (
     UsageError,
     add_adapter,
 )
+from seqport.api.loading import SavedModel
+from tests import reference
 from tests.interrupting import after_batches, kill
 from tests.invariants.project import (
     ASKING,
@@ -251,6 +253,19 @@ def test_candidates_are_made_again_on_overwriting_though_no_change_can_be_seen(p
         project.run(**BRIO, **AGAIN)
         rewards.append(read(project.folder / "out/train_curve.json")["reward"][0][1])
     assert rewards[0] == -rewards[1] != 0
+
+
+def test_an_export_is_known_by_its_weights_and_not_by_its_folder(project):
+    def job_of_a_new_export():
+        shutil.rmtree("small", ignore_errors=True)
+        project.command("export", "base", "small", "--format=ctranslate2")
+        return Summarizer("small").writer().digest(), SavedModel("small").digest()
+
+    reference.with_even_heads(project.folder / "base")
+    first = job_of_a_new_export()
+    assert job_of_a_new_export() == first
+    project.retune("base")
+    assert set(job_of_a_new_export()).isdisjoint(first)
 
 
 def test_a_reward_that_has_failed_may_be_mended(project):

@@ -78,8 +78,10 @@ def export_to_ctranslate2(source: SavedModel, folder: Path, quantization: str, s
         tokenizer = source.load_tokenizer()
         model = source.load(get_backend("torch", "cpu"))
         model = model.merge_and_unload() if source.adapter else model
-        lacking = ctranslate.model_class(source.config).lacking_settings
-        as_exported = dataclasses.replace(as_model(model), library="CTranslate2", lacking_settings=lacking)
+        target = ctranslate.model_class(source.config)
+        as_exported = dataclasses.replace(
+            as_model(model), library=target.library, lacking_settings=target.lacking_settings
+        )
         task = dataclasses.replace(Task.of(as_exported, tokenizer, search), model_source="builtin")
         task.generation_config.validate()
         _save_with(task, model, tokenizer, scratch)

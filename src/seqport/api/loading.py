@@ -77,11 +77,16 @@ class SavedModel:
     def takes_adapters(self) -> bool:
         return self.source == "builtin" or (self.source == "transformers" and families.is_decoder_only(self.config))
 
+    def folders(self) -> list[Path]:
+        """Its own and, for an adapter, its base's, each with its weights."""
+        own = hub.model_folder(self.name_or_path, **self.hub_options)
+        return [own, hub.model_folder(self.adapter.base, **self.adapter.base_options)] if self.adapter else [own]
+
     def digest(self) -> str:
         """Of all the files that make this model, wherever they lie."""
-        folders = [hub.model_folder(self.name_or_path, **self.hub_options)]
-        folders += [hub.model_folder(self.adapter.base, **self.adapter.base_options)] if self.adapter else []
-        return identity.digest([{x.name: identity.of_file(x) for x in hub.model_files(each)} for each in folders])
+        return identity.digest(
+            [{x.name: identity.of_file(x) for x in hub.model_files(each)} for each in self.folders()]
+        )
 
     @property
     def is_exported(self) -> bool:

@@ -70,8 +70,7 @@ def _convert_and_check(args: argparse.Namespace, folder: Path) -> None:
     quantization = args.quantization or "int8"
     export_to_ctranslate2(source, folder, quantization, search)
 
-    base = hub.model_folder(source.adapter.base, **source.adapter.base_options) if source.adapter else None
-    before = _megabytes([*hub.model_files(hub.model_folder(args.run)), *(hub.model_files(base) if base else ())])
+    before = _megabytes([path for each in source.folders() for path in hub.model_files(each)])
     after = _megabytes(hub.model_files(folder))
     console.say(f"{args.output_dir} holds {after:,.1f} MB in {quantization}, {after / before:.0%} of {before:,.1f} MB.")
     if not rows:

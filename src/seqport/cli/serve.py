@@ -4,9 +4,8 @@ import argparse
 import logging
 import os
 import re
-from pathlib import Path
 
-from seqport import redaction
+from seqport import hub, redaction
 from seqport.api.summarizer import Summarizer
 from seqport.cli import model_flags
 from seqport.errors import UsageError
@@ -58,9 +57,8 @@ def run(args: argparse.Namespace) -> None:
         summarizer = Summarizer(args.model, preprocess=args.preprocess, **settings)
         if summarizer.task.image_column:
             raise UsageError(f"{args.model} was tuned on images, and the server takes only text.")
-        # A folder's path may say who its owner is, so clients are shown only its name.
-        name = path.resolve().name if (path := Path(args.model).expanduser()).is_dir() else args.model
-        return serving.Served(name, summarizer, model_flags.judge(args, summarizer), args.rerank or 1, args.cite)
+        judge = model_flags.judge(args, summarizer)
+        return serving.Served(hub.shown_name(args.model), summarizer, judge, args.rerank or 1, args.cite)
 
     with serving.listen(args.host, args.port) as listener:
         host, port = listener.getsockname()[:2]

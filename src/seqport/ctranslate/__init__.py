@@ -61,7 +61,8 @@ class ExportedModel:
         self.max_positions = positions(config, "decoder")
         opening = getattr(library(), self._engine_class)
         # In int8, the last bit that padding changes can flip a rounding, and then a word. So each row is run alone,
-        # and the cores work on several rows at once.
+        # and the cores work on several rows at once. So is a prompt, because in a batch, what it has beyond the
+        # shortest one is read a token at a time.
         self._rows_a_batch = 1 if config[MARK]["quantization"] == "int8" or is_decoder_only(config) else 0
         at_once = min(thread_count(), _MOST_ROWS_AT_ONCE) if self._rows_a_batch else 1
         threads = {"inter_threads": at_once, "intra_threads": thread_count() // at_once}
@@ -107,14 +108,14 @@ class ExportedModel:
         """Each start as it goes on, to at most `longest` tokens. A row has `num_return_sequences` of these."""
         if longest <= len(starts[0]):
             return [start[:longest] for start in starts for _ in range(config.num_return_sequences)]
-        words = [word for word in config.bad_words_ids or () if word[1:] or word[0] not in config.end_tokens]
+        banned = [*config.banned_words, *([token] for token in config.suppress_tokens or ())]
         options = {
             "beam_size": config.num_beams,
             "num_hypotheses": config.num_return_sequences,
             "length_penalty": config.length_penalty if config.num_beams > 1 else 0,
             "repetition_penalty": config.repetition_penalty,
             "no_repeat_ngram_size": config.no_repeat_ngram_size,
-            "suppress_sequences": list(map(self._spelt, [*words, *([x] for x in config.suppress_tokens or ())])),
+            "suppress_sequences": list(map(self._spelt, banned)),
             "end_token": config.end_tokens,
             "return_end_token": True,
         }
@@ -166,7 +167,7 @@ class ExportedChatModel(ExportedModel):
         written = len(starts[0])
         results = self._engine.generate_batch(
             [self._spelt(source + start[1:]) for source, start in zip(sources, starts, strict=True)],
-            max_batch_size=1,  # In a batch, what a prompt has beyond the shortest one is read a token at a time.
+            max_batch_size=self._rows_a_batch,
             include_prompt_in_result=False,
             min_length=max(0, shortest - written),
             max_length=longest - written,

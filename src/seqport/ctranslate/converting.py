@@ -1,7 +1,6 @@
 """Writing a built-in model in CTranslate2's format, once its conversion is shown to compute the same."""
 
 import importlib
-import shutil
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -49,7 +48,7 @@ def convert(model: BuiltinModel, tokenizer: Tokenizer, folder: Path, quantizatio
     (folder / hub.WEIGHT_FILES[0]).unlink()
     for path in converted.iterdir():
         path.replace(folder / path.name)
-    shutil.rmtree(converted)
+    converted.rmdir()
 
 
 def _lacking(config: dict[str, Any]) -> str:
@@ -64,7 +63,6 @@ def _lacking(config: dict[str, Any]) -> str:
 
 
 def _converter(folder: Path, model: BuiltinModel, tokenizer: Tokenizer) -> Any:
-    ctranslate.library()
     transformers = importlib.import_module("transformers")
     transformers.logging.disable_progress_bar()
     transformers.logging.set_verbosity_error()  # Its advice on the folder that it loads is of no use to the user.

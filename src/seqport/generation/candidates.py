@@ -28,8 +28,7 @@ class Rules:
         self.sources = np.full((len(sources), max(map(len, sources))), NO_TOKEN)
         for row, source in zip(self.sources, sources, strict=True):
             row[: len(source)] = source
-        # Banning the end token alone would keep every summary going, so transformers passes over it.
-        words = [word for word in config.bad_words_ids or () if len(word) > 1 or word[0] not in config.end_tokens]
+        words = config.banned_words
         self.always = [*(config.suppress_tokens or ()), *(word[0] for word in words if len(word) == 1)]
         sizes = {len(word) for word in words} - {1}
         self.phrases = [np.array([[word for word in words if len(word) == size]]) for size in sorted(sizes)]

@@ -221,6 +221,11 @@ class GenerationConfig:
     def end_tokens(self) -> list[int]:
         return as_list(self.eos_token_id)
 
+    @property
+    def banned_words(self) -> list[list[int]]:
+        """Banning the end token alone would keep every summary going, so transformers passes over it."""
+        return [word for word in self.bad_words_ids or () if len(word) > 1 or word[0] not in self.end_tokens]
+
 
 def settings_of(config: Any) -> dict[str, Any]:
     """What was set in a GenerationConfig of ours or of transformers."""

@@ -19,6 +19,7 @@ from seqport.data.columns import ColumnRequest
 from seqport.data.formats.documents import documents_table
 from seqport.data.sources import Source
 from seqport.errors import UsageError
+from seqport.flags import first_set
 from seqport.generation.config import SETTINGS, check_settings
 from seqport.inference import Task
 from seqport.reports.page import render
@@ -53,7 +54,7 @@ def create_app(worker: Worker, access: Access) -> ASGIApp:
 async def summarize(request: Request) -> Response:
     served = _worker(request).served
     body = await bodies.read(request, bodies.SummarizeBody)
-    results = await _results(request, body.documents(), body.given(), served.cite if body.cite is None else body.cite)
+    results = await _results(request, body.documents(), body.given(), first_set(body.cite, served.cite))
     rows = [result.prediction.as_row() for result in results]
     return _json(rows if isinstance(body.text, list) else rows[0])
 

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from seqport.flags import as_list
 from seqport.generation import GenerationConfig
 from seqport.metrics.base import NO_TEXT
 from seqport.serving.access import Refusal
@@ -92,7 +93,7 @@ def completion(body: ChatBody, result: Result, model: str) -> dict[str, Any]:
     if summary.skipped:
         cause = "has no text" if summary.skipped == NO_TEXT else "is in letters that the model's vocabulary lacks"
         raise Refusal(400, f"The last user message {cause}, so it gets no summary.", "messages")
-    stops = filter(None, [body.stop] if isinstance(body.stop, str) else body.stop or ())
+    stops = filter(None, as_list(body.stop))
     end = min((summary.text.index(stop) for stop in stops if stop in summary.text), default=None)
     choice = {"index": 0, "message": {"role": "assistant", "content": summary.text[:end]}, "logprobs": None}
     choice["finish_reason"] = "length" if summary.hit_limit and end is None else "stop"

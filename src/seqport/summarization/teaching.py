@@ -102,8 +102,7 @@ def _teacher(settings: Settings, limit: Limit, kept: KeptAnswers) -> Teacher:
         return writer
 
     digest = identity.digest([saved.digest(), instruction, vars(limit)])
-    shown = path.resolve().name if (path := Path(name).expanduser()).is_dir() else name
-    return LocalTeacher(shown, _megabytes(saved), digest, load, kept)
+    return LocalTeacher(hub.shown_name(name), _megabytes(saved), digest, load, kept)
 
 
 def _judge(settings: Settings) -> Callable[[], Judge] | None:
